@@ -1,0 +1,8 @@
+# What the daemon and the client share. include/tensorheap is public; include/base is not.
+find_package(tl-expected REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(tensorheap_base STATIC ${sources})
+target_include_directories(tensorheap_base PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_compile_definitions(tensorheap_base PUBLIC TENSORHEAP_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tensorheap_base PUBLIC tl::expected ${CMAKE_DL_LIBS})

@@ -1,0 +1,144 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "tensorheap/result.hpp"
+
+namespace tensorheap {
+
+inline constexpr std::size_t max_rank = 8;
+inline constexpr std::size_t max_planes = 4;
+inline constexpr std::size_t max_quantization_channels = 65536;
+inline constexpr std::uint32_t max_image_side = 65536;
+inline constexpr std::uint64_t max_buffer_size = std::uint64_t{1} << 46;
+
+/// A tensor's element type. The numbers are part of the protocol.
+enum class DType : std::uint32_t {
+  uint8 = 1,
+  int8 = 2,
+  uint16 = 3,
+  int16 = 4,
+  uint32 = 5,
+  int32 = 6,
+  uint64 = 7,
+  int64 = 8,
+  float16 = 9,
+  bfloat16 = 10,
+  float32 = 11,
+  float64 = 12,
+  boolean = 13,
+  complex64 = 14,
+  complex128 = 15,
+};
+
+/// Bytes per element; 0 for a value that is no DType.
+[[nodiscard]] std::size_t element_size(DType dtype);
+/// NumPy's name for it: "float32", "bool".
+[[nodiscard]] std::string_view to_string(DType dtype);
+[[nodiscard]] Result<DType> parse_dtype(std::string_view name);
+
+/// real = scale * (stored - zero_point). No scales: not quantized. One: per tensor. More: one for
+/// each index along `axis`.
+struct Quantization {
+  std::vector<float> scales;
+  /// As many as `scales`, or none for all zero.
+  std::vector<std::int64_t> zero_points;
+  std::uint32_t axis = 0;
+  bool operator==(const Quantization&) const = default;
+};
+
+struct Blob {
+  std::uint64_t size = 0;
+  bool operator==(const Blob&) const = default;
+};
+
+struct Tensor {
+  std::vector<std::uint64_t> shape;
+  DType dtype = DType::uint8;
+  /// In bytes. Leave it empty for row-major order; a buffer's layout always has it filled in.
+  std::vector<std::uint64_t> strides;
+  Quantization quantization;
+  bool operator==(const Tensor&) const = default;
+};
+
+struct Plane {
+  std::uint64_t offset = 0;
+  /// Bytes from one row to the next.
+  std::uint64_t stride = 0;
+  bool operator==(const Plane&) const = default;
+};
+
+struct Image {
+  /// By byte order in memory, in any letter case: "NV12", "RGB", "BGRA". See pixel_formats().
+  std::string format;
+  /// The visible size, in pixels.
+  std::uint32_t width = 0;
+  std::uint32_t height = 0;
+  /// Leave it empty to have it computed from the needs; a buffer's layout always has it filled in.
+  std::vector<Plane> planes;
+  /// A DRM format modifier; 0 is linear.
+  std::uint64_t modifier = 0;
+  bool operator==(const Image&) const = default;
+};
+
+using Layout = std::variant<Blob, Tensor, Image>;
+
+/// How one plane of a format stores its pixels.
+struct PlaneFormat {
+  /// Samples side by side for each column of the plane: 3 for RGB, 2 for NV12's chroma.
+  std::uint32_t channels = 1;
+  /// The image's width and height are divided by these, rounding up.
+  std::uint32_t horizontal_subsampling = 1;
+  std::uint32_t vertical_subsampling = 1;
+};
+
+struct PixelFormat {
+  std::string_view name;
+  std::uint32_t drm_fourcc = 0;
+  /// uint8, or uint16 for formats of more than 8 bits.
+  DType sample = DType::uint8;
+  /// Columns are stored in groups of this many: 2 for YUYV.
+  std::uint32_t column_group = 1;
+  std::vector<PlaneFormat> planes;
+};
+
+[[nodiscard]] const std::vector<PixelFormat>& pixel_formats();
+/// Finds a format by its name or a common alias, in any letter case. Never null.
+[[nodiscard]] Result<const PixelFormat*> find_format(std::string_view name);
+
+/// Where the samples of one plane are: an array of (rows, columns, channels).
+struct PlaneGeometry {
+  std::uint64_t offset = 0;
+  std::uint64_t stride = 0;
+  std::uint64_t rows = 0;
+  std::uint64_t columns = 0;
+  std::uint32_t channels = 1;
+  DType sample = DType::uint8;
+
+  [[nodiscard]] std::uint64_t row_bytes() const {
+    return columns * channels * element_size(sample);
+  }
+};
+
+/// The planes of `image`, packed one after another if it gives none. Empty for an unknown format.
+[[nodiscard]] std::vector<PlaneGeometry> plane_geometry(const Image& image);
+
+/// Checks `layout`, and fills in what it leaves open with packed strides and planes.
+[[nodiscard]] Result<Layout> complete(Layout layout);
+
+/// The bytes that a valid `layout` spans, from offset 0.
+[[nodiscard]] std::uint64_t byte_size(const Layout& layout);
+
+/// Whether `actual` has the kind, shape, type and format of `expected`. Strides, planes and
+/// quantization count only where `expected` states them.
+[[nodiscard]] bool matches(const Layout& actual, const Layout& expected);
+
+/// "4096 bytes", "float32[1,3,224,224]", "NV12 1920x1080".
+[[nodiscard]] std::string to_string(const Layout& layout);
+
+}  // namespace tensorheap

@@ -1,0 +1,79 @@
+# shellcheck shell=bash
+# What every command of ./dev shares: installing dependencies, and building.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=$root/build/venv
+
+say() { printf 'dev: %s\n' "$*" >&2; }
+die() {
+  say "$@"
+  exit 1
+}
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then
+    "$@"
+  elif command -v sudo > /dev/null; then
+    sudo "$@"
+  else
+    die "run this as root, then try again: $*"
+  fi
+}
+
+# listed KIND GROUP...: the entries of deps/GROUP-*.KIND, without comments.
+listed() {
+  local kind=$1 group file
+  shift
+  for group; do
+    for file in "$root/deps/$group"-*."$kind"; do
+      [ ! -e "$file" ] || sed -e 's/[[:space:]]*#.*//' -e '/^$/d' "$file"
+    done
+  done | sort -u
+}
+
+install_debian_packages() {
+  local wanted missing
+  mapfile -t wanted < <(listed apt "$@")
+  [ ${#wanted[@]} -gt 0 ] || return 0
+  if ! command -v dpkg-query > /dev/null; then
+    say "this is not Debian; make sure that you have the equivalents of: ${wanted[*]}"
+    return 0
+  fi
+  mapfile -t missing < <(printf '%s\n' "${wanted[@]}" | grep -vxFf <(
+    dpkg-query -W -f '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p'))
+  [ ${#missing[@]} -gt 0 ] || return 0
+  say "installing ${missing[*]}"
+  as_root apt-get -qq update
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install \
+    --no-install-recommends "${missing[@]}" > /dev/null
+}
+
+install_python_packages() {
+  local missing
+  [ -x "$venv/bin/pip" ] || /usr/bin/python3 -m venv "$venv"
+  touch "$venv/installed"
+  mapfile -t missing < <(listed pip "$@" | grep -vxFf "$venv/installed")
+  [ ${#missing[@]} -gt 0 ] || return 0
+  say "installing ${missing[*]}"
+  "$venv/bin/pip" install --quiet --no-compile "${missing[@]}"
+  printf '%s\n' "${missing[@]}" >> "$venv/installed"
+}
+
+# need GROUP...: installs whatever deps/ lists for these groups and the machine lacks.
+need() {
+  install_debian_packages "$@"
+  install_python_packages "$@"
+}
+
+# build PRESET [TARGET...]
+build() {
+  local preset=$1 log=$root/build/$1.log
+  shift
+  mkdir -p "$root/build"
+  # Configuring every time lets optional targets notice a library that was just installed.
+  cmake -S "$root" --preset "$preset" > "$log" 2>&1 || {
+    cat "$log" >&2
+    die "cannot configure the $preset preset"
+  }
+  cmake --build "$root/build/$preset" --parallel "${JOBS:-$(nproc)}" ${1:+--target "$@"}
+}
