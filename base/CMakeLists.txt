@@ -1,5 +1,5 @@
 # What the daemon and the client share. include/tensorheap is public; include/base is not.
-find_package(tl-expected REQUIRED)
+find_package(tl-expected REQUIRED GLOBAL)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(tensorheap_base STATIC ${sources})

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "tensorheap/layout.hpp"
+#include "tensorheap/needs.hpp"
+#include "tensorheap/result.hpp"
+#include "tensorheap/view.hpp"
+
+namespace tensorheap {
+
+/// Where a byte of a buffer is, for a driver. `fd` is borrowed.
+struct FdLocation {
+  int fd = -1;
+  std::uint64_t offset = 0;
+};
+
+/// Something that belongs to one buffer in this process, such as its registration with a driver.
+/// It is destroyed before the buffer is unmapped and its fd closed.
+class Attachment {
+ public:
+  virtual ~Attachment() = default;
+};
+
+/// What buffers and frames have in common. On an empty handle (released, sent or moved from) the
+/// getters return empty values, and everything else fails with Code::closed.
+class MemoryHandle {
+ public:
+  explicit operator bool() const { return block_ != nullptr; }
+
+  [[nodiscard]] const std::string& id() const;
+  [[nodiscard]] const std::string& name() const;
+  [[nodiscard]] const std::string& heap() const;
+  /// Complete, with strides and plane offsets.
+  [[nodiscard]] const Layout& layout() const;
+  /// The bytes that the layout and the needs call for.
+  [[nodiscard]] std::uint64_t size() const;
+  /// The bytes that the memory really has: at least 64 more than a tensor's size.
+  [[nodiscard]] std::uint64_t capacity() const;
+  [[nodiscard]] const Traits& traits() const;
+  [[nodiscard]] bool writable() const;
+
+  /// Borrowed. It counts as sharing, so the memory is never reused by the cache. Fails for an
+  /// AHardwareBuffer, which has no fd.
+  [[nodiscard]] Result<int> fd() const;
+  /// As fd(), for imports with an fd for each plane.
+  [[nodiscard]] Result<FdLocation> locate(std::uint64_t offset) const;
+  /// The borrowed AHardwareBuffer*, or null for other memory. It counts as sharing.
+  [[nodiscard]] void* hardware_buffer() const;
+
+  /// All capacity() bytes, at an address that never changes, with no cache sync and no fence wait:
+  /// for runtimes that keep a pointer. It lasts as long as this handle, and as any attachment.
+  /// Writing through it is only allowed if writable(). Fails for an AHardwareBuffer.
+  [[nodiscard]] Result<std::span<std::byte>> map() const;
+
+  using MakeAttachment = std::function<Result<std::unique_ptr<Attachment>>()>;
+  /// The buffer's attachment under `key`, made by `make` on first use. Every frame that arrives in
+  /// the same buffer finds the same one. `key` is any address that the caller owns.
+  [[nodiscard]] Result<Attachment*> attachment(const void* key, const MakeAttachment& make) const;
+
+  MemoryHandle(const MemoryHandle&) = delete;
+  MemoryHandle& operator=(const MemoryHandle&) = delete;
+
+ protected:
+  explicit MemoryHandle(detail::Block* block = nullptr) : block_(block) {}
+  ~MemoryHandle() = default;
+
+  detail::Block* block_;
+};
+
+}  // namespace tensorheap

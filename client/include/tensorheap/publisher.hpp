@@ -1,0 +1,124 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tensorheap/buffer.hpp"
+#include "tensorheap/subscriber.hpp"
+
+namespace tensorheap {
+
+inline constexpr std::size_t max_metadata_size = 256;
+
+/// Who may subscribe with Policy::lossless, and so stall the stream.
+enum class Lossless : std::uint32_t { same_user = 0, anyone = 1, nobody = 2 };
+
+struct PublishOptions {
+  /// How many frames may be acquired and not yet sent: 1 to 256.
+  std::uint32_t hold = 2;
+  Lossless lossless = Lossless::same_user;
+  Wait wait = Wait::automatic;
+  std::string heap;
+  std::vector<std::string> devices;
+  Needs needs;
+  /// The stream only forwards, and has no pool of its own.
+  bool forward_only = false;
+  /// Buffers of this client, such as a driver's imported ones, to be the whole pool; it holds
+  /// them from here on. All of them can be acquired at once, and acquire() returning one says
+  /// that it is free again. A subscriber whose depth and hold do not fit is refused.
+  std::vector<const Buffer*> pool;
+};
+
+struct SendOptions {
+  /// How many bytes hold data. Unset: all, or for a forwarded frame what it came with.
+  std::optional<std::uint64_t> used;
+  /// CLOCK_MONOTONIC, in nanoseconds. Unset: now, or for a forwarded frame what it came with.
+  std::optional<std::int64_t> timestamp;
+  /// Copied; at most max_metadata_size bytes.
+  std::span<const std::byte> metadata;
+  /// A sync_file that signals when the contents are ready; borrowed.
+  int fence = -1;
+};
+
+/// A free buffer of a stream, to fill and send. It holds the bytes of some earlier frame.
+class OutgoingFrame : public MemoryHandle {
+ public:
+  OutgoingFrame() = default;
+  OutgoingFrame(OutgoingFrame&& other) noexcept
+      : MemoryHandle(std::exchange(other.block_, nullptr)),
+        publisher_(other.publisher_),
+        slot_(other.slot_) {}
+  OutgoingFrame& operator=(OutgoingFrame&& other) noexcept;
+  ~OutgoingFrame() {
+    if (block_ != nullptr) release();
+  }
+
+  [[nodiscard]] Result<WriteView> write();
+  [[nodiscard]] Result<ReadView> read() const;
+
+  /// Where its buffer stands in PublishOptions::pool, for a stream that was given one.
+  [[nodiscard]] std::size_t index() const { return slot_; }
+
+  /// Ends open scopes, offers the frame to every subscriber and empties the handle. It returns the
+  /// frame's sequence number, and never waits for a subscriber. After an error the frame is still
+  /// held.
+  Result<std::uint64_t> send(const SendOptions& options = {});
+
+  /// Gives the buffer back unsent.
+  void release();
+
+ private:
+  friend class detail::PublisherState;
+  OutgoingFrame(detail::Block* block, detail::PublisherState* publisher, std::uint32_t slot)
+      : MemoryHandle(block), publisher_(publisher), slot_(slot) {}
+  detail::PublisherState* publisher_ = nullptr;
+  std::uint32_t slot_ = 0;
+};
+
+class Publisher {
+ public:
+  Publisher() = default;
+  Publisher(Publisher&& other) noexcept = default;
+  Publisher& operator=(Publisher&& other) noexcept;
+  ~Publisher();
+
+  /// A free buffer, and a place in every lossless subscriber's queue. A timeout names whoever is
+  /// in the way. The frame's layout can differ from the last one's in strides and offsets, when a
+  /// new subscriber's needs have moved the stream to a new pool.
+  [[nodiscard]] Result<OutgoingFrame> acquire(Timeout timeout = forever);
+  /// As acquire(0), but gives an empty frame and not an error when there is none to be had.
+  [[nodiscard]] Result<OutgoingFrame> try_acquire();
+
+  /// Sends a received frame on, with new metadata and no copy, map or cache sync. Its fence goes
+  /// with it. `frame` must be from the same Client and match the stream's layout. It is emptied
+  /// on success, and then no longer counts against its subscriber's hold.
+  Result<std::uint64_t> forward(Frame& frame, const SendOptions& options = {},
+                                Timeout timeout = forever);
+
+  /// For poll, epoll, Asio or asyncio; borrowed. When it is readable, call try_acquire() until
+  /// there is no frame: that arms it again.
+  [[nodiscard]] Result<int> fd();
+
+  /// How many subscribers the next frame would be offered to.
+  [[nodiscard]] std::size_t subscribers();
+  /// Waits until there are at least `count`.
+  Result<> wait_for_subscribers(std::size_t count, Timeout timeout = forever);
+
+  [[nodiscard]] const std::string& name() const;
+
+  /// Closes, and has subscribers get Code::end_of_stream once they have drained their queues.
+  void finish();
+  /// Leaves the stream, and ends other threads' waits. Subscribers wait for the next publisher.
+  void close();
+
+ private:
+  friend class Client;
+  explicit Publisher(std::shared_ptr<detail::PublisherState> state) : state_(std::move(state)) {}
+  std::shared_ptr<detail::PublisherState> state_;
+};
+
+}  // namespace tensorheap

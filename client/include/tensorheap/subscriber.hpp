@@ -1,0 +1,114 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tensorheap/memory_handle.hpp"
+#include "tensorheap/timeout.hpp"
+#include "tensorheap/unique_fd.hpp"
+
+namespace tensorheap {
+
+namespace detail {
+class PublisherState;
+class SubscriberState;
+}  // namespace detail
+
+enum class Policy : std::uint32_t {
+  latest = 0,    ///< A full queue drops its oldest frame, and counts it.
+  lossless = 1,  ///< A full queue makes the publisher wait.
+};
+
+/// How to wait. To wait in an event loop instead, see Subscriber::fd() and Publisher::fd().
+enum class Wait : std::uint32_t {
+  automatic = 0,  ///< Spin briefly, then sleep.
+  spin = 1,
+  sleep = 2,
+};
+
+struct SubscribeOptions {
+  Policy policy = Policy::latest;
+  /// How many frames may wait in the queue: 1 to 1,024.
+  std::uint32_t depth = 4;
+  /// How many received frames may be held at once: 1 to 256.
+  std::uint32_t hold = 2;
+  Wait wait = Wait::automatic;
+  /// If set, a publisher whose layout does not match is an error (Code::layout_mismatch).
+  std::optional<Layout> layout;
+  std::string heap;
+  std::vector<std::string> devices;
+  Needs needs;
+};
+
+/// A received frame, on loan and read-only. It goes back when it and all its views are gone.
+class Frame : public MemoryHandle {
+ public:
+  Frame() = default;
+  Frame(Frame&& other) noexcept
+      : MemoryHandle(std::exchange(other.block_, nullptr)),
+        loan_(std::exchange(other.loan_, nullptr)) {}
+  Frame& operator=(Frame&& other) noexcept;
+  ~Frame() {
+    if (loan_ != nullptr) release();
+  }
+
+  /// Counts its publisher's frames, from 0.
+  [[nodiscard]] std::uint64_t sequence() const;
+  /// CLOCK_MONOTONIC, in nanoseconds: when it was sent, unless the publisher gave a time.
+  [[nodiscard]] std::int64_t timestamp() const;
+  [[nodiscard]] std::uint64_t used() const;
+  [[nodiscard]] std::span<const std::byte> metadata() const;
+  /// The sync_file that the frame was sent with, borrowed; or -1.
+  [[nodiscard]] int fence() const;
+
+  /// Waits for the frame's fence, if it has one.
+  [[nodiscard]] Result<ReadView> read(Timeout timeout = forever) const;
+
+  /// Empties the handle.
+  void release();
+  /// As release(), but the buffer is not reused before `fence` signals.
+  void release(UniqueFd fence);
+
+ private:
+  friend class detail::PublisherState;
+  friend class detail::SubscriberState;
+  Frame(detail::Block* block, detail::Loan* loan) : MemoryHandle(block), loan_(loan) {}
+  detail::Loan* loan_ = nullptr;
+};
+
+class Subscriber {
+ public:
+  Subscriber() = default;
+  Subscriber(Subscriber&& other) noexcept = default;
+  Subscriber& operator=(Subscriber&& other) noexcept;
+  ~Subscriber();
+
+  /// The next frame. A publisher that is not there, or has died, is waited for. Fails with
+  /// Code::timeout, Code::end_of_stream after Publisher::finish(), and at once with
+  /// Code::hold_limit. If a later publisher does not suit this subscriber, one call says why.
+  [[nodiscard]] Result<Frame> receive(Timeout timeout = forever);
+  /// As receive(0), but an empty queue gives an empty Frame and not an error, which is cheaper.
+  [[nodiscard]] Result<Frame> try_receive();
+
+  /// For poll, epoll, Asio or asyncio; borrowed. When it is readable, call try_receive() until
+  /// there is no frame: that arms it again. It may be readable with no frame waiting.
+  [[nodiscard]] Result<int> fd();
+
+  /// Frames that were offered to this subscriber and that it will never receive.
+  [[nodiscard]] std::uint64_t dropped() const;
+  [[nodiscard]] const std::string& name() const;
+
+  /// Leaves the stream, and ends other threads' waits. Frames that are held stay valid.
+  void close();
+
+ private:
+  friend class Client;
+  explicit Subscriber(std::shared_ptr<detail::SubscriberState> state) : state_(std::move(state)) {}
+  std::shared_ptr<detail::SubscriberState> state_;
+};
+
+}  // namespace tensorheap

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+#include "tensorheap/layout.hpp"
+
+namespace tensorheap {
+
+namespace detail {
+class Block;
+class Loan;
+
+/// What a view owns, whether it reads or writes.
+class Scope {
+ public:
+  Scope() = default;
+  Scope(Scope&& other) noexcept { swap(other); }
+  Scope& operator=(Scope&& other) noexcept {
+    Scope(std::move(other)).swap(*this);
+    return *this;
+  }
+  ~Scope() {
+    if (block_ != nullptr) close();
+  }
+
+  /// Ends CPU access (the closing cache sync) ahead of destruction. The memory stays mapped.
+  void end();
+  [[nodiscard]] const Layout& layout() const;
+
+ protected:
+  [[nodiscard]] std::span<std::byte> span() const { return bytes_; }
+  /// An image's plane; anything else is one row of bytes. Empty past the last plane.
+  [[nodiscard]] PlaneGeometry geometry(std::size_t plane) const;
+
+ private:
+  friend class Block;
+  void close();
+  void swap(Scope& other) noexcept {
+    std::swap(bytes_, other.bytes_);
+    std::swap(block_, other.block_);
+    std::swap(loan_, other.loan_);
+    std::swap(ticket_, other.ticket_);
+    owner_.swap(other.owner_);
+  }
+
+  std::span<std::byte> bytes_;
+  Block* block_ = nullptr;
+  /// One of these two keeps `block_` alive.
+  Loan* loan_ = nullptr;
+  std::shared_ptr<Block> owner_;
+  /// Not 0 while a cache sync is open.
+  std::uint64_t ticket_ = 0;
+};
+}  // namespace detail
+
+template <typename Byte>
+struct PlaneView : PlaneGeometry {
+  Byte* data = nullptr;
+  [[nodiscard]] std::span<Byte> row(std::size_t y) const {
+    return {data + y * stride, row_bytes()};
+  }
+};
+
+/// A read or write scope: caches are synced when it begins and ends, where the heap needs that.
+/// It keeps its memory mapped, and a received frame on loan, for as long as it lives.
+template <typename Byte>
+class View : public detail::Scope {
+ public:
+  View() = default;
+  explicit View(detail::Scope scope) : Scope(std::move(scope)) {}
+
+  [[nodiscard]] std::span<Byte> bytes() const { return span(); }
+  [[nodiscard]] Byte* data() const { return span().data(); }
+  [[nodiscard]] std::size_t size() const { return span().size(); }
+
+  /// The bytes as elements of type T.
+  template <typename T>
+  [[nodiscard]] auto as() const {
+    using Element = std::conditional_t<std::is_const_v<Byte>, const T, T>;
+    return std::span<Element>(reinterpret_cast<Element*>(data()), size() / sizeof(T));
+  }
+
+  [[nodiscard]] PlaneView<Byte> plane(std::size_t index) const {
+    const PlaneGeometry place = geometry(index);
+    return {place, place.rows == 0 ? nullptr : data() + place.offset};
+  }
+};
+
+using ReadView = View<const std::byte>;
+using WriteView = View<std::byte>;
+
+}  // namespace tensorheap

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/memory.hpp"
+#include "tensorheap/layout.hpp"
+#include "tensorheap/needs.hpp"
+
+namespace tensorheap::heaps {
+
+struct HeapInfo {
+  /// "host", "dma:system", "udmabuf", "drm:card0", "ahwb".
+  std::string name;
+  Traits traits;
+  /// The most that may be charged to it, in bytes.
+  std::uint64_t limit = 0;
+  /// The largest single buffer; 0 for no bound but `limit`.
+  std::uint64_t max_buffer = 0;
+  /// Of the heaps that suit, the cheapest is tried first. Scarce memory costs more.
+  int cost = 0;
+  /// allocate() may take milliseconds, so the daemon calls it from a worker thread.
+  bool slow = false;
+  /// Why it cannot be used, with the fix. Empty if it can.
+  std::string unusable;
+};
+
+struct Request {
+  /// What the kernel should call it: "th:<id>:<name>". A heap cuts it to the length it can take.
+  std::string name;
+  /// A multiple of the page size.
+  std::uint64_t size = 0;
+  Layout layout;
+  Needs needs;
+  /// A write seal may be added later.
+  bool sealable = false;
+};
+
+struct Allocation {
+  Memory memory;
+  /// Set where the allocator chose the strides itself.
+  std::optional<Layout> layout;
+  /// It came from a reserve, and goes back through Heap::recycle().
+  bool reserved = false;
+};
+
+struct ReserveUse {
+  std::uint64_t idle_buffers = 0;
+  std::uint64_t idle_bytes = 0;
+};
+
+/// A source of memory. Called from any thread.
+class Heap {
+ public:
+  virtual ~Heap() = default;
+  [[nodiscard]] virtual const HeapInfo& info() const = 0;
+  /// Returns zeroed memory of at least `request.size` bytes, or Code::exhausted if there is none.
+  virtual Result<Allocation> allocate(const Request& request) = 0;
+
+  // Only a heap with a reserve overrides the rest.
+
+  /// Takes back reserved memory, which other processes may still hold. Must be quick.
+  virtual void recycle(Memory memory) { memory = {}; }
+  /// Called once at start-up, with the sizes of the reserved buffers that are already in use.
+  virtual Result<> fill_reserve(const std::vector<std::uint64_t>& /*in_use*/) { return {}; }
+  [[nodiscard]] virtual ReserveUse reserve_use() const { return {}; }
+};
+
+}  // namespace tensorheap::heaps

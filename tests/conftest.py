@@ -1,0 +1,45 @@
+"""Fixtures for every test: real, private daemons."""
+
+import os
+from pathlib import Path
+
+import pytest
+from support.daemon import Daemon
+
+
+@pytest.fixture
+def start_daemon(monkeypatch):
+    """Starts daemons, with TOML text as their configuration. TENSORHEAP_DIR names the latest."""
+    started = []
+
+    def start(config=None, **options):
+        started.append(Daemon(config, **options))
+        monkeypatch.setenv("TENSORHEAP_DIR", str(started[-1].dir))
+        return started[-1]
+
+    yield start
+    for daemon in started:
+        daemon.close()
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    return start_daemon()
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Real models, photographs and packing problems, which are not part of the project."""
+    path = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+    if not path.is_dir():
+        pytest.skip("there is no ../shared/corpus beside this checkout")
+    return path
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("TENSORHEAP_SKIPS_FAIL"):
+        report.outcome = "failed"
+        report.longrepr = f"a skip is a failure in this run: {report.longrepr}"
+    return report
