@@ -10,6 +10,9 @@ die() {
   exit 1
 }
 
+# shellcheck source=/dev/null
+[ ! -f "$root/tools/conda.sh" ] || source "$root/tools/conda.sh"
+
 as_root() {
   if [ "$(id -u)" = 0 ]; then
     "$@"
@@ -63,6 +66,7 @@ install_python_packages() {
 need() {
   install_debian_packages "$@"
   install_python_packages "$@"
+  if declare -F need_conda > /dev/null; then need_conda "$@"; fi
 }
 
 # build PRESET [TARGET...]

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# ./dev test [--full]
+set -euo pipefail
+# shellcheck source=tools/lib.sh
+source "$(dirname "$0")/../lib.sh"
+cd "$root"
+
+labels=quick markers="not full and not vm" groups=(build test demo)
+case ${1:-} in
+  "") ;;
+  --full)
+    labels="quick|full" markers="not vm"
+    groups+=(checked full)
+    export TENSORHEAP_SKIPS_FAIL=1
+    ;;
+  *) die "usage: ./dev test [--full]" ;;
+esac
+
+need "${groups[@]}"
+build release
+
+failed=()
+ctest --test-dir build/release --label-regex "$labels" --parallel "${JOBS:-$(nproc)}" \
+  --output-on-failure --no-tests=error | tee build/ctest.log || failed+=(ctest)
+if [ -n "${TENSORHEAP_SKIPS_FAIL:-}" ] && grep -q '(Skipped)' build/ctest.log; then
+  failed+=("ctest (a skip is a failure in this run)")
+fi
+"$venv/bin/python" -m pytest -m "$markers" --durations=10 || failed+=(pytest)
+[ ${#failed[@]} = 0 ] || die "tests failed: ${failed[*]}"
+say "all tests passed"
