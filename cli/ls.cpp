@@ -1,0 +1,135 @@
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "support/entries.hpp"
+#include "support/format.hpp"
+#include "support/inspector.hpp"
+#include "support/table.hpp"
+
+namespace tensorheap::cli {
+namespace {
+
+bool name_matches(const std::string& pattern, const std::string& text) {
+  return pattern.empty() || pattern == text || fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
+}
+
+class Ls : public Command {
+ public:
+  void declare(Options& options) override {
+    options.add("--name", name_, "Only buffers with such a name").value("PATTERN");
+    options.add("--heap", heap_, "Only buffers of such a heap").value("PATTERN");
+    options.add("--stream", stream_, "Only the pool of such a stream").value("PATTERN");
+    options.add("--client", client_, "Only what such a client owns or holds").value("PATTERN");
+    options.add("--pid", pid_, "Only what this process owns or holds").value("PID");
+    options.add("--user", user_, "Only what this user owns, by name or number").value("USER");
+    options.add_size("--min-size", min_size_, "Only buffers of at least this size");
+    options.add("--older-than", older_than_, "Only buffers of at least this age");
+    options.add("--kept", kept_, "Only kept buffers");
+    options.add("--cached", cached_, "Only buffers in a client's reuse cache");
+    options.add("-s,--sort", sort_, "Sort by this, the largest or oldest first")
+        .value("KEY")
+        .one_of({"id", "size", "age", "name", "heap", "owner"});
+    options.add("-r,--reverse", reverse_, "Reverse the order");
+    options.add("-n,--limit", limit_, "Print only the first N");
+    options.add("-b,--bytes", bytes_, "Print sizes in bytes");
+    options.add_json(json_);
+  }
+
+  Result<int> run(const Context& context) override {
+    TH_ASSIGN(Inspector inspector, Inspector::connect(context));
+    TH_ASSIGN(const auto all, inspector.buffers());
+    std::vector<const v1::BufferEntry*> chosen;
+    for (const v1::BufferEntry& entry : all) {
+      if (wanted(entry)) chosen.push_back(&entry);
+    }
+    if (sort_ != "id") {
+      std::ranges::stable_sort(chosen, [&](auto* a, auto* b) { return precedes(*a, *b); });
+    }
+    if (reverse_) std::ranges::reverse(chosen);
+    if (limit_ && *limit_ < chosen.size()) chosen.resize(*limit_);
+    print(json_ ? json_list("buffers", chosen, write_entry) : table(chosen));
+    return exit_ok;
+  }
+
+ private:
+  [[nodiscard]] bool wanted(const v1::BufferEntry& entry) const {
+    const v1::Buffer& buffer = entry.buffer();
+    const auto is_sought = [&](const v1::Process& process) {
+      return name_matches(client_, process.name()) &&
+             (!pid_ || std::cmp_equal(*pid_, process.pid()));
+    };
+    const std::uint32_t uid = entry.owner().uid();
+    return name_matches(name_, buffer.name()) && name_matches(heap_, buffer.heap()) &&
+           (stream_.empty() ||
+            (!entry.stream().empty() && name_matches(stream_, entry.stream()))) &&
+           (is_sought(entry.owner()) || std::ranges::any_of(entry.holders(), is_sought)) &&
+           (user_.empty() || user_ == user_name(uid) || user_ == std::to_string(uid)) &&
+           buffer.size() >= min_size_ &&
+           std::cmp_greater_equal(entry.age_ns(), older_than_.count()) &&
+           (!kept_ || entry.kept()) && (!cached_ || entry.cached());
+  }
+
+  [[nodiscard]] bool precedes(const v1::BufferEntry& a, const v1::BufferEntry& b) const {
+    if (sort_ == "size") return a.buffer().size() > b.buffer().size();
+    if (sort_ == "age") return a.age_ns() > b.age_ns();
+    if (sort_ == "heap") return a.buffer().heap() < b.buffer().heap();
+    if (sort_ == "name") return a.buffer().name() < b.buffer().name();
+    if (a.owner().name() != b.owner().name()) return a.owner().name() < b.owner().name();
+    return a.owner().pid() < b.owner().pid();
+  }
+
+  static void write_entry(Json& json, const v1::BufferEntry* entry) {
+    write_buffer_fields(json.begin_object(), *entry);
+    json.end_object();
+  }
+
+  [[nodiscard]] std::string table(const std::vector<const v1::BufferEntry*>& entries) const {
+    const auto size = [&](std::uint64_t bytes) {
+      return bytes_ ? std::to_string(bytes) : human_size(bytes);
+    };
+    Table rows({">ID", "NAME", "HEAP", ">SIZE", "LAYOUT", "OWNER", ">HOLDERS", ">AGE", "STATE"});
+    std::uint64_t total = 0;
+    for (const v1::BufferEntry* entry : entries) {
+      const v1::Buffer& buffer = entry->buffer();
+      total += buffer.capacity();
+      rows.add({buffer.id(), or_dash(buffer.name()), buffer.heap(), size(buffer.size()),
+                buffer.layout().has_blob() ? "blob" : describe(buffer.layout()),
+                describe(entry->owner()), concat(entry->holders_size()), human_age(entry->age_ns()),
+                buffer_state(*entry)},
+               entry->cached() ? Style::dim : Style::plain);
+    }
+    return concat(rows.text(), counted(entries.size(), "buffer"), ", taking ", size(total), '\n');
+  }
+
+  std::string name_;
+  std::string heap_;
+  std::string stream_;
+  std::string client_;
+  std::optional<std::uint64_t> pid_;
+  std::string user_;
+  std::uint64_t min_size_ = 0;
+  Timeout older_than_{};
+  bool kept_ = false;
+  bool cached_ = false;
+  std::string sort_ = "id";
+  bool reverse_ = false;
+  std::optional<std::uint64_t> limit_;
+  bool bytes_ = false;
+  bool json_ = false;
+};
+
+const Registration<Ls> ls_command({
+    .name = "ls",
+    .summary = "List buffers",
+    .description = "A buffer must pass every filter. A PATTERN may have the shell's wildcards. "
+                   "The total counts whole pages, as limits and quotas do.",
+    .examples = {{"tensorheap ls --sort size --limit 10", "The ten largest buffers."},
+                 {"tensorheap ls --heap 'dma:*' --older-than 5m", "Old device memory."},
+                 {"tensorheap ls --pid 812 --json", "What one process holds, for a script."}},
+});
+
+}  // namespace
+}  // namespace tensorheap::cli

@@ -1,0 +1,50 @@
+#include "base/fail.hpp"
+#include "support/command_line.hpp"
+#include "support/help.hpp"
+#include "support/terminal.hpp"
+
+namespace tensorheap::cli {
+namespace {
+
+Result<int> run_command(const CommandInfo& info, const Context& context,
+                        std::vector<std::string> arguments) {
+  Invocation invocation(info);
+  invocation.context = context;
+  const auto parsed = parse_arguments(invocation.options, std::move(arguments));
+  if (!parsed) {
+    return fail(Code::invalid_argument, parsed.error().message, ". See `tensorheap ", info.name,
+                " --help`");
+  }
+  if (*parsed) return invocation.command->run(invocation.context);
+  print(command_help(info));
+  return exit_ok;
+}
+
+Result<int> run_program(std::vector<std::string> arguments) {
+  Context context;
+  bool version = false;
+  std::vector<std::string> words;
+  Options options;
+  context.declare(options);
+  options.add("-V,--version", version, "");
+  options.add("COMMAND", words, "").rest();
+  TH_ASSIGN(const bool parsed, parse_arguments(options, std::move(arguments)));
+  if (!parsed || version) {
+    print(version ? "tensorheap " TENSORHEAP_VERSION "\n" : program_help());
+    return exit_ok;
+  }
+  if (words.empty()) return fail(Code::invalid_argument, "name a command. See `tensorheap --help`");
+  TH_ASSIGN(const CommandInfo* info, find_command(words[0]));
+  return run_command(*info, context, {words.begin() + 1, words.end()});
+}
+
+}  // namespace
+}  // namespace tensorheap::cli
+
+int main(int argc, char** argv) {
+  using namespace tensorheap::cli;
+  const auto status = run_program({argv + 1, argv + argc});
+  if (status) return *status;
+  complain(status.error().message);
+  return exit_status(status.error().code);
+}

@@ -1,0 +1,100 @@
+#include "support/entries.hpp"
+
+#include <limits>
+
+#include "base/text.hpp"
+#include "proto/convert.hpp"
+
+namespace tensorheap::cli {
+namespace {
+
+const char* kind_name(const v1::Traits& traits) {
+  if (traits.kind() == v1::Traits::DMA_BUF) return "dma-buf";
+  return traits.kind() == v1::Traits::HARDWARE_BUFFER ? "ahardwarebuffer" : "memfd";
+}
+
+void write_tensor_fields(Json& json, const v1::Tensor& tensor) {
+  json.field("kind", "tensor").field("dtype", to_string(static_cast<DType>(tensor.dtype())));
+  json.list("shape", tensor.shape()).list("strides", tensor.strides());
+  if (tensor.scales().empty()) return;
+  json.key("quantization").begin_object().list("scales", tensor.scales());
+  json.list("zero_points", tensor.zero_points()).field("axis", tensor.axis()).end_object();
+}
+
+void write_image_fields(Json& json, const v1::Image& image) {
+  json.field("kind", "image").field("format", image.format()).field("fourcc", image.fourcc());
+  json.field("width", image.width()).field("height", image.height());
+  json.list("offsets", image.offsets()).list("strides", image.strides());
+  json.field("modifier", image.modifier());
+}
+
+}  // namespace
+
+std::string describe(const v1::Process& process) {
+  if (process.pid() == 0) return process.name().empty() ? "-" : process.name();
+  return concat(process.name(), " (pid ", process.pid(), ')');
+}
+
+std::string describe(const v1::Layout& layout) {
+  return layout.kind_case() == v1::Layout::KIND_NOT_SET ? "-" : to_string(from_proto(layout));
+}
+
+std::string describe(const v1::Traits& traits) {
+  return concat(kind_name(traits), traits.contiguous() ? ", contiguous" : "",
+                traits.below_4gib() ? ", below 4 GiB" : "", traits.cached() ? "" : ", uncached");
+}
+
+std::string describe(v1::Policy policy) { return policy == v1::LOSSLESS ? "lossless" : "latest"; }
+
+std::string buffer_state(const v1::BufferEntry& entry) {
+  std::vector<std::string> words;
+  if (!entry.stream().empty()) words.push_back("stream " + entry.stream());
+  if (entry.cached()) words.emplace_back("cached");
+  if (entry.kept()) words.emplace_back("kept");
+  if (entry.sealed()) words.emplace_back("sealed");
+  if (entry.shared()) words.emplace_back("shared");
+  return join(words);
+}
+
+bool has_limit(const v1::HeapEntry& heap) {
+  return heap.limit() != std::numeric_limits<std::uint64_t>::max();
+}
+
+void write_process(Json& json, const v1::Process& process) {
+  json.begin_object().field("pid", process.pid()).field("uid", process.uid());
+  json.field("name", process.name()).field("client", std::to_string(process.client_id()));
+  json.end_object();
+}
+
+void write_layout(Json& json, const v1::Layout& layout) {
+  if (layout.kind_case() == v1::Layout::KIND_NOT_SET) {
+    json.null();
+    return;
+  }
+  json.begin_object();
+  if (layout.has_blob()) json.field("kind", "blob").field("size", layout.blob().size());
+  if (layout.has_tensor()) write_tensor_fields(json, layout.tensor());
+  if (layout.has_image()) write_image_fields(json, layout.image());
+  json.end_object();
+}
+
+void write_traits(Json& json, const v1::Traits& traits) {
+  json.begin_object().field("kind", kind_name(traits)).field("contiguous", traits.contiguous());
+  json.field("below_4gib", traits.below_4gib()).field("cached", traits.cached()).end_object();
+}
+
+void write_buffer_fields(Json& json, const v1::BufferEntry& entry) {
+  const v1::Buffer& buffer = entry.buffer();
+  json.field("id", buffer.id()).field("name", buffer.name()).field("heap", buffer.heap());
+  json.field("size", buffer.size()).field("capacity", buffer.capacity());
+  json.field("used", buffer.used());
+  write_layout(json.key("layout"), buffer.layout());
+  write_process(json.key("owner"), entry.owner());
+  json.list("holders", entry.holders(), write_process);
+  json.field("age_ns", entry.age_ns()).field("inode", entry.inode());
+  entry.stream().empty() ? json.key("stream").null() : json.field("stream", entry.stream());
+  json.field("cached", entry.cached()).field("kept", entry.kept());
+  json.field("sealed", entry.sealed()).field("shared", entry.shared());
+}
+
+}  // namespace tensorheap::cli

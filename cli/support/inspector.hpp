@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "rpc/channel.hpp"
+#include "support/command.hpp"
+#include "tensorheap/v1/inspector.pb.h"
+
+namespace tensorheap::cli {
+
+/// The daemon's Inspector service. Lists are complete, and in order of id.
+class Inspector {
+ public:
+  /// Finds the daemon. It does not wait for one to appear.
+  [[nodiscard]] static Result<Inspector> connect(const Context& context);
+
+  [[nodiscard]] const std::string& dir() const { return dir_; }
+  /// How long a call waits for an answer.
+  void set_patience(Timeout patience) { patience_ = patience; }
+
+  [[nodiscard]] Result<v1::Status> status();
+  [[nodiscard]] Result<std::vector<v1::HeapEntry>> heaps();
+  [[nodiscard]] Result<std::vector<v1::BufferEntry>> buffers();
+  [[nodiscard]] Result<v1::BufferDetail> buffer(const std::string& id);
+  [[nodiscard]] Result<std::vector<v1::ClientEntry>> clients();
+  [[nodiscard]] Result<std::vector<v1::StreamEntry>> streams();
+  /// Until `on_event` returns false, the time is up or the daemon ends.
+  Result<> watch(const Deadline& deadline, const std::function<bool(const v1::Event&)>& on_event);
+
+ private:
+  explicit Inspector(const std::string& dir) : dir_(dir), channel_(dir) {}
+
+  Result<> call(std::string_view method, const google::protobuf::MessageLite& request,
+                google::protobuf::MessageLite& reply);
+  template <typename List, typename Entry>
+  Result<std::vector<Entry>> all_pages(std::string_view method,
+                                       google::protobuf::RepeatedPtrField<Entry>* (List::*field)());
+
+  std::string dir_;
+  rpc::Channel channel_;
+  Timeout patience_ = std::chrono::seconds(30);
+};
+
+}  // namespace tensorheap::cli
