@@ -43,8 +43,8 @@ Result<Timeout> parse_time(const std::string& text) {
 }
 
 template <typename Target, typename Parse>
-Option parsed_option(std::string names, std::string help, const char* value_name, Target& target,
-                     Parse parse) {
+Option parsed_option(std::string&& names, std::string&& help, const char* value_name,
+                     Target& target, Parse parse) {
   return {.names = std::move(names),
           .help = std::move(help),
           .value_name = value_name,
