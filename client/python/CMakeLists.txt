@@ -1,0 +1,47 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(tensorheap_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tensorheap ${sources})
+target_compile_options(nanobind-static PRIVATE -w)
+target_link_libraries(tensorheap_python PRIVATE tensorheap_client_static Python::NumPy)
+# A process may also load libtensorheap.so, of any version, so the copy in here stays private.
+target_link_options(tensorheap_python PRIVATE -Wl,--exclude-libs,ALL)
+if(TARGET tensorheap_arena AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/src/arena.cpp)
+  target_link_libraries(tensorheap_python PRIVATE tensorheap_arena)
+  target_compile_definitions(tensorheap_python PRIVATE TENSORHEAP_PYTHON_ARENA)
+endif()
+
+# Most of the compile time goes into nanobind's headers, so they are read once.
+set(package ${PROJECT_BINARY_DIR}/python/tensorheap)
+set_target_properties(tensorheap_python PROPERTIES OUTPUT_NAME _native UNITY_BUILD ON
+                      UNITY_BUILD_BATCH_SIZE 32 LIBRARY_OUTPUT_DIRECTORY ${package})
+
+if(SKBUILD)
+  install(TARGETS tensorheap_python DESTINATION tensorheap COMPONENT wheel)
+  if(TENSORHEAP_DAEMON)
+    install(PROGRAMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/tensorheap
+                     ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/tensorheapd
+            DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+  endif()
+  return()
+endif()
+
+# In a checkout the package is the extension beside links to the sources, so edits need no build.
+file(MAKE_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tensorheap tensorheap/*.py*
+     tensorheap/py.typed)
+foreach(module IN LISTS modules)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tensorheap/${module} ${package}/${module} SYMBOLIC)
+endforeach()
+
+# Only the checkout's own environment is ours to write to.
+set(venv ${PROJECT_SOURCE_DIR}/build/venv)
+cmake_path(IS_PREFIX venv "${Python_SITEARCH}" NORMALIZE own_environment)
+if(own_environment)
+  file(CONFIGURE OUTPUT tensorheap.pth CONTENT "${PROJECT_BINARY_DIR}/python\n")
+  add_custom_command(TARGET tensorheap_python POST_BUILD BYPRODUCTS ${Python_SITEARCH}/tensorheap.pth
+                     COMMAND ${CMAKE_COMMAND} -E copy tensorheap.pth ${Python_SITEARCH})
+endif()

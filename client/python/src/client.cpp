@@ -1,0 +1,212 @@
+// connect() and Client.
+#include "convert.hpp"
+#include "handles.hpp"
+
+namespace tensorheap::python {
+namespace {
+
+using ClientSelf = nb::pointer_and_handle<PyClient>;
+using Value = nb::handle;
+
+std::string optional_text(Value value, std::string_view what) {
+  return value.is_none() ? std::string() : to_text(value, what);
+}
+
+Wait to_wait(Value wait) { return to_enum<Wait>(wait, "way to wait", {"auto", "spin", "sleep"}); }
+
+/// Fills in what the options of allocate, keep, publish and subscribe have in common.
+template <typename Options>
+Options with_needs(Options options, Value heap, Value devices, Value needs) {
+  options.heap = optional_text(heap, "heap");
+  options.devices = to_texts(devices, "a device");
+  options.needs = to_needs(needs);
+  return options;
+}
+
+template <typename Call>
+PyBuffer hold_buffer(ClientSelf self, Call call) {
+  return {blocking([&] { return call(self.p->handle); }), nb::borrow(self.h)};
+}
+
+PyClient connect_client(Value name, Value dir, Value timeout, Value call_timeout,
+                        Value cache_bytes) {
+  const nb::object shown =
+      name.is_none() ? imported("tensorheap._interop", "program_name")() : nb::borrow(name);
+  const ClientOptions options{
+      .name = to_text(shown, "name"),
+      .dir = dir.is_none() ? "" : to_text(imported("os", "fsdecode")(dir), "dir"),
+      .timeout = to_timeout(timeout),
+      .call_timeout = to_timeout(call_timeout),
+      .cache_bytes = to_unsigned(cache_bytes, "cache_bytes"),
+      .keep_waiting = run_signal_handlers};
+  return PyClient(blocking([&] { return connect(options); }));
+}
+
+PyBuffer allocate(ClientSelf self, Value layout, Value name, Value heap, Value devices, Value needs,
+                  bool zero, Value timeout) {
+  const Layout wanted = to_layout(layout);
+  const auto options = with_needs<AllocateOptions>(
+      {.name = optional_text(name, "name"), .zero = zero, .timeout = to_timeout(timeout)}, heap,
+      devices, needs);
+  return hold_buffer(self, [&](Client& client) { return client.allocate(wanted, options); });
+}
+
+PyBuffer keep(ClientSelf self, Value name, Value layout, Value heap, Value devices, Value needs,
+              Value timeout, Value fill_timeout) {
+  const std::string key = to_text(name, "name");
+  const Layout wanted = to_layout(layout);
+  const auto options =
+      with_needs<AllocateOptions>({.timeout = to_timeout(timeout)}, heap, devices, needs);
+  const Timeout patience = to_timeout(fill_timeout);
+  return hold_buffer(self,
+                     [&](Client& client) { return client.keep(key, wanted, options, patience); });
+}
+
+PyBuffer import_fds(ClientSelf self, Value files, Value layout, Value name, bool contiguous,
+                    bool below_4gib) {
+  std::vector<int> fds;
+  for (const Value file : files) fds.push_back(to_fd(file));
+  const Layout stated = to_layout(layout);
+  const ImportOptions options{optional_text(name, "name"), contiguous, below_4gib};
+  return hold_buffer(self, [&](Client& client) { return client.import_fds(fds, stated, options); });
+}
+
+PyPublisher publish(ClientSelf self, Value name, Value layout, Value hold, Value lossless,
+                    Value wait, Value heap, Value devices, Value needs, bool forward_only,
+                    Value pool) {
+  const std::string stream = to_text(name, "a stream's name");
+  const Layout offered = to_layout(layout);
+  auto options = with_needs<PublishOptions>(
+      {.hold = to_uint32(hold, "hold"),
+       .lossless = to_enum<Lossless>(lossless, "lossless", {"same_user", "anyone", "nobody"}),
+       .wait = to_wait(wait),
+       .forward_only = forward_only},
+      heap, devices, needs);
+  std::vector<std::shared_ptr<Buffer>> buffers;
+  for (const Value buffer : pool.is_none() ? nb::tuple() : nb::tuple(pool)) {
+    if (!nb::isinstance<PyBuffer>(buffer)) throw nb::type_error("a pool must hold Buffers");
+    options.pool.push_back(buffers.emplace_back(nb::cast<PyBuffer&>(buffer).get()).get());
+  }
+  return PyPublisher(blocking([&] { return self.p->handle.publish(stream, offered, options); }),
+                     nb::borrow(self.h));
+}
+
+PySubscriber subscribe(ClientSelf self, Value name, Value policy, Value depth, Value hold,
+                       Value wait, Value layout, Value heap, Value devices, Value needs) {
+  const std::string stream = to_text(name, "a stream's name");
+  auto options = with_needs<SubscribeOptions>(
+      {.policy = to_enum<Policy>(policy, "policy", {"latest", "lossless"}),
+       .depth = to_uint32(depth, "depth"),
+       .hold = to_uint32(hold, "hold"),
+       .wait = to_wait(wait)},
+      heap, devices, needs);
+  if (!layout.is_none()) options.layout = to_layout(layout);
+  return PySubscriber(blocking([&] { return self.p->handle.subscribe(stream, options); }),
+                      nb::borrow(self.h));
+}
+
+void let_queues_send() { imported("tensorheap._queues", "let_queues_send")(); }
+
+void close_client(ClientSelf self) {
+  let_queues_send();
+  self.p->close();
+}
+
+void bind_buffer_calls(nb::class_<PyClient>& type) {
+  const auto none = [](const char* name) { return option(name, nb::none()); };
+  type.def("allocate", allocate, nb::arg("layout").none(), nb::kw_only(), none("name"),
+           none("heap"), none("devices"), none("needs"), nb::arg("zero") = false,
+           option("timeout", 0.0),
+           "A buffer for a layout or a size in bytes. `timeout` is how long to wait for room.")
+      .def(
+          "from_dlpack",
+          [](Value self, Value tensor, const nb::kwargs& options) {
+            return imported("tensorheap._interop", "from_dlpack")(self, tensor, **options);
+          },
+          nb::arg("tensor"), nb::arg("options"),
+          "A new buffer with a copy of a NumPy, PyTorch or other tensor. Options as allocate().")
+      .def(
+          "open",
+          [](ClientSelf self, Value token) {
+            const std::string key = to_text(token, "a token");
+            return hold_buffer(self, [&](Client& client) { return client.open(key); });
+          },
+          nb::arg("token"), "Opens what Buffer.share() gave.")
+      .def(
+          "open_id",
+          [](ClientSelf self, Value id) {
+            const std::string key = to_text(id, "an id");
+            return hold_buffer(self, [&](Client& client) { return client.open_id(key); });
+          },
+          nb::arg("id"), "Opens any buffer read-only, for those who may read its contents.")
+      .def("import_fds", import_fds, nb::arg("fds"), nb::arg("layout"), nb::kw_only(), none("name"),
+           nb::arg("contiguous") = false, nb::arg("below_4gib") = false,
+           "As import_fd(), with an fd for each plane.")
+      .def(
+          "import_fd",
+          [](ClientSelf self, Value fd, Value layout, Value name, bool contiguous, bool low) {
+            return import_fds(self, nb::make_tuple(fd), layout, name, contiguous, low);
+          },
+          nb::arg("fd"), nb::arg("layout"), nb::kw_only(), none("name"),
+          nb::arg("contiguous") = false, nb::arg("below_4gib") = false,
+          "Adopts a dma-buf, or a memfd that is sealed against shrinking. `fd` is borrowed.")
+      .def("keep", keep, nb::arg("name"), nb::arg("layout"), nb::kw_only(), none("heap"),
+           none("devices"), none("needs"), option("timeout", 0.0), none("fill_timeout"),
+           "The kept buffer with this machine-wide name. If it is `created`, fill and commit it.")
+      .def(
+          "open_kept",
+          [](ClientSelf self, Value name, Value seconds) {
+            const std::string key = to_text(name, "name");
+            const Timeout timeout = to_timeout(seconds);
+            return hold_buffer(self,
+                               [&](Client& client) { return client.open_kept(key, timeout); });
+          },
+          nb::arg("name"), nb::kw_only(), option("timeout", 0.0),
+          "Opens a kept buffer, waiting up to `timeout` for it to be committed.")
+      .def(
+          "remove",
+          [](PyClient& self, Value name) {
+            const std::string key = to_text(name, "name");
+            blocking([&] { return self.handle.remove(key); });
+          },
+          nb::arg("name"), "Frees a kept buffer's name. The memory goes with its last holder.")
+      .def(
+          "release_all",
+          [](PyClient& self) {
+            let_queues_send();
+            blocking([&] { return self.handle.release_all(); });
+          },
+          "Releases every buffer of this client. Arrays, publishers and subscribers stay valid.");
+}
+
+}  // namespace
+
+void bind_client(nb::module_& module) {
+  const auto none = [](const char* name) { return option(name, nb::none()); };
+  nb::class_<PyClient> type(module, "Client", nb::is_weak_referenceable(),
+                            "One connection to the daemon.");
+  define_with(type, close_client);
+  bind_buffer_calls(type);
+  type.def("publish", publish, nb::arg("name"), nb::arg("layout").none(), nb::kw_only(),
+           nb::arg("hold") = PublishOptions().hold, nb::arg("lossless") = "same_user",
+           nb::arg("wait") = "auto", none("heap"), none("devices"), none("needs"),
+           nb::arg("forward_only") = false, none("pool"), "Becomes the publisher of a stream.")
+      .def("subscribe", subscribe, nb::arg("name"), nb::kw_only(), nb::arg("policy") = "latest",
+           nb::arg("depth") = SubscribeOptions().depth, nb::arg("hold") = SubscribeOptions().hold,
+           nb::arg("wait") = "auto", none("layout"), none("heap"), none("devices"), none("needs"),
+           "Joins a stream, which need not have a publisher yet.")
+      .def_prop_ro(
+          "dir", [](const PyClient& self) { return to_python(self.handle.dir()); },
+          "The runtime directory of the daemon that it found.")
+      .def("close", close_client, "Closes everything that this client made. Arrays stay valid.");
+
+  const ClientOptions defaults;
+  const auto seconds = [](Timeout time) { return std::chrono::duration<double>(time).count(); };
+  module.def("connect", connect_client, nb::kw_only(), none("name"), none("dir"),
+             option("timeout", seconds(defaults.timeout)),
+             option("call_timeout", seconds(defaults.call_timeout)),
+             nb::arg("cache_bytes") = defaults.cache_bytes,
+             "Connects to the daemon, waiting up to `timeout` seconds for it to appear.");
+}
+
+}  // namespace tensorheap::python

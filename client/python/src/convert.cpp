@@ -1,0 +1,211 @@
+#include "convert.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace tensorheap::python {
+namespace {
+
+constexpr auto any_size = std::numeric_limits<std::uint64_t>::max();
+
+nb::object value_class(const char* name) { return imported("tensorheap._layout", name); }
+
+[[noreturn]] void wrong_type(nb::handle value, std::string_view what, std::string_view wanted) {
+  const auto message = concat(what, " must be ", wanted, ", not ", Py_TYPE(value.ptr())->tp_name);
+  throw nb::type_error(message.c_str());
+}
+
+double to_double(nb::handle value) {
+  const double number = PyFloat_AsDouble(value.ptr());
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  return number;
+}
+
+template <typename Convert>
+auto to_vector(nb::handle items, Convert convert) {
+  std::vector<decltype(convert(items))> converted;
+  for (const nb::handle item : items) converted.push_back(convert(item));
+  return converted;
+}
+
+template <typename Item>
+nb::list to_list(const std::vector<Item>& items) {
+  nb::list list;
+  for (const Item& item : items) list.append(item);
+  return list;
+}
+
+Tensor to_tensor(nb::handle layout) {
+  Tensor tensor{
+      .shape = to_vector(layout.attr("shape"),
+                         [](nb::handle length) { return to_unsigned(length, "a dimension"); }),
+      .dtype = unwrap(parse_dtype(to_text(layout.attr("dtype"), "dtype"))),
+      .strides = to_vector(layout.attr("strides"),
+                           [](nb::handle stride) { return to_unsigned(stride, "a stride"); })};
+  if (const nb::object quantization = layout.attr("quantization"); !quantization.is_none()) {
+    tensor.quantization = {
+        to_vector(quantization.attr("scales"),
+                  [](nb::handle scale) { return static_cast<float>(to_double(scale)); }),
+        to_vector(quantization.attr("zero_points"),
+                  [](nb::handle point) { return nb::cast<std::int64_t>(point); }),
+        to_uint32(quantization.attr("axis"), "axis")};
+  }
+  return tensor;
+}
+
+Plane to_plane(nb::handle plane) {
+  return {to_unsigned(plane.attr("offset"), "a plane's offset"),
+          to_unsigned(plane.attr("stride"), "a plane's stride")};
+}
+
+Image to_image(nb::handle layout) {
+  return {to_text(layout.attr("format"), "format"), to_uint32(layout.attr("width"), "width"),
+          to_uint32(layout.attr("height"), "height"), to_vector(layout.attr("planes"), to_plane),
+          to_unsigned(layout.attr("modifier"), "modifier")};
+}
+
+nb::object describe(const Blob& blob) { return value_class("Blob")(blob.size); }
+
+nb::object describe(const Tensor& tensor) {
+  const auto& [scales, zero_points, axis] = tensor.quantization;
+  const nb::object quantization =
+      scales.empty() ? nb::none()
+                     : value_class("Quantization")(to_list(scales), to_list(zero_points),
+                                                   nb::arg("axis") = axis);
+  return value_class("Tensor")(to_list(tensor.shape), to_python(to_string(tensor.dtype)),
+                               nb::arg("strides") = to_list(tensor.strides),
+                               nb::arg("quantization") = quantization);
+}
+
+nb::object describe(const Image& image) {
+  nb::list planes;
+  for (const Plane& plane : image.planes) planes.append(nb::make_tuple(plane.offset, plane.stride));
+  return value_class("Image")(to_python(image.format), image.width, image.height,
+                              nb::arg("planes") = planes, nb::arg("modifier") = image.modifier);
+}
+
+}  // namespace
+
+std::uint64_t to_unsigned(nb::handle value, std::string_view what, std::uint64_t limit) {
+  if (PyIndex_Check(value.ptr()) == 0) wrong_type(value, what, "an integer");
+  const nb::object number = nb::steal(PyNumber_Index(value.ptr()));
+  if (!number) throw nb::python_error();
+  if (number < nb::int_(0)) raise(Code::invalid_argument, what, " cannot be negative");
+  if (number > nb::int_(limit)) {
+    raise(Code::too_large, what, " is too large: it overflows ", limit == any_size ? 64 : 32,
+          " bits");
+  }
+  return nb::cast<std::uint64_t>(number);
+}
+
+std::uint32_t to_uint32(nb::handle value, std::string_view what) {
+  return static_cast<std::uint32_t>(
+      to_unsigned(value, what, std::numeric_limits<std::uint32_t>::max()));
+}
+
+std::string to_text(nb::handle value, std::string_view what) {
+  if (!nb::isinstance<nb::str>(value)) wrong_type(value, what, "a string");
+  // Bytes that were not UTF-8 in a file name or an argument reach the library, which names them.
+  const auto bytes =
+      nb::steal<nb::bytes>(PyUnicode_AsEncodedString(value.ptr(), "utf-8", "surrogateescape"));
+  if (!bytes) throw nb::python_error();
+  return {bytes.c_str(), bytes.size()};
+}
+
+std::vector<std::string> to_texts(nb::handle value, std::string_view what) {
+  if (value.is_none()) return {};
+  if (nb::isinstance<nb::str>(value)) return {to_text(value, what)};
+  return to_vector(value, [&](nb::handle item) { return to_text(item, what); });
+}
+
+Timeout to_timeout(nb::handle seconds) {
+  if (seconds.is_none()) return forever;
+  if (PyNumber_Check(seconds.ptr()) == 0) wrong_type(seconds, "a timeout", "seconds or None");
+  const double nanoseconds = std::ceil(to_double(seconds) * 1e9);
+  if (std::isnan(nanoseconds)) raise(Code::invalid_argument, "a timeout cannot be NaN");
+  if (nanoseconds >= static_cast<double>(forever.count())) return forever;
+  return Timeout(static_cast<Timeout::rep>(std::max(nanoseconds, 0.0)));
+}
+
+int to_fd(nb::handle file) {
+  const int fd = PyObject_AsFileDescriptor(file.ptr());
+  if (fd < 0) throw nb::python_error();
+  return fd;
+}
+
+std::size_t to_index(nb::handle value, std::string_view what,
+                     std::initializer_list<std::string_view> names) {
+  const std::string text = to_text(value, what);
+  const auto* found = std::ranges::find(names, to_lower(text));
+  if (found == names.end()) {
+    raise(Code::invalid_argument, "unknown ", what, ' ', quote(text),
+          ". Use one of: ", join({names.begin(), names.end()}));
+  }
+  return found - names.begin();
+}
+
+Layout to_layout(nb::handle layout) {
+  if (PyIndex_Check(layout.ptr()) != 0) return Blob{to_unsigned(layout, "a size")};
+  if (nb::isinstance(layout, value_class("Tensor"))) return to_tensor(layout);
+  if (nb::isinstance(layout, value_class("Image"))) return to_image(layout);
+  if (nb::isinstance(layout, value_class("Blob"))) {
+    return Blob{to_unsigned(layout.attr("size"), "a size")};
+  }
+  wrong_type(layout, "a layout", "a Tensor, an Image, a Blob or a size in bytes");
+}
+
+Needs to_needs(nb::handle needs) {
+  if (needs.is_none()) return {};
+  if (!nb::isinstance(needs, value_class("Needs"))) wrong_type(needs, "needs", "a Needs");
+  const auto flag = [&](const char* name) { return bool{nb::bool_(needs.attr(name))}; };
+  const auto number = [&](const char* name) { return to_uint32(needs.attr(name), name); };
+  return {.heaps = to_texts(needs.attr("heaps"), "a heap"),
+          .dma_buf = flag("dma_buf"),
+          .contiguous = flag("contiguous"),
+          .below_4gib = flag("below_4gib"),
+          .caching = to_enum<Caching>(needs.attr("caching"), "caching",
+                                      {"any", "cached", "uncached", "prefer_uncached"}),
+          .cpu = to_enum<CpuAccess>(needs.attr("cpu"), "CPU access",
+                                    {"unstated", "none", "read", "write", "read_write"}),
+          .packed_rows = flag("packed_rows"),
+          .address_alignment = number("address_alignment"),
+          .size_alignment = number("size_alignment"),
+          .stride_alignment = number("stride_alignment"),
+          .width_alignment = number("width_alignment"),
+          .height_alignment = number("height_alignment"),
+          .ahwb_usage = to_unsigned(needs.attr("ahwb_usage"), "ahwb_usage")};
+}
+
+Region to_region(nb::handle region) {
+  if (!nb::isinstance(region, value_class("Region"))) wrong_type(region, "a region", "a Region");
+  return {to_text(region.attr("name"), "a region's name"),
+          to_unsigned(region.attr("offset"), "a region's offset"),
+          to_layout(region.attr("layout"))};
+}
+
+nb::object to_python(std::string_view text) {
+  const auto size = static_cast<Py_ssize_t>(text.size());
+  const char* const start = text.data();
+  nb::object decoded = nb::steal(PyUnicode_DecodeUTF8(start, size, "surrogateescape"));
+  if (!decoded) throw nb::python_error();
+  return decoded;
+}
+
+nb::object layout_to_python(const Layout& layout) {
+  return std::visit([](const auto& kind) { return describe(kind); }, layout);
+}
+
+nb::object to_python(const Traits& traits) {
+  constexpr std::array kinds = {"unknown", "memfd", "dma_buf", "hardware_buffer"};
+  const auto kind = static_cast<std::size_t>(traits.kind);
+  return value_class("Traits")(kinds.at(kind < kinds.size() ? kind : 0), traits.contiguous,
+                               traits.below_4gib, traits.cached, traits.needs_sync);
+}
+
+nb::object to_python(const Region& region) {
+  return value_class("Region")(to_python(region.name), region.offset,
+                               layout_to_python(region.layout));
+}
+
+}  // namespace tensorheap::python

@@ -1,0 +1,97 @@
+// The objects behind the Python classes. Python lets any thread release a handle at any time, even
+// while another is using it without the GIL, and these make that safe.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "calls.hpp"
+#include "tensorheap/tensorheap.hpp"
+
+namespace tensorheap::python {
+
+/// A Client, Publisher or Subscriber, and the Python object that must outlive it.
+template <typename Handle>
+struct Owned {
+  explicit Owned(Handle made, nb::object owner = {})
+      : parent(std::move(owner)), handle(std::move(made)) {}
+  Owned(Owned&& other) noexcept : parent(std::move(other.parent)), handle(std::move(other.handle)) {
+    other.moved_from = true;
+  }
+  ~Owned() {
+    if (!moved_from) close();
+  }
+
+  void close() {
+    // A wait in here must not mistake an exception that is on its way up for a signal's.
+    const nb::error_scope pending;
+    const WithoutGil unlocked;
+    handle.close();
+  }
+
+  nb::object parent;
+  Handle handle;
+  bool moved_from = false;
+};
+
+using PyClient = Owned<Client>;
+using PyPublisher = Owned<Publisher>;
+using PySubscriber = Owned<Subscriber>;
+
+/// What buffers and frames have in common.
+class PyMemory {
+ public:
+  virtual ~PyMemory() = default;
+  /// Raises Closed once the handle has been released or sent.
+  [[nodiscard]] virtual const MemoryHandle& memory() const = 0;
+  [[nodiscard]] virtual bool is_open() const = 0;
+};
+
+class PyBuffer final : public PyMemory {
+ public:
+  PyBuffer(Buffer buffer, nb::object client);
+
+  /// Keep the pointer for as long as the call that uses it. Raises Closed after release().
+  [[nodiscard]] std::shared_ptr<Buffer> get() const;
+  [[nodiscard]] const MemoryHandle& memory() const override { return *get(); }
+  [[nodiscard]] bool is_open() const override { return !released_ && *buffer_; }
+  [[nodiscard]] const std::string& id() const { return id_; }
+  [[nodiscard]] const nb::object& client() const { return client_; }
+
+  /// Closes the handle, but keeps the hold until drop(), for a queue that has yet to send it.
+  void park() { released_ = true; }
+  void drop();
+  /// As get(), but a parked buffer will do.
+  [[nodiscard]] std::shared_ptr<Buffer> held() const;
+
+ private:
+  nb::object client_;
+  std::shared_ptr<Buffer> buffer_;
+  std::string id_;
+  bool released_ = false;
+};
+
+/// A keyword argument, for which the function itself says what None means.
+template <typename Default>
+auto option(const char* name, Default value) {
+  return nb::arg(name).none() = value;
+}
+
+/// Makes `Class` a context manager that calls `finish` at the end.
+template <typename Class, typename Finish>
+void define_with(Class& type, Finish finish) {
+  using Self = nb::pointer_and_handle<typename Class::Type>;
+  type.def("__enter__", [](nb::handle self) { return self; });
+  type.def(
+      "__exit__", [finish](Self self, nb::handle, nb::handle, nb::handle) { finish(self); },
+      nb::arg().none(), nb::arg().none(), nb::arg().none());
+}
+
+void bind_buffer(nb::module_& module);
+void bind_frames(nb::module_& module);
+void bind_streams(nb::module_& module);
+void bind_client(nb::module_& module);
+void bind_arena(nb::module_& module);
+
+}  // namespace tensorheap::python

@@ -1,0 +1,193 @@
+#include "scope.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include <nanobind/ndarray.h>
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include "convert.hpp"
+
+namespace tensorheap::python {
+namespace {
+
+// Indexed by DType. NumPy has no bfloat16, so that one is its bits.
+constexpr auto numpy_types =
+    std::to_array<int>({NPY_UINT8, NPY_UINT8, NPY_INT8, NPY_UINT16, NPY_INT16, NPY_UINT32,
+                        NPY_INT32, NPY_UINT64, NPY_INT64, NPY_FLOAT16, NPY_UINT16, NPY_FLOAT32,
+                        NPY_FLOAT64, NPY_BOOL, NPY_COMPLEX64, NPY_COMPLEX128});
+
+/// Makes arrays over one view. NumPy's C API does it ten times faster than the buffer protocol.
+struct ArrayMaker {
+  const std::byte* data;
+  nb::handle owner;
+  bool writable;
+  bool bits;
+
+  [[nodiscard]] PyArray_Descr* descriptor(DType dtype) const {
+    if (dtype == DType::bfloat16 && !bits) {
+      nb::object found = imported("tensorheap._interop", "bfloat16")();
+      return reinterpret_cast<PyArray_Descr*>(found.release().ptr());
+    }
+    return PyArray_DescrFromType(numpy_types.at(static_cast<std::size_t>(dtype)));
+  }
+
+  [[nodiscard]] nb::object make(std::uint64_t offset, DType dtype, std::size_t rank,
+                                const std::uint64_t* shape, const std::uint64_t* strides) const {
+    std::array<npy_intp, max_rank> lengths{};
+    std::array<npy_intp, max_rank> steps{};
+    std::copy_n(shape, rank, lengths.begin());
+    std::copy_n(strides, rank, steps.begin());
+    nb::object array = nb::steal(PyArray_NewFromDescr(
+        &PyArray_Type, descriptor(dtype), static_cast<int>(rank), lengths.data(), steps.data(),
+        const_cast<std::byte*>(data + offset), writable ? NPY_ARRAY_WRITEABLE : 0, nullptr));
+    if (!array || PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()),
+                                        owner.inc_ref().ptr()) != 0) {
+      throw nb::python_error();
+    }
+    return array;
+  }
+
+  nb::object operator()(const Blob& blob) const {
+    const std::uint64_t stride = 1;
+    return make(0, DType::uint8, 1, &blob.size, &stride);
+  }
+
+  nb::object operator()(const Tensor& tensor) const {
+    return make(0, tensor.dtype, tensor.shape.size(), tensor.shape.data(), tensor.strides.data());
+  }
+
+  nb::object operator()(const Image& image) const {
+    // Tiled or compressed pixels have no rows to index.
+    if (image.modifier != 0) return (*this)(Blob{byte_size(image)});
+    const std::vector<PlaneGeometry> planes = plane_geometry(image);
+    if (planes.size() == 1) return plane(planes[0], 3);
+    nb::list arrays;
+    for (const PlaneGeometry& each : planes) arrays.append(plane(each, each.channels > 1 ? 3 : 2));
+    return nb::tuple(arrays);
+  }
+
+  [[nodiscard]] nb::object plane(const PlaneGeometry& plane, std::size_t rank) const {
+    const std::uint64_t sample = element_size(plane.sample);
+    const std::array<std::uint64_t, 3> shape = {plane.rows, plane.columns, plane.channels};
+    const std::array<std::uint64_t, 3> strides = {plane.stride, sample * plane.channels, sample};
+    return make(plane.offset, plane.sample, rank, shape.data(), strides.data());
+  }
+};
+
+/// The tensor in a DLPack capsule. A versioned one has four words before it.
+nb::dlpack::dltensor& tensor_in(nb::handle capsule) {
+  const char* name = PyCapsule_GetName(capsule.ptr());
+  auto* start = static_cast<std::byte*>(PyCapsule_GetPointer(capsule.ptr(), name));
+  constexpr std::size_t header = 2 * sizeof(std::uint64_t) + 2 * sizeof(void*);
+  const bool versioned = std::string_view(name) == "dltensor_versioned";
+  return *reinterpret_cast<nb::dlpack::dltensor*>(start + (versioned ? header : 0));
+}
+
+std::string dtype_name(const nb::dlpack::dtype& dtype) {
+  constexpr std::array kinds = {"int", "uint", "float", "handle", "bfloat", "complex"};
+  if (dtype.code == static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bool)) return "bool";
+  if (dtype.code >= kinds.size() || dtype.lanes != 1) return concat("DLPack type ", +dtype.code);
+  return concat(kinds.at(dtype.code), +dtype.bits);
+}
+
+/// A NumPy array over any DLPack tensor in CPU memory, and the name of its dtype.
+nb::object import_dlpack(nb::handle source) {
+  using Foreign = nb::ndarray<nb::ro, nb::device::cpu>;
+  auto held = std::make_unique<Foreign>();
+  if (!nb::try_cast(source, *held)) throw nb::type_error("expected a DLPack tensor in CPU memory");
+  const Foreign& foreign = *held;
+  const nb::capsule owner(held.release(),
+                          [](void* tensor) noexcept { delete static_cast<Foreign*>(tensor); });
+  Tensor tensor{.dtype = unwrap(parse_dtype(dtype_name(foreign.dtype())))};
+  for (std::size_t axis = 0; axis < foreign.ndim(); ++axis)
+    tensor.shape.push_back(foreign.shape(axis));
+  unwrap(complete(tensor));
+  for (std::size_t axis = 0; axis < foreign.ndim(); ++axis) {
+    tensor.strides.push_back(foreign.stride(axis) * foreign.itemsize());
+  }
+  const ArrayMaker maker{static_cast<const std::byte*>(foreign.data()), owner, false, true};
+  return nb::make_tuple(maker(tensor), to_python(to_string(tensor.dtype)));
+}
+
+}  // namespace
+
+ArrayScope::ArrayScope(AnyView view, const Region* region)
+    : ArrayScope(std::move(view), region, false) {}
+
+ArrayScope ArrayScope::of_bits(AnyView view) { return {std::move(view), nullptr, true}; }
+
+ArrayScope::ArrayScope(AnyView view, const Region* region, bool bits)
+    : view_(new AnyView(std::move(view))) {
+  const nb::capsule owner(
+      view_, [](void* held) noexcept { brief([&] { delete static_cast<AnyView*>(held); }); });
+  const auto [bytes, layout] = std::visit(
+      [](const auto& open) {
+        return std::pair(std::span<const std::byte>(open.bytes()), &open.layout());
+      },
+      *view_);
+  ArrayMaker maker{bytes.data(), owner, std::holds_alternative<WriteView>(*view_), bits};
+  if (region == nullptr) [[likely]] {
+    const auto* tensor = std::get_if<Tensor>(layout);
+    bits_of_bfloat16_ = bits && tensor != nullptr && tensor->dtype == DType::bfloat16;
+    arrays_ = std::visit(maker, *layout);
+    return;
+  }
+  const Layout part = unwrap(complete(region->layout));
+  if (region->offset > bytes.size() || byte_size(part) > bytes.size() - region->offset) {
+    raise(Code::invalid_argument, "region ", quote(region->name), " (", to_string(part),
+          " at offset ", region->offset, ") does not fit in a buffer of ", bytes.size(), " bytes");
+  }
+  maker.data += region->offset;
+  arrays_ = std::visit(maker, part);
+}
+
+const nb::object& ArrayScope::arrays() const {
+  if (!arrays_) raise(Code::closed, "this scope has ended. Call read() or write() for a new one");
+  return arrays_;
+}
+
+nb::object ArrayScope::end() {
+  nb::object arrays = std::move(arrays_);
+  if (arrays) brief([&] { std::visit([](auto& open) { open.end(); }, *view_); });
+  return arrays;
+}
+
+void ArrayScope::leave() {
+  if (arrays_) freeze(end());
+}
+
+nb::object ArrayScope::to_dlpack(const nb::kwargs& options) const {
+  if (nb::isinstance<nb::tuple>(arrays())) {
+    throw nb::buffer_error(
+        "a planar image is several tensors. Enter read() or write(), and export each plane");
+  }
+  nb::object capsule = arrays_.attr("__dlpack__")(**options);
+  if (bits_of_bfloat16_) {
+    tensor_in(capsule).dtype.code = static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bfloat);
+  }
+  return capsule;
+}
+
+void freeze(nb::handle arrays) {
+  if (nb::isinstance<nb::tuple>(arrays)) {
+    for (const nb::handle plane : arrays) freeze(plane);
+  } else {
+    PyArray_CLEARFLAGS(reinterpret_cast<PyArrayObject*>(arrays.ptr()), NPY_ARRAY_WRITEABLE);
+  }
+}
+
+void bind_scope(nb::module_& module) {
+  if (_import_array() < 0) throw nb::python_error();
+  nb::class_<ArrayScope>(module, "Scope",
+                         "CPU access to a buffer or frame. Entering it gives a NumPy array, or a "
+                         "tuple of them for a planar image.")
+      .def("__enter__", &ArrayScope::arrays)
+      .def(
+          "__exit__", [](ArrayScope& scope, nb::handle, nb::handle, nb::handle) { scope.leave(); },
+          nb::arg().none(), nb::arg().none(), nb::arg().none());
+  module.def("import_dlpack", import_dlpack);
+}
+
+}  // namespace tensorheap::python

@@ -1,0 +1,44 @@
+// NumPy arrays over a view's memory. Each array owns the view, so none can outlive its pages.
+#pragma once
+
+#include <variant>
+
+#include "calls.hpp"
+#include "tensorheap/tensorheap.hpp"
+
+namespace tensorheap::python {
+
+using AnyView = std::variant<ReadView, WriteView>;
+
+/// What `with buffer.read() as array` enters and leaves.
+class ArrayScope {
+ public:
+  /// Shows all of `view`, or only `region` of it.
+  explicit ArrayScope(AnyView view, const Region* region = nullptr);
+
+  /// One array, or a tuple of planes.
+  [[nodiscard]] const nb::object& arrays() const;
+  /// Ends CPU access and lets go of the arrays, which stay as they are.
+  nb::object end();
+  /// As end(), and makes the arrays read-only.
+  void leave();
+  /// Implements __dlpack__. CPU access lasts as long as the consumer's tensor.
+  [[nodiscard]] nb::object to_dlpack(const nb::kwargs& options) const;
+
+  /// For DLPack, which needs no ml_dtypes: bfloat16 elements show as uint16.
+  static ArrayScope of_bits(AnyView view);
+
+ private:
+  ArrayScope(AnyView view, const Region* region, bool bits);
+
+  nb::object arrays_;
+  AnyView* view_ = nullptr;  // Owned by the arrays.
+  bool bits_of_bfloat16_ = false;
+};
+
+/// Makes an array, or each of a tuple of them, read-only.
+void freeze(nb::handle arrays);
+
+void bind_scope(nb::module_& module);
+
+}  // namespace tensorheap::python

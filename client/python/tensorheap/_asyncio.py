@@ -1,0 +1,60 @@
+"""The waits of publishers and subscribers, as coroutines. They start no thread."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from tensorheap._errors import EndOfStream
+from tensorheap._native import Frame, OutgoingFrame, Publisher, Subscriber
+
+T = TypeVar("T")
+
+# Closing an endpoint, or a change in the daemon, need not make its descriptor readable.
+_RECHECK_SECONDS = 0.25
+
+
+async def _until(
+    endpoint: Publisher | Subscriber, attempt: Callable[[], T | None], timeout: float | None
+) -> T | None:
+    """The first result of attempt(), or None once the time is up. Cancelling it loses nothing."""
+    # A stream that always has a frame ready must not starve other tasks.
+    await asyncio.sleep(0)
+    if (result := attempt()) is not None:
+        return result
+    loop = asyncio.get_running_loop()
+    deadline = float("inf") if timeout is None else loop.time() + timeout
+    ready = asyncio.Event()
+    # A loop has one reader for each descriptor, and several tasks may wait on one endpoint.
+    fd = os.dup(endpoint.fileno())
+    try:
+        loop.add_reader(fd, ready.set)
+        while (result := attempt()) is None and (remaining := deadline - loop.time()) > 0:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(remaining, _RECHECK_SECONDS)):
+                    await ready.wait()
+            ready.clear()
+        return result
+    finally:
+        loop.remove_reader(fd)
+        os.close(fd)
+
+
+# When the time is up, the last try raises the library's own Timeout, which names the cause.
+
+
+async def acquire(publisher: Publisher, timeout: float | None) -> OutgoingFrame:
+    return await _until(publisher, publisher.try_acquire, timeout) or publisher.acquire(timeout=0)
+
+
+async def receive(subscriber: Subscriber, timeout: float | None) -> Frame:
+    frame = await _until(subscriber, subscriber.try_receive, timeout)
+    return frame or subscriber.receive(timeout=0)
+
+
+async def next_frame(subscriber: Subscriber) -> Frame:
+    try:
+        return await receive(subscriber, None)
+    except EndOfStream:
+        raise StopAsyncIteration from None

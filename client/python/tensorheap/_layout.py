@@ -1,0 +1,188 @@
+"""What a buffer holds, and what its users need. Plain values, which are checked where used."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self, cast
+
+import numpy
+
+from tensorheap import _native
+from tensorheap._errors import Error
+
+
+class Layout:
+    """A Blob, Tensor or Image. Two are equal if they put the same things at the same offsets."""
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that it spans."""
+        return _native.byte_size(self)
+
+    def complete(self) -> Self:
+        """Checks it, and fills in what it leaves open with packed strides and planes."""
+        return cast(Self, _native.complete(self))
+
+    def matches(self, expected: "Layout | int") -> bool:
+        """Compares strides, planes and quantization only where `expected` states them."""
+        return _native.matches(self, expected)
+
+    def _key(self) -> tuple[object, ...]:
+        try:
+            return tuple(vars(self.complete()).values())
+        except Error:
+            return tuple(vars(self).values())
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+@dataclass(frozen=True, eq=False)
+class Blob(Layout):
+    """Plain bytes. Wherever a layout is asked for, an integer stands for one of these."""
+
+    size: int
+
+
+@dataclass(frozen=True, init=False)
+class Quantization:
+    """real = scale * (stored - zero_point), for the whole tensor or each index along `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int
+
+    def __init__(
+        self,
+        scales: float | Sequence[float],
+        zero_points: int | Sequence[int] = (),
+        *,
+        axis: int = 0,
+    ) -> None:
+        vars(self).update(
+            scales=tuple(numpy.asarray(scales, numpy.float32).ravel().tolist()),
+            zero_points=_integers(zero_points),
+            axis=axis,
+        )
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Tensor(Layout):
+    """`dtype` is a name such as "float32", or a NumPy or PyTorch dtype. Strides count bytes."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    strides: tuple[int, ...]
+    quantization: Quantization | None
+
+    def __init__(
+        self,
+        shape: int | Iterable[int],
+        dtype: object = "uint8",
+        *,
+        strides: Iterable[int] | None = None,
+        quantization: Quantization | None = None,
+    ) -> None:
+        vars(self).update(
+            shape=_integers(shape),
+            dtype=_dtype_name(dtype),
+            strides=() if strides is None else _integers(strides),
+            quantization=quantization,
+        )
+
+
+class Plane(NamedTuple):
+    offset: int
+    stride: int
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Image(Layout):
+    """`format` goes by byte order in memory: see pixel_formats(). The size is the visible one."""
+
+    format: str
+    width: int
+    height: int
+    planes: tuple[Plane, ...]
+    modifier: int
+
+    def __init__(
+        self,
+        format: str,
+        width: int,
+        height: int,
+        *,
+        planes: Iterable[tuple[int, int]] = (),
+        modifier: int = 0,
+    ) -> None:
+        vars(self).update(
+            format=format,
+            width=width,
+            height=height,
+            planes=tuple(Plane(*plane) for plane in planes),
+            modifier=modifier,
+        )
+
+    @property
+    def drm_fourcc(self) -> int:
+        return pixel_formats()[self.complete().format]
+
+
+@dataclass(frozen=True)
+class Region:
+    """A named part of a buffer, such as one tensor of an arena."""
+
+    name: str
+    offset: int
+    layout: Layout | int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What one user of a buffer requires. The defaults require nothing."""
+
+    heaps: Sequence[str] = ()
+    dma_buf: bool = False
+    contiguous: bool = False
+    below_4gib: bool = False
+    caching: Literal["any", "cached", "uncached", "prefer_uncached"] = "any"
+    cpu: Literal["unstated", "none", "read", "write", "read_write"] = "unstated"
+    packed_rows: bool = False
+    address_alignment: int = 0
+    size_alignment: int = 0
+    stride_alignment: int = 0
+    width_alignment: int = 0
+    height_alignment: int = 0
+    ahwb_usage: int = 0
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a buffer's memory really is."""
+
+    kind: Literal["memfd", "dma_buf", "hardware_buffer"]
+    contiguous: bool
+    below_4gib: bool
+    cached: bool
+    needs_sync: bool
+
+
+def pixel_formats() -> dict[str, int]:
+    """Each pixel format's name, and its DRM fourcc."""
+    return _native.drm_fourccs()
+
+
+def _integers(values: Any) -> tuple[int, ...]:
+    return tuple(map(operator.index, values if numpy.iterable(values) else [values]))
+
+
+def _dtype_name(dtype: Any) -> str:
+    if isinstance(dtype, str):
+        return dtype.lower()
+    if type(dtype).__module__ == "torch":
+        return str(dtype).removeprefix("torch.")
+    # Unlike `name`, this keeps a foreign byte order, which is then refused.
+    return str(numpy.dtype(dtype))
