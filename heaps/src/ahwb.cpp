@@ -1,0 +1,129 @@
+// AHardwareBuffers. A buffer is a BLOB, which takes any layout and which every NPU runtime imports,
+// unless its usage is one that only an image format can have.
+#include <algorithm>
+#include <cstring>
+
+#include "base/fail.hpp"
+#include "base/fit.hpp"
+#include "base/native_window.hpp"
+#include "kinds.hpp"
+
+namespace tensorheap::heaps {
+namespace {
+
+constexpr auto native_formats =
+    std::to_array<std::pair<std::string_view, std::uint32_t>>({{"RGBA", ahwb::format_rgba},
+                                                               {"RGBX", ahwb::format_rgbx},
+                                                               {"RGB", ahwb::format_rgb},
+                                                               {"GRAY8", ahwb::format_r8},
+                                                               {"NV12", ahwb::format_yuv420},
+                                                               {"NV21", ahwb::format_yuv420},
+                                                               {"I420", ahwb::format_yuv420},
+                                                               {"YV12", ahwb::format_yuv420},
+                                                               {"P010", ahwb::format_p010}});
+
+std::uint64_t usage_of(const Needs& needs) {
+  const bool is_protected = (needs.ahwb_usage & ahwb::protected_content) != 0;
+  if (needs.cpu == CpuAccess::none || (is_protected && needs.cpu == CpuAccess::unstated)) {
+    return needs.ahwb_usage;
+  }
+  // The access that nobody asked for is still granted: zeroing writes, and `dump` reads.
+  return needs.ahwb_usage | (needs.cpu == CpuAccess::write ? ahwb::read_rarely : ahwb::read_often) |
+         (needs.cpu == CpuAccess::read ? ahwb::write_rarely : ahwb::write_often);
+}
+
+Result<HardwareBuffer> allocate_native(const ahwb::Description& description) {
+  void* handle = nullptr;
+  const int status = ahwb::calls()->allocate(&description, &handle);
+  if (status == 0) return HardwareBuffer(handle);
+  if (status != -EINVAL) return fail_with_errno(-status, "cannot allocate an AHardwareBuffer");
+  return fail(Code::unsupported, "this device has no AHardwareBuffer of format ",
+              description.format, " and size ", description.width, 'x', description.height,
+              " with usage ", description.usage);
+}
+
+/// The planes of a YUV buffer, if the allocator has arranged them as `image` says.
+Result<std::vector<Plane>> yuv_planes(const HardwareBuffer& buffer, const Image& image) {
+  TH_ASSIGN(const auto components, ahwb::yuv_components(buffer.get()));
+  const auto& [y, cb, cr] = components;
+  const bool cb_first = cb.offset < cr.offset;
+  const bool interleaved = cb.pixel_stride == 2 * y.pixel_stride;
+  std::string_view chosen = cb_first ? "I420" : "YV12";
+  if (interleaved) chosen = cb_first ? "NV12" : "NV21";
+  if (chosen == "NV12" && y.pixel_stride == 2) chosen = "P010";
+  if (chosen != image.format) {
+    return fail(Code::unsupported, "for this usage the device lays YUV out as ", chosen, ", not ",
+                image.format);
+  }
+  std::vector<Plane> planes = {{0, y.row_stride}, {std::min(cb.offset, cr.offset), cb.row_stride}};
+  if (!interleaved) planes.push_back({std::max(cb.offset, cr.offset), cr.row_stride});
+  return planes;
+}
+
+Result<Allocation> allocate_image(Image image, const Needs& needs) {
+  const auto* format = std::ranges::find(native_formats, image.format,
+                                         &std::pair<std::string_view, std::uint32_t>::first);
+  if (format == native_formats.end() || image.modifier != 0) {
+    return fail(Code::unsupported, "AHardwareBuffer has no image format for ", image.format);
+  }
+  const ahwb::Description wanted{image.width, image.height, 1, format->second, usage_of(needs)};
+  TH_ASSIGN(HardwareBuffer buffer, allocate_native(wanted));
+
+  // All that can be known of planes which the CPU may not touch is the stride in pixels.
+  const Image padded{image.format, ahwb::describe(buffer.get()).stride, image.height};
+  image.planes.clear();
+  for (const auto& plane : plane_geometry(padded)) image.planes.push_back({plane.offset, plane.stride});
+  if (image.planes.size() > 1 && (wanted.usage & ahwb::read_mask) != 0) {
+    TH_ASSIGN(image.planes, yuv_planes(buffer, image));
+  }
+
+  TH_ASSIGN(Layout layout, complete(std::move(image)));
+  Memory memory(std::move(buffer));
+  if (const auto need = unmet_by_layout(needs, layout, memory.size())) {
+    return fail(Code::conflict, "the device lays out ", to_string(layout),
+                " itself for this usage, and does not give ", *need);
+  }
+  return Allocation{std::move(memory), std::move(layout)};
+}
+
+Result<Allocation> allocate_for(const Request& request) {
+  if ((request.needs.ahwb_usage & ahwb::image_usage) != 0) {
+    if (const auto* image = std::get_if<Image>(&request.layout)) {
+      return allocate_image(*image, request.needs);
+    }
+    return fail(Code::invalid_argument, "ahwb_usage ", request.needs.ahwb_usage,
+                " is for images, but the layout is ", to_string(request.layout));
+  }
+  if (request.size > UINT32_MAX) return fail(Code::exhausted, "a BLOB is smaller than 4 GiB");
+  const auto width = static_cast<std::uint32_t>(request.size);
+  TH_ASSIGN(HardwareBuffer buffer,
+            allocate_native({width, 1, 1, ahwb::format_blob, usage_of(request.needs)}));
+  return Allocation{Memory(std::move(buffer))};
+}
+
+class AhwbHeap final : public DescribedHeap {
+ public:
+  using DescribedHeap::DescribedHeap;
+
+  Result<Allocation> allocate(const Request& request) override {
+    TH_ASSIGN(Allocation allocation, allocate_for(request));
+    // The NDK does not promise zeroes.
+    if ((usage_of(request.needs) & ahwb::write_mask) != 0) {
+      const HardwareBuffer& buffer = allocation.memory.hardware_buffer();
+      TH_ASSIGN(std::byte* const data, buffer.lock(true));
+      std::memset(data, 0, static_cast<std::size_t>(allocation.memory.size()));
+      buffer.unlock();
+    }
+    return allocation;
+  }
+};
+
+}  // namespace
+
+Opened open_ahwb(HeapInfo info) {
+  TH_TRY(ahwb::calls());
+  info.max_buffer = (std::uint64_t{1} << 32) - page_size();
+  return std::make_unique<AhwbHeap>(std::move(info));
+}
+
+}  // namespace tensorheap::heaps

@@ -1,0 +1,12 @@
+// Stands for drm_dumb.cpp in a build without libdrm.
+#include "base/fail.hpp"
+#include "kinds.hpp"
+
+namespace tensorheap::heaps {
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): every kind of heap has this signature.
+Opened open_drm(HeapInfo /*info*/) {
+  return fail(Code::unsupported, "tensorheapd was built without libdrm. Install it and rebuild");
+}
+
+}  // namespace tensorheap::heaps

@@ -1,0 +1,53 @@
+// A memfd turned into a dma-buf, for kernels that have no system heap.
+#include <fcntl.h>
+#include <linux/udmabuf.h>
+#include <sys/ioctl.h>
+
+#include "base/fail.hpp"
+#include "dma_buf.hpp"
+#include "kinds.hpp"
+#include "machine.hpp"
+
+namespace tensorheap::heaps {
+namespace {
+
+class UdmabufHeap final : public DescribedHeap {
+ public:
+  UdmabufHeap(HeapInfo info, UniqueFd node)
+      : DescribedHeap(std::move(info)), node_(std::move(node)) {}
+
+  Result<Allocation> allocate(const Request& request) override {
+    if (request.size > info().max_buffer) {
+      return fail(Code::exhausted, "a udmabuf is at most ", human_size(info().max_buffer),
+                  ". Raise the kernel's udmabuf.size_limit_mb");
+    }
+    // The dma-buf pins the pages, so the memfd need not be kept.
+    TH_ASSIGN(const UniqueFd pages, create_memfd(printable(request.name), request.size));
+    const udmabuf_create create{.memfd = static_cast<std::uint32_t>(pages.get()),
+                                .flags = UDMABUF_FLAGS_CLOEXEC,
+                                .size = request.size};
+    UniqueFd fd(control(node_.get(), UDMABUF_CREATE, &create));
+    if (!fd) return fail_errno("cannot create a udmabuf");
+    TH_ASSIGN(Memory memory, adopt_dma_buf(std::move(fd), request.name));
+    return Allocation{std::move(memory)};
+  }
+
+ private:
+  UniqueFd node_;
+};
+
+}  // namespace
+
+Opened open_udmabuf(HeapInfo info) {
+  auto node = open_node("/dev/udmabuf", O_RDWR);
+  if (!node && node.error().code == Code::not_found) {
+    return fail(Code::not_found, "there is no /dev/udmabuf. Try `modprobe udmabuf`");
+  }
+  TH_TRY(node);
+  constexpr std::uint64_t kernel_default_mib = 64;
+  const auto limit_mib = read_number("/sys/module/udmabuf/parameters/size_limit_mb");
+  info.max_buffer = limit_mib.value_or(kernel_default_mib) << 20;
+  return std::make_unique<UdmabufHeap>(std::move(info), std::move(*node));
+}
+
+}  // namespace tensorheap::heaps
