@@ -1,0 +1,6 @@
+tensorheap_fuzzer(text_fuzzer SOURCES text_fuzzer.cpp LIBRARIES tensorheap_base)
+tensorheap_fuzzer(ring_fuzzer SOURCES ring_fuzzer.cpp LIBRARIES tensorheap_base)
+tensorheap_fuzzer(channel_fuzzer SOURCES channel_fuzzer.cpp LIBRARIES tensorheap_rpc)
+if(TENSORHEAP_DAEMON)
+  tensorheap_fuzzer(layout_fuzzer SOURCES layout_fuzzer.cpp LIBRARIES tensorheap_proto)
+endif()
