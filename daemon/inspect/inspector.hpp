@@ -1,0 +1,38 @@
+#pragma once
+
+#include "inspect/reports.hpp"
+#include "rpc/server.hpp"
+#include "service/service.hpp"
+
+namespace tensorheap::daemon {
+
+/// tensorheap.v1.Inspector.
+class Inspector {
+ public:
+  /// `service` is borrowed.
+  Inspector(Service& service, std::string config_file);
+
+  [[nodiscard]] std::vector<Method> methods();
+
+  // These need a Turn.
+
+  [[nodiscard]] v1::Status status(const Viewer& viewer) const;
+  /// Why the configuration file is not the one in force; empty if it is.
+  void set_config_error(std::string message) { config_error_ = std::move(message); }
+
+ private:
+  struct Watcher {
+    state::Credentials who;
+    std::weak_ptr<Outlet> outlet;
+  };
+  void add_watcher(const state::Credentials& who, const std::shared_ptr<Outlet>& outlet);
+  void tell_watchers(const v1::Event& event);
+
+  Service& service_;
+  std::string config_file_;
+  std::string config_error_;
+  std::int64_t started_ns_;
+  std::vector<Watcher> watchers_;
+};
+
+}  // namespace tensorheap::daemon

@@ -1,0 +1,326 @@
+#include "ledger/buffers.hpp"
+
+#include <charconv>
+
+#include "base/checked.hpp"
+#include "base/deadline.hpp"
+#include "base/fail.hpp"
+#include "ledger/limits.hpp"
+#include "ledger/sharing.hpp"
+#include "proto/convert.hpp"
+
+namespace tensorheap::daemon {
+namespace {
+
+std::uint32_t cache_word(const Ledger& ledger, const Buffer& buffer) {
+  const state::Buffer& record = buffer.record;
+  if (record.cache_slot() == 0) return record.reuses() << 1;
+  return ledger.clients.at(record.owner()).page().cache[record.cache_slot() - 1].load();
+}
+
+void count_allocation(Ledger& ledger, Client& client) {
+  state::Client& record = ledger.edit(client);
+  record.set_allocations(record.allocations() + 1);
+  record.set_growth_last_ns(monotonic_ns());
+  if (record.growth_streak() == 0) record.set_growth_first_ns(record.growth_last_ns());
+  record.set_growth_streak(record.growth_streak() + 1);
+  record.set_peak_bytes(
+      std::max(record.peak_bytes(), ledger.accounts.of_client(client.id()).total.bytes));
+}
+
+void count_release(Ledger& ledger, Id owner) {
+  if (Client* client = find(ledger.clients, owner)) {
+    state::Client& record = ledger.edit(*client);
+    record.set_releases(record.releases() + 1);
+    record.set_growth_streak(0);
+  }
+}
+
+void announce_buffer(Ledger& ledger, v1::Event::Kind kind, const Buffer& buffer) {
+  const state::Buffer& record = buffer.record;
+  if (v1::Event* event = ledger.announce(kind, record.owner(), record.owner_uid())) {
+    event->set_buffer_id(public_id(ledger, buffer));
+    event->set_name(record.name());
+    event->set_heap(record.heap());
+    event->set_size(record.size());
+  }
+}
+
+void set_shape(state::Buffer& record, const std::string& name, const Fitted& fitted) {
+  record.set_name(name);
+  record.set_size(fitted.size);
+  record.set_used(fitted.size);
+  record.set_layout(to_proto(fitted.layout).SerializeAsString());
+  record.clear_regions();
+}
+
+Id number_of(const std::string& id) {
+  Id number = 0;
+  std::from_chars(id.data(), id.data() + id.size(), number);
+  return number;
+}
+
+/// Gives a buffer from the client's cache its next name and layout, or else releases it.
+Buffer* reuse(Ledger& ledger, Client& client, const v1::AllocateRequest& request,
+              const Fitted& fitted) {
+  Buffer* buffer = find(ledger.buffers, number_of(request.reuse_id()));
+  if (buffer == nullptr || !client.holds.contains(buffer->id())) return nullptr;
+  const state::Buffer& record = buffer->record;
+  const bool suits = record.cache_slot() != 0 && record.holders_size() == 1 &&
+                     record.capacity() >= capacity_for(fitted) &&
+                     record.address_alignment() >= fitted.needs.address_alignment &&
+                     record.traits().kind() != v1::Traits::HARDWARE_BUFFER &&
+                     !unmet_by_heap(fitted.needs, record.heap(), from_proto(record.traits())) &&
+                     check_quotas(ledger, client.payer(),
+                                  {.record_bytes = to_proto(fitted.layout).ByteSizeLong()});
+  if (!suits) {
+    release(ledger, client, buffer->id());
+    return nullptr;
+  }
+  set_shape(ledger.edit(*buffer), request.name(), fitted);
+  buffer->record.set_created_ns(monotonic_ns());
+  ledger.recharge(*buffer);
+  return buffer;
+}
+
+}  // namespace
+
+Buffer& create_buffer(Ledger& ledger, Client& owner, NewBuffer made) {
+  Buffer fresh{.memory = std::move(made.memory)};
+  state::Buffer& record = fresh.record;
+  record.set_id(made.id);
+  set_shape(record, made.name, made.fitted);
+  record.set_heap(made.heap);
+  record.set_capacity(fresh.memory.size());
+  *record.mutable_traits() = to_proto(made.traits);
+  record.set_address_alignment(made.fitted.needs.address_alignment);
+  record.set_fd_count(std::max(static_cast<std::uint32_t>(fresh.memory.segments().size()), 1U));
+  record.set_inode(fresh.memory.inode());
+  record.set_created_ns(monotonic_ns());
+  record.set_owner(owner.id());
+  record.set_owner_uid(owner.uid());
+  Buffer& buffer = ledger.add(std::move(fresh));
+
+  state::HeapTotals& totals = ledger.totals_of(made.heap);
+  totals.set_allocations(totals.allocations() + 1);
+  totals.set_peak(std::max(totals.peak(), ledger.accounts.of_all().on(made.heap).bytes));
+  count_allocation(ledger, owner);
+  announce_buffer(ledger, v1::Event::ALLOCATED, buffer);
+  return buffer;
+}
+
+Grant hold(Ledger& ledger, Client& client, Buffer& buffer, bool writable) {
+  state::Buffer& record = ledger.edit(buffer);
+  const bool first = client.holds.insert(buffer.id()).second;
+  if (first) record.add_holders(client.id());
+  if (writable && !contains(record.writers(), client.id())) record.add_writers(client.id());
+  if (record.owner() == 0) reconsider(ledger, buffer);
+  return {.buffer = &buffer, .writable = writable, .first_hold = first};
+}
+
+void end_caching(Ledger& ledger, Buffer& buffer) {
+  buffer.record.set_reuses(cache_word(ledger, buffer) >> 1);
+  ledger.edit(buffer).set_cache_slot(0);
+}
+
+void release(Ledger& ledger, Client& client, Id id) {
+  if (client.holds.erase(id) == 0) return;
+  Buffer& buffer = ledger.buffers.at(id);
+  state::Buffer& record = ledger.edit(buffer);
+  remove_id(*record.mutable_holders(), client.id());
+  remove_id(*record.mutable_writers(), client.id());
+  if (record.owner() == client.id()) {
+    end_caching(ledger, buffer);
+    if (record.keeping() == state::Buffer::FILLING) free_name(ledger, buffer);
+  }
+  reconsider(ledger, buffer);
+}
+
+void release_all(Ledger& ledger, Client& client) {
+  while (!client.holds.empty()) release(ledger, client, *client.holds.begin());
+}
+
+void reconsider(Ledger& ledger, Buffer& buffer) {
+  state::Buffer& record = ledger.edit(buffer);
+  const bool kept = record.keeping() != state::Buffer::NOT_KEPT;
+  if (record.holders().empty() && record.pool_of() == 0 && !kept &&
+      record.sharing().keeps().empty()) {
+    count_release(ledger, record.owner());
+    announce_buffer(ledger, v1::Event::RELEASED, buffer);
+    return ledger.erase(buffer);
+  }
+  Id payer = record.owner();
+  if (record.pool_of() != 0) {
+    payer = ledger.endpoints.at(record.share_of()).record.client();
+  } else if (!contains(record.holders(), payer)) {
+    payer = 0;
+    // A kept buffer stays on its maker's account, whoever else opens it.
+    for (const Id holder : record.holders()) {
+      if (kept && ledger.clients.at(holder).uid() != record.keeper_uid()) continue;
+      payer = holder;
+      break;
+    }
+  }
+  Client* heir = payer == record.owner() ? nullptr : find(ledger.clients, payer);
+  if (payer != record.owner()) count_release(ledger, record.owner());
+  record.set_owner(payer);
+  if (heir != nullptr) record.set_owner_uid(heir->uid());
+  ledger.recharge(buffer);
+  if (heir != nullptr) count_allocation(ledger, *heir);
+}
+
+Result<Grant> allocate(Ledger& ledger, Stock& stock, Client& client,
+                       const v1::AllocateRequest& request) {
+  TH_TRY(check_name(request.name(), "a buffer's name"));
+  if (request.cache_slot() > abi::cache_slots) {
+    return fail(Code::invalid_argument, "there are only ", abi::cache_slots, " cache slots");
+  }
+  TH_ASSIGN(const auto parties, parties_of(ledger, label(client), request.requirements()));
+  TH_ASSIGN(Fitted fitted, fit(from_proto(request.layout()), parties));
+  if (request.keep()) {
+    TH_TRY(check_public_name(request.name(), "a kept buffer's name"));
+    if (ledger.kept.contains(request.name())) {
+      return open_kept_as(ledger, client, request.name(), from_proto(request.layout()),
+                          fitted.needs);
+    }
+    TH_TRY(check_may_name(ledger, client, request.name()));
+  } else if (Buffer* buffer = reuse(ledger, client, request, fitted)) {
+    return Grant{.buffer = buffer, .writable = true, .reused = true};
+  }
+  TH_ASSIGN(Lot * lot, stock.reserve({.payer = client.id(),
+                                      .name = request.name(),
+                                      .fitted = std::move(fitted),
+                                      .sealable = request.keep()}));
+  Buffer& buffer = *stock.take(*lot)[0];
+  if (request.keep()) {
+    buffer.record.set_keeping(state::Buffer::FILLING);
+    buffer.record.set_keeper_uid(client.uid());
+    ledger.kept[request.name()] = buffer.id();
+  } else if (request.cache_slot() != 0) {
+    buffer.record.set_cache_slot(request.cache_slot());
+    client.page().cache[request.cache_slot() - 1] = 0;
+  }
+  Grant grant = hold(ledger, client, buffer, true);
+  grant.created = true;
+  return grant;
+}
+
+Result<Grant> import_memory(Ledger& ledger, Client& client, const v1::ImportRequest& request,
+                            Memory memory) {
+  TH_TRY(check_name(request.name(), "a buffer's name"));
+  TH_ASSIGN(const Layout layout, complete(from_proto(request.layout())));
+  if (byte_size(layout) > memory.size()) {
+    return fail(Code::layout_mismatch, "cannot import ", to_string(layout), ": it spans ",
+                byte_size(layout), " bytes, and the memory has only ", memory.size());
+  }
+  const Usage wanted{.bytes = memory.size(),
+                     .buffers = 1,
+                     .fds = static_cast<std::uint32_t>(memory.segments().size()),
+                     .record_bytes = request.layout().ByteSizeLong()};
+  if (const auto room = check_quotas(ledger, client.payer(), wanted); !room) {
+    return fail(room.error().code, "cannot import ", human_size(memory.size()), ": ",
+                room.error().message);
+  }
+  const bool writable = memory.writable();
+  const Traits traits{.kind = memory.kind(),
+                      .contiguous = request.contiguous(),
+                      .below_4gib = request.below_4gib(),
+                      .needs_sync = memory.kind() != MemoryKind::memfd};
+  Buffer& buffer = create_buffer(ledger, client,
+                                 {ledger.next_id(), request.name(), imported_heap, traits,
+                                  Fitted{{}, layout, byte_size(layout)}, std::move(memory)});
+  return hold(ledger, client, buffer, writable);
+}
+
+Result<> set_used(Ledger& ledger, Client& client, const v1::SetUsedRequest& request) {
+  TH_ASSIGN(Buffer * buffer, held_buffer(ledger, client, request.id(), true));
+  if (request.used() > buffer->record.size()) {
+    return fail(Code::invalid_argument, "the used size, ", request.used(),
+                " bytes, is more than the buffer's size, ", buffer->record.size());
+  }
+  ledger.edit(*buffer).set_used(request.used());
+  return {};
+}
+
+Result<> set_regions(Ledger& ledger, Client& client, const v1::SetRegionsRequest& request) {
+  TH_ASSIGN(Buffer * buffer, held_buffer(ledger, client, request.id(), true));
+  v1::Regions checked;
+  for (const v1::Region& region : request.regions()) {
+    TH_TRY(check_name(region.name(), "a region's name"));
+    const auto layout = complete(from_proto(region.layout()));
+    if (!layout) {
+      return fail(layout.error().code, "region ", quote(region.name()), ": ",
+                  layout.error().message);
+    }
+    if (saturating_add(region.offset(), byte_size(*layout)) > buffer->record.size()) {
+      return fail(Code::invalid_argument, "region ", quote(region.name()),
+                  " ends beyond the buffer's ", buffer->record.size(), " bytes");
+    }
+    *(*checked.add_regions() = region).mutable_layout() = to_proto(*layout);
+  }
+  std::string bytes = checked.SerializeAsString();
+  const std::size_t growth = bytes.size() - std::min(bytes.size(), buffer->record.regions().size());
+  TH_TRY(check_quotas(ledger, {0, buffer->record.owner_uid()}, {.record_bytes = growth}));
+  ledger.edit(*buffer).set_regions(std::move(bytes));
+  ledger.recharge(*buffer);
+  return {};
+}
+
+std::string public_id(const Ledger& ledger, const Buffer& buffer) {
+  const std::uint32_t reuses = cache_word(ledger, buffer) >> 1;
+  return reuses == 0 ? concat(buffer.id()) : concat(buffer.id(), '.', reuses);
+}
+
+bool is_cached(const Ledger& ledger, const Buffer& buffer) {
+  return (cache_word(ledger, buffer) & 1) != 0;
+}
+
+Buffer* find_buffer(Ledger& ledger, const std::string& id) {
+  Buffer* buffer = find(ledger.buffers, number_of(id));
+  return buffer != nullptr && public_id(ledger, *buffer) == id ? buffer : nullptr;
+}
+
+Result<Buffer*> held_buffer(Ledger& ledger, const Client& client, const std::string& id,
+                            bool to_write) {
+  Buffer* buffer = find_buffer(ledger, id);
+  if (buffer == nullptr || !client.holds.contains(buffer->id())) {
+    return fail(Code::not_found, "this client holds no buffer ", quote(id.substr(0, 64)));
+  }
+  if (to_write && (!contains(buffer->record.writers(), client.id()) || buffer->record.sealed())) {
+    return fail(Code::read_only, "this client holds buffer ", id, " only for reading");
+  }
+  return buffer;
+}
+
+Layout layout_of(const Buffer& buffer) {
+  v1::Layout layout;
+  layout.ParseFromString(buffer.record.layout());
+  return from_proto(layout);
+}
+
+v1::Buffer describe(const Ledger& ledger, const Buffer& buffer) {
+  const state::Buffer& record = buffer.record;
+  v1::Buffer out;
+  out.set_id(public_id(ledger, buffer));
+  out.set_name(record.name());
+  out.set_heap(record.heap());
+  out.set_size(record.size());
+  out.set_capacity(record.capacity());
+  out.set_used(record.used());
+  out.mutable_layout()->ParseFromString(record.layout());
+  *out.mutable_traits() = record.traits();
+  out.set_address_alignment(record.address_alignment());
+  out.set_fd_count(record.fd_count());
+  return out;
+}
+
+std::optional<std::string> unmet_by(const Buffer& buffer, const Needs& needs) {
+  const state::Buffer& record = buffer.record;
+  if (auto unmet = unmet_by_heap(needs, record.heap(), from_proto(record.traits()))) return unmet;
+  if (needs.address_alignment > std::max<std::uint64_t>(record.address_alignment(), page_size())) {
+    return concat("an address that is a multiple of ", needs.address_alignment);
+  }
+  return unmet_by_layout(needs, layout_of(buffer), record.capacity());
+}
+
+}  // namespace tensorheap::daemon

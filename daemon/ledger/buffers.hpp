@@ -1,0 +1,60 @@
+// The life of a buffer: who holds it, who pays for it, and when it goes.
+#pragma once
+
+#include "ledger/ledger.hpp"
+#include "ledger/stock.hpp"
+
+namespace tensorheap::daemon {
+
+struct NewBuffer {
+  Id id = 0;
+  std::string name;
+  std::string heap;
+  Traits traits;
+  Fitted fitted;
+  Memory memory;
+};
+
+/// A hold that a call gave.
+struct Grant {
+  Buffer* buffer = nullptr;
+  bool writable = false;
+  bool created = false;
+  bool reused = false;
+  /// The client did not hold the buffer before.
+  bool first_hold = false;
+};
+
+/// Enters a buffer that `owner` pays for. Hold it or put it in a pool next.
+Buffer& create_buffer(Ledger& ledger, Client& owner, NewBuffer made);
+Grant hold(Ledger& ledger, Client& client, Buffer& buffer, bool writable);
+/// Ends the client's hold, if it has one.
+void release(Ledger& ledger, Client& client, Id buffer);
+void release_all(Ledger& ledger, Client& client);
+/// After a reference has gone: frees the buffer, or finds it a payer that still has a part in it.
+void reconsider(Ledger& ledger, Buffer& buffer);
+/// Takes the buffer out of its owner's reuse cache for good, so that its id stays as it is.
+void end_caching(Ledger& ledger, Buffer& buffer);
+
+[[nodiscard]] Result<Grant> allocate(Ledger& ledger, Stock& stock, Client& client,
+                                     const v1::AllocateRequest& request);
+[[nodiscard]] Result<Grant> import_memory(Ledger& ledger, Client& client,
+                                          const v1::ImportRequest& request, Memory memory);
+[[nodiscard]] Result<> set_used(Ledger& ledger, Client& client, const v1::SetUsedRequest& request);
+[[nodiscard]] Result<> set_regions(Ledger& ledger, Client& client,
+                                   const v1::SetRegionsRequest& request);
+
+/// "12", or "12.3" after three reuses.
+[[nodiscard]] std::string public_id(const Ledger& ledger, const Buffer& buffer);
+[[nodiscard]] bool is_cached(const Ledger& ledger, const Buffer& buffer);
+/// Null unless `id` is a buffer's current public id.
+[[nodiscard]] Buffer* find_buffer(Ledger& ledger, const std::string& id);
+/// As find_buffer(), for a buffer that the client holds.
+[[nodiscard]] Result<Buffer*> held_buffer(Ledger& ledger, const Client& client,
+                                          const std::string& id, bool to_write = false);
+[[nodiscard]] Layout layout_of(const Buffer& buffer);
+[[nodiscard]] v1::Buffer describe(const Ledger& ledger, const Buffer& buffer);
+/// The need that the buffer breaks, if there is one.
+[[nodiscard]] std::optional<std::string> unmet_by(const Buffer& buffer, const Needs& needs);
+
+}  // namespace tensorheap::daemon

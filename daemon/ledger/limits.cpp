@@ -1,0 +1,133 @@
+#include "ledger/limits.hpp"
+
+#include "base/checked.hpp"
+#include "base/fail.hpp"
+
+namespace tensorheap::daemon {
+namespace {
+
+std::uint64_t left_of(std::uint64_t limit, std::uint64_t used) {
+  return limit - std::min(limit, used);
+}
+
+/// How `wanted` would break `quota`, if it would.
+std::optional<std::string> breach(const Quota& quota, const Usage& used, const Usage& wanted) {
+  if (wanted.bytes > left_of(quota.bytes, used.bytes)) {
+    return concat(human_size(left_of(quota.bytes, used.bytes)), " left of a quota of ",
+                  human_size(quota.bytes));
+  }
+  const auto counts = {std::tuple("buffers", quota.buffers, used.buffers, wanted.buffers),
+                       std::tuple("streams", quota.streams, used.streams, wanted.streams),
+                       std::tuple("connections", quota.connections, used.connections,
+                                  wanted.connections)};
+  for (const auto& [noun, limit, have, more] : counts) {
+    if (more > left_of(limit, have)) {
+      return concat(left_of(limit, have), " left of a quota of ", limit, ' ', noun);
+    }
+  }
+  return std::nullopt;
+}
+
+Result<> check_daemon_room(const Ledger& ledger, Payer payer, const Usage& wanted) {
+  const Usage& user = ledger.accounts.of_user(payer.uid).total;
+  if (wanted.record_bytes > left_of(max_record_bytes_per_user, user.record_bytes)) {
+    return fail(Code::quota_exceeded, "the layouts, regions and tokens of uid ", payer.uid,
+                " would take more than ", human_size(max_record_bytes_per_user));
+  }
+  const std::uint64_t fds = ledger.accounts.of_all().total.fds;
+  if (wanted.fds > left_of(ledger.fd_limit, fds)) {
+    return fail(Code::out_of_fds, "the daemon has ", fds, " of its ", ledger.fd_limit,
+                " file descriptors in use. Release buffers, or raise its limit on open files "
+                "and the size of its fd store");
+  }
+  const bool trusted = payer.uid == 0 || payer.uid == ledger.own_uid;
+  if (!trusted && wanted.fds > left_of(ledger.fd_limit / 4 * 3, user.fds)) {
+    return fail(Code::out_of_fds, "uid ", payer.uid, " takes three quarters of the daemon's ",
+                ledger.fd_limit, " file descriptors, and the rest are for other users");
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<> check_quotas(const Ledger& ledger, Payer payer, const Usage& wanted,
+                      const std::string& heap) {
+  const Config& config = ledger.config;
+  const Account& client = ledger.accounts.of_client(payer.client);
+  const Account& user = ledger.accounts.of_user(payer.uid);
+  const auto refuse = [&](bool of_client, const std::string& how, const std::string& where) {
+    const auto found = ledger.clients.find(payer.client);
+    const bool known = found != ledger.clients.end();
+    return fail(Code::quota_exceeded,
+                of_client && known ? label(found->second) : concat("uid ", payer.uid), " has ", how,
+                of_client ? " per client" : " per user", where.empty() ? "" : " on ", where, ". ",
+                known && wanted.buffers > 0 ? largest_holders(ledger, found->second, where, true)
+                                            : "",
+                "Release some, or raise the quota in the daemon's configuration");
+  };
+  const auto own = config.users.find(payer.uid);
+  const Quota& per_user = own == config.users.end() ? config.per_user : own->second;
+  if (const auto how = breach(config.per_client, client.total, wanted)) {
+    return refuse(true, *how, {});
+  }
+  if (const auto how = breach(per_user, user.total, wanted)) return refuse(false, *how, {});
+  if (const auto found = config.heaps.find(heap); found != config.heaps.end()) {
+    if (const auto how = breach(found->second.per_client, client.on(heap), wanted)) {
+      return refuse(true, *how, heap);
+    }
+    if (const auto how = breach(found->second.per_user, user.on(heap), wanted)) {
+      return refuse(false, *how, heap);
+    }
+  }
+  return check_daemon_room(ledger, payer, wanted);
+}
+
+Result<> check_heap_limit(const Ledger& ledger, const Client& client, const heaps::Heap& heap,
+                          std::uint64_t bytes) {
+  const std::string& name = heap.info().name;
+  const std::uint64_t limit = ledger.limit_of(heap);
+  std::uint64_t promised = 0;
+  if (const auto found = ledger.config.heaps.find(name); found != ledger.config.heaps.end()) {
+    for (const auto& [uid, share] : found->second.guarantees) {
+      if (uid == client.uid()) continue;
+      promised =
+          saturating_add(promised, left_of(share, ledger.accounts.of_user(uid).on(name).bytes));
+    }
+  }
+  const std::uint64_t free = left_of(left_of(limit, ledger.accounts.of_all().on(name).bytes), promised);
+  if (bytes <= free) return {};
+  return fail(Code::exhausted, human_size(free), " of ", human_size(limit), " is free",
+              promised == 0
+                  ? ""
+                  : concat(", beside ", human_size(promised), " guaranteed to other users"),
+              ". ", largest_holders(ledger, client, name), "See `tensorheap leaks`");
+}
+
+std::string largest_holders(const Ledger& ledger, const Client& viewer, const std::string& heap,
+                            bool same_user_only) {
+  const auto bytes_of = [&](const Account& account) {
+    return heap.empty() ? account.total.bytes : account.on(heap).bytes;
+  };
+  std::map<uid_t, std::uint64_t> without_client;
+  for (const auto& [uid, account] : ledger.accounts.users()) without_client[uid] = bytes_of(account);
+  std::vector<std::tuple<std::uint64_t, const Client*, uid_t>> holders;
+  for (const auto& [id, client] : ledger.clients) {
+    const std::uint64_t bytes = bytes_of(ledger.accounts.of_client(id));
+    without_client[client.uid()] -= bytes;
+    holders.emplace_back(bytes, &client, client.uid());
+  }
+  for (const auto& [uid, bytes] : without_client) holders.emplace_back(bytes, nullptr, uid);
+  std::ranges::stable_sort(holders, std::greater(), [](auto& one) { return std::get<0>(one); });
+
+  std::vector<std::string> named;
+  for (const auto& [bytes, client, uid] : holders) {
+    if (bytes == 0 || named.size() == 3) break;
+    if (same_user_only && uid != viewer.uid()) continue;
+    named.push_back(concat(client != nullptr ? label_for(ledger, viewer, *client)
+                                             : concat("kept buffers of uid ", uid),
+                           ' ', human_size(bytes)));
+  }
+  return named.empty() ? "" : concat("Largest holders: ", join(named), ". ");
+}
+
+}  // namespace tensorheap::daemon

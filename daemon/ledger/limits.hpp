@@ -1,0 +1,21 @@
+// Whether a charge fits the heaps' limits and the quotas, and the error if it does not.
+#pragma once
+
+#include "ledger/ledger.hpp"
+
+namespace tensorheap::daemon {
+
+/// Of the daemon's memory, for the layouts, regions and tokens of one user.
+inline constexpr std::uint64_t max_record_bytes_per_user = 64 << 20;
+
+/// The error's message is only the reason, to follow "cannot ...: ".
+[[nodiscard]] Result<> check_quotas(const Ledger& ledger, Payer payer, const Usage& wanted,
+                                    const std::string& heap = {});
+[[nodiscard]] Result<> check_heap_limit(const Ledger& ledger, const Client& client,
+                                        const heaps::Heap& heap, std::uint64_t bytes);
+
+/// "Largest holders: ...", as far as `viewer` may know them. An empty `heap` means all heaps.
+[[nodiscard]] std::string largest_holders(const Ledger& ledger, const Client& viewer,
+                                          const std::string& heap, bool same_user_only = false);
+
+}  // namespace tensorheap::daemon

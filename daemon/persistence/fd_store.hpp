@@ -1,0 +1,56 @@
+// Speaks sd_notify, to systemd or to the daemon's own parent. Either keeps descriptors for us, and
+// hands them to the next daemon by LISTEN_FDS.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "tensorheap/result.hpp"
+#include "tensorheap/unique_fd.hpp"
+
+namespace tensorheap::daemon {
+
+using NamedFds = std::map<std::string, UniqueFd>;
+
+/// The name under which the parent passes its notification socket.
+inline constexpr const char* parent_fd_name = "parent-socket";
+/// The kernel bounds each variable at 128 KiB, so the parent goes on in LISTEN_FDNAMES_1, _2...
+[[nodiscard]] std::string fd_names_variable(int part);
+
+/// Takes what this process was started with. Call it once.
+[[nodiscard]] NamedFds take_inherited_fds();
+/// Whether systemd, or the daemon's parent, started this very process to serve.
+[[nodiscard]] bool is_supervised();
+
+/// For any thread. A default one keeps nothing.
+class FdStore {
+ public:
+  FdStore() = default;
+  /// `socket` is connected. `capacity` is how many descriptors fit.
+  FdStore(UniqueFd socket, std::string kind, std::uint64_t capacity)
+      : socket_(std::move(socket)), kind_(std::move(kind)), capacity_(capacity) {}
+  [[nodiscard]] static Result<FdStore> find(NamedFds& inherited);
+
+  /// "systemd", "parent" or "none".
+  [[nodiscard]] const std::string& kind() const { return kind_; }
+  [[nodiscard]] std::uint64_t capacity() const { return capacity_; }
+
+  [[nodiscard]] Result<> store(const std::string& name, int fd) const;
+  void remove(const std::string& name) const;
+  /// Returns once the store has acted on all that it was sent, or after a second.
+  void catch_up() const;
+  /// Such as "READY=1".
+  void notify(std::string_view state) const;
+
+ private:
+  [[nodiscard]] Result<> send(std::string_view text, int fd) const;
+
+  UniqueFd socket_;
+  std::string kind_ = "none";
+  std::uint64_t capacity_ = ~std::uint64_t{0};
+};
+
+/// How many descriptors the daemon's own parent keeps.
+inline constexpr std::uint64_t parent_store_capacity = 150'000;
+
+}  // namespace tensorheap::daemon

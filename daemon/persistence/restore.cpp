@@ -1,0 +1,161 @@
+#include <bit>
+
+#include "base/fail.hpp"
+#include "ledger/buffers.hpp"
+#include "persistence/archive.hpp"
+
+namespace tensorheap::daemon {
+namespace {
+
+/// Lends one entity's descriptors, and takes them out of the inheritance once it is restored.
+class Claim {
+ public:
+  Claim(NamedFds& inherited, Id id) : inherited_(inherited), id_(id) {}
+
+  UniqueFd take(char role) {
+    const auto found = inherited_.find(fd_name({id_, role}));
+    if (found == inherited_.end()) return {};
+    taken_.push_back(found);
+    return std::move(found->second);
+  }
+  void confirm() {
+    for (const auto& entry : taken_) inherited_.erase(entry);
+  }
+
+ private:
+  NamedFds& inherited_;
+  Id id_;
+  std::vector<NamedFds::iterator> taken_;
+};
+
+template <typename Predicate>
+void keep_ids(IdList& ids, Predicate stays) {
+  std::set<Id> seen;
+  ids.erase(std::remove_if(ids.begin(), ids.end(),
+                           [&](Id id) { return !stays(id) || !seen.insert(id).second; }),
+            ids.end());
+}
+
+Result<> restore_one(Ledger& ledger, state::Client record, Claim& claim) {
+  Client client{.record = std::move(record),
+                .socket = claim.take(FdKey::socket),
+                .pidfd = claim.take(FdKey::pidfd),
+                .page_fd = claim.take(FdKey::shared)};
+  if (!client.socket) return fail(Code::not_found);
+  TH_ASSIGN(client.page_mapping,
+            Mapping::of_control(client.page_fd.get(), sizeof(abi::ClientPage)));
+  ledger.add(std::move(client));
+  return {};
+}
+
+Result<> restore_one(Ledger& ledger, state::Endpoint record, Claim& /*claim*/) {
+  const bool publisher_fits = record.has_publisher() && record.publisher().hold() > 0 &&
+                              record.publisher().counter_slot() < abi::max_publishers &&
+                              !(ledger.streams.contains(record.stream()) &&
+                                ledger.streams.at(record.stream()).publisher != 0);
+  if (!ledger.clients.contains(record.client()) || record.parties().empty() ||
+      !(publisher_fits || record.has_subscriber())) {
+    return fail(Code::not_found);
+  }
+  ledger.mark_due(ledger.add(Endpoint{.record = std::move(record)}));
+  return {};
+}
+
+Result<> restore_one(Ledger& ledger, state::Buffer record, Claim& claim) {
+  std::vector<UniqueFd> fds;
+  while (fds.size() < std::min<std::size_t>(record.fd_count(), max_planes + 1)) {
+    fds.push_back(claim.take(static_cast<char>(FdKey::first_segment + fds.size())));
+  }
+  TH_ASSIGN(Memory memory, Memory::adopt(std::move(fds)));
+  const auto lives = [&](Id client) { return ledger.clients.contains(client); };
+  keep_ids(*record.mutable_holders(), lives);
+  keep_ids(*record.mutable_writers(), lives);
+  if (!lives(record.owner())) record.set_owner(0);
+  const bool with_owner = contains(record.holders(), record.owner());
+  if (!with_owner || record.cache_slot() > abi::cache_slots) record.set_cache_slot(0);
+  if ((!with_owner && record.keeping() == state::Buffer::FILLING) ||
+      ledger.kept.contains(record.name())) {
+    record.set_keeping(state::Buffer::NOT_KEPT);
+  }
+  const Endpoint* publisher = find(ledger.endpoints, record.pool_of());
+  if (publisher == nullptr || !contains(publisher->record.publisher().pool(), record.id())) {
+    record.set_pool_of(0);
+  } else if (!ledger.endpoints.contains(record.share_of())) {
+    record.set_share_of(record.pool_of());
+  }
+  ledger.add(Buffer{.record = std::move(record), .memory = std::move(memory)});
+  return {};
+}
+
+Result<> restore_one(Ledger& ledger, state::Link record, Claim& claim) {
+  const Endpoint* subscriber = find(ledger.endpoints, record.subscriber());
+  if (subscriber == nullptr || !subscriber->record.has_subscriber() ||
+      !std::has_single_bit(record.queue_capacity())) {
+    return fail(Code::not_found);
+  }
+  if (!ledger.endpoints.contains(record.publisher())) record.set_publisher(0);
+  Link link{.record = std::move(record), .memory = claim.take(FdKey::shared)};
+  TH_ASSIGN(link.mapping,
+            Mapping::of_control(link.memory.get(), abi::link_size(link.record.queue_capacity())));
+  if (link.record.publisher_unsent()) link.publisher_end = claim.take(FdKey::publisher_end);
+  if (link.record.subscriber_unsent()) link.subscriber_end = claim.take(FdKey::subscriber_end);
+  link.record.set_publisher_unsent(static_cast<bool>(link.publisher_end));
+  link.record.set_subscriber_unsent(static_cast<bool>(link.subscriber_end));
+  ledger.add(std::move(link));
+  return {};
+}
+
+void drop_dangling_ids(Ledger& ledger, Endpoint& endpoint) {
+  if (endpoint.record.has_publisher()) {
+    state::Publisher& role = *endpoint.record.mutable_publisher();
+    const auto in_pool = [&](Id id) {
+      const Buffer* buffer = find(ledger.buffers, id);
+      return buffer != nullptr && buffer->record.pool_of() == endpoint.id();
+    };
+    keep_ids(*role.mutable_pool(), in_pool);
+    keep_ids(*role.mutable_unsent(), in_pool);
+    return;
+  }
+  state::Subscriber& role = *endpoint.record.mutable_subscriber();
+  if (role.publisher() != ledger.streams.at(endpoint.record.stream()).publisher) {
+    role.set_publisher(0);
+  }
+  keep_ids(*role.mutable_forwards_to(), [&](Id id) {
+    return ledger.client_of(endpoint).endpoints.contains(id) &&
+           ledger.endpoints.at(id).record.has_publisher();
+  });
+}
+
+}  // namespace
+
+void restore(Ledger& ledger, SavedState saved, NamedFds& inherited) {
+  ledger.totals = saved.totals;
+  ledger.totals.set_restarts(saved.totals.restarts() + 1);
+  std::set<Id> seen = {0};
+  const auto restore_all = [&](auto& records) {
+    for (auto& [id, record] : records) {
+      Claim claim(inherited, id);
+      if (id > saved.totals.last_id() || !seen.insert(id).second) continue;
+      if (restore_one(ledger, std::move(record), claim)) claim.confirm();
+    }
+  };
+  restore_all(saved.clients);
+  restore_all(saved.endpoints);
+  restore_all(saved.buffers);
+  restore_all(saved.links);
+  for (auto& entry : ledger.endpoints) drop_dangling_ids(ledger, entry.second);
+  // The store has these already, so whatever goes from here on must be taken out of it.
+  const std::set<FdKey> stored = std::exchange(ledger.changes.new_fds, {});
+  for (const Id id : seen) {
+    if (Buffer* buffer = find(ledger.buffers, id)) reconsider(ledger, *buffer);
+  }
+  // Restoring has used up the parcel of each AHardwareBuffer.
+  for (const FdKey key : stored) {
+    const Buffer* buffer = find(ledger.buffers, key.id);
+    if (buffer != nullptr && buffer->memory.kind() == MemoryKind::hardware_buffer) {
+      ledger.changes.new_fds.insert(key);
+    }
+  }
+}
+
+}  // namespace tensorheap::daemon

@@ -1,0 +1,194 @@
+// The serving process's main thread: listening sockets, signals and the watchdog.
+#include <fcntl.h>
+#include <malloc.h>
+#include <sys/socket.h>
+
+// Boost 1.74 uses std::exchange without including it.
+#include <utility>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
+
+#include "base/checked.hpp"
+#include "inspect/inspector.hpp"
+#include "process/home.hpp"
+#include "process/startup.hpp"
+#include "rpc/allocator.hpp"
+#include "service/log.hpp"
+#include "service/peer.hpp"
+
+namespace tensorheap::daemon {
+namespace {
+
+namespace asio = boost::asio;
+using Descriptor = asio::posix::stream_descriptor;
+
+std::vector<Method> all_methods(Service& service, Inspector& inspector) {
+  std::vector<Method> methods = allocator_methods(service);
+  std::ranges::move(inspector.methods(), std::back_inserter(methods));
+  return methods;
+}
+
+class Server {
+ public:
+  Server(Options options, Started started, UniqueFd api, UniqueFd fd)
+      : options_(std::move(options)),
+        started_(std::move(started)),
+        api_listener_(io_, api.release()),
+        fd_listener_(io_, fd.release()) {
+    inspector_.set_config_error(started_.config_error);
+    api_listener_.native_non_blocking(true);
+    fd_listener_.native_non_blocking(true);
+    signals_.add(SIGUSR2);
+  }
+
+  [[noreturn]] void run() {
+    take_turn();
+    when_readable(api_listener_, [this] { accept_caller(); });
+    when_readable(fd_listener_, [this] { accept_client(); });
+    when_readable(clients_, [this] { take_turn(); });
+    await_signal();
+    if (const char* period = std::getenv("WATCHDOG_USEC"); period != nullptr && !has_parent()) {
+      feed_watchdog(std::chrono::microseconds(std::strtoll(period, nullptr, 10) / 2));
+    }
+    // The parent blocks these, so that one which comes early waits for its handler.
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, nullptr);
+
+    malloc_trim(0);
+    store().notify("READY=1");
+    if (const auto written = write_pid_file(options_.dir); !written) {
+      log(Level::warning, written.error().message);
+    }
+    log(Level::info, concat("tensorheapd " TENSORHEAP_VERSION " serves in ", options_.dir));
+    io_.run();
+    std::abort();
+  }
+
+ private:
+  [[nodiscard]] const FdStore& store() const { return started_.archive->store(); }
+  [[nodiscard]] bool has_parent() const { return store().kind() == "parent"; }
+  void take_turn() { const Service::Turn turn(service_); }
+
+  void when_readable(Descriptor& source, const std::function<void()>& handle) {
+    source.async_wait(Descriptor::wait_read, [this, &source, handle](auto /*error*/) {
+      handle();
+      when_readable(source, handle);
+    });
+  }
+
+  UniqueFd accept_from(Descriptor& listener) {
+    const auto accept_one = [&] {
+      return UniqueFd(
+          accept4(listener.native_handle(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    };
+    UniqueFd socket = accept_one();
+    if (socket || (errno != EMFILE && errno != ENFILE)) return socket;
+    // Left in the backlog, the connection would keep us spinning and its client waiting.
+    const Error error = fail_errno("the daemon cannot take another connection").value();
+    spare_fd_.reset();
+    socket = accept_one();
+    if (&listener == &fd_listener_) refuse_connection(socket.get(), error);
+    socket.reset();
+    spare_fd_.reset(open("/", O_PATH | O_CLOEXEC));
+    return socket;
+  }
+
+  void accept_client() {
+    if (UniqueFd socket = accept_from(fd_listener_)) {
+      const Service::Turn turn(service_);
+      service_.admit(std::move(socket));
+    }
+  }
+
+  void accept_caller() {
+    UniqueFd socket = accept_from(api_listener_);
+    const auto peer = peer_credentials(socket.get());
+    if (!peer) return;
+    // Only this thread changes the configuration.
+    const Ledger& ledger = *started_.ledger;
+    const auto own = ledger.config.users.find(peer->uid());
+    const Quota& quota = own == ledger.config.users.end() ? ledger.config.per_user : own->second;
+    // Beyond one for each client, a few to look with.
+    const std::uint64_t most = saturating_add(std::min(quota.connections, ledger.fd_limit / 4), 16);
+    rpc_.adopt(std::move(socket), *peer, most);
+  }
+
+  void await_signal() {
+    signals_.async_wait([this](auto /*error*/, int number) {
+      if (number != SIGHUP) {
+        // Everything is saved between turns, so there is nothing to wind down.
+        const Service::Turn turn(service_);
+        service_.flush();
+        std::_Exit(number == SIGUSR2 ? exit_for_upgrade : 0);
+      }
+      reload();
+      await_signal();
+    });
+  }
+
+  void reload() {
+    const auto settings = read_settings(options_.config_file);
+    const Service::Turn turn(service_);
+    inspector_.set_config_error(settings ? "" : settings.error().message);
+    if (!settings) {
+      return log(Level::error,
+                 settings.error().message + ". The previous configuration stays in force");
+    }
+    Ledger& ledger = service_.ledger();
+    ledger.config = settings->config;
+    if (options_.log_level.empty()) set_log_level(ledger.config.log_level);
+    ledger.watched = ledger.watched || logs(Level::debug);
+    ledger.changes.worth_retrying = true;
+    service_.archive().set_config_text(settings->text);
+    service_.flush();
+    log(Level::info, "reloaded the configuration");
+  }
+
+  void feed_watchdog(std::chrono::microseconds period) {
+    // A turn, so that a daemon whose other thread is stuck with the ledger is restarted.
+    take_turn();
+    store().notify("WATCHDOG=1");
+    watchdog_.expires_after(std::max<std::chrono::microseconds>(period, std::chrono::milliseconds(10)));
+    watchdog_.async_wait([this, period](auto /*error*/) { feed_watchdog(period); });
+  }
+
+  Options options_;
+  Started started_;
+  Service service_{*started_.ledger, *started_.archive};
+  Inspector inspector_{service_, options_.config_file};
+  RpcServer rpc_{all_methods(service_, inspector_)};
+  asio::io_context io_{1};
+  Descriptor api_listener_;
+  Descriptor fd_listener_;
+  Descriptor clients_{io_, fcntl(service_.fd(), F_DUPFD_CLOEXEC, 0)};
+  asio::signal_set signals_{io_, SIGTERM, SIGINT, SIGHUP};
+  asio::steady_timer watchdog_{io_};
+  UniqueFd spare_fd_{open("/", O_PATH | O_CLOEXEC)};
+};
+
+Result<> start_serving(const Options& options) {
+  NamedFds inherited = take_inherited_fds();
+  UniqueFd lock;
+  if (!inherited.contains(api_fd_name) || !inherited.contains(fd_fd_name)) {
+    TH_ASSIGN(lock, claim_runtime_dir(options.dir, inherited));
+  }
+  UniqueFd api = std::move(inherited.extract(api_fd_name).mapped());
+  UniqueFd fd = std::move(inherited.extract(fd_fd_name).mapped());
+  TH_ASSIGN(Started started, start_up(options, std::move(inherited)));
+  Server(options, std::move(started), std::move(api), std::move(fd)).run();
+}
+
+}  // namespace
+
+int serve(const Options& options) {
+  // A peer's malformed message is answered with an error, and is no matter for our log.
+  google::protobuf::SetLogHandler(nullptr);
+  log(Level::error, start_serving(options).error().message);
+  return 1;
+}
+
+}  // namespace tensorheap::daemon

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "rpc/server.hpp"
+#include "service/service.hpp"
+
+namespace tensorheap::daemon {
+
+/// The methods of tensorheap.v1.Allocator. `service` is borrowed.
+[[nodiscard]] std::vector<Method> allocator_methods(Service& service);
+
+}  // namespace tensorheap::daemon

@@ -1,0 +1,60 @@
+// A gRPC server of serialised messages, so that only server.cpp includes gRPC's headers.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/fail.hpp"
+#include "ledger/state.pb.h"
+#include "tensorheap/unique_fd.hpp"
+
+namespace tensorheap::daemon {
+
+/// Ends a call. It must be called once, from any thread.
+using Respond = std::function<void(Result<std::string>)>;
+
+/// The sending end of a server-streaming call. For any thread; it never blocks.
+class Outlet {
+ public:
+  virtual ~Outlet() = default;
+  /// Beyond a bounded queue, messages are dropped and counted. False once the reader has gone.
+  virtual bool send(std::string message) = 0;
+};
+
+struct Method {
+  /// Like "/tensorheap.v1.Allocator/Allocate".
+  std::string path;
+  /// One of `unary` and `streaming` is set.
+  std::function<void(const state::Credentials&, const std::string& request, Respond)> unary;
+  std::function<void(const state::Credentials&, std::shared_ptr<Outlet>)> streaming;
+  /// The message that stands for so many dropped ones.
+  std::function<std::string(std::uint64_t)> gap;
+};
+
+template <typename Request>
+[[nodiscard]] Result<Request> parse_request(const std::string& bytes) {
+  Request request;
+  if (request.ParseFromString(bytes)) return request;
+  return fail(Code::invalid_argument, "the request is malformed, or has text that is not UTF-8");
+}
+
+/// Serves `methods`, reflection and the health service on a thread of its own, for as long as the
+/// process lives.
+class RpcServer {
+ public:
+  explicit RpcServer(std::vector<Method> methods);
+  RpcServer(const RpcServer&) = delete;
+  RpcServer& operator=(const RpcServer&) = delete;
+  ~RpcServer();
+
+  /// Takes a connection to api.sock, unless its user has `max_per_user` open already.
+  void adopt(UniqueFd socket, const state::Credentials& peer, std::uint64_t max_per_user);
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tensorheap::daemon

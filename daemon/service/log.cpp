@@ -1,0 +1,58 @@
+#include "service/log.hpp"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <syslog.h>
+
+#include <array>
+
+#include "base/text.hpp"
+#include "base/unix_socket.hpp"
+
+namespace tensorheap::daemon {
+namespace {
+
+constexpr std::array spdlog_levels = {spdlog::level::debug, spdlog::level::info,
+                                      spdlog::level::warn, spdlog::level::err};
+constexpr std::array priorities = {LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERR};
+
+spdlog::logger& logger() {
+  static spdlog::logger lines("tensorheapd", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  return lines;
+}
+
+/// spdlog's own journal sink cannot add fields.
+UniqueFd open_journal() {
+  struct stat status{};
+  const char* stream = std::getenv("JOURNAL_STREAM");
+  if (stream == nullptr || fstat(STDERR_FILENO, &status) != 0 ||
+      stream != concat(status.st_dev, ':', status.st_ino)) {
+    return {};
+  }
+  auto socket = connect_socket("/run/systemd/journal", "socket", SOCK_DGRAM);
+  return socket ? std::move(*socket) : UniqueFd();
+}
+
+}  // namespace
+
+void set_log_level(const std::string& name) { logger().set_level(spdlog::level::from_str(name)); }
+
+bool logs(Level level) { return logger().should_log(spdlog_levels.at(static_cast<int>(level))); }
+
+void log(Level level, const std::string& message, const LogFields& fields) {
+  if (!logs(level)) return;
+  static const UniqueFd journal = open_journal();
+  const auto index = static_cast<std::size_t>(level);
+  const std::string text = printable(message);
+  if (journal) {
+    std::string entry = concat("MESSAGE=", text, "\nPRIORITY=", priorities.at(index),
+                               "\nSYSLOG_IDENTIFIER=tensorheapd\n");
+    for (const auto& [name, value] : fields) entry += concat(name, '=', printable(value), '\n');
+    if (send_packet(journal.get(), entry).value_or(false)) return;
+  }
+  logger().log(spdlog_levels.at(index), spdlog::string_view_t(text));
+}
+
+}  // namespace tensorheap::daemon
