@@ -9,6 +9,8 @@ file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(tensorheap_client_static STATIC ${sources})
 target_include_directories(tensorheap_client_static PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(tensorheap_client_static PUBLIC tensorheap_base PRIVATE tensorheap_rpc tensorheap_proto_c)
+# As one unit it compiles several times faster, and the hand-off is inlined across its files.
+set_target_properties(tensorheap_client_static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # libtensorheap.so
 add_library(tensorheap_client SHARED $<TARGET_OBJECTS:tensorheap_client_static>

@@ -37,6 +37,7 @@ std::uint64_t end_of(const PlaneGeometry& plane) {
 }
 
 std::uint64_t span_of(const Image& image) {
+  if (image.width == 0 || image.height == 0) return 0;
   std::uint64_t size = 0;
   for (const PlaneGeometry& plane : plane_geometry(image)) size = std::max(size, end_of(plane));
   return size;

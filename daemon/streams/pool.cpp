@@ -162,7 +162,7 @@ Result<> check_agreement(Ledger& ledger, const Endpoint& publisher) {
   return {};
 }
 
-Result<> PoolPlan::add(Endpoint& publisher, bool replace_all) {
+Result<> PoolPlan::add(Endpoint& publisher) {
   TH_TRY(check_agreement(ledger_, publisher));
   const state::Publisher& role = publisher.record.publisher();
   Step step{.publisher = &publisher};
@@ -173,7 +173,7 @@ Result<> PoolPlan::add(Endpoint& publisher, bool replace_all) {
   const Demand demand = demand_on(ledger_, publisher);
   TH_ASSIGN(Fitted fitted, fit(from_proto(publisher.record.layout()), demand.parties));
   step.needs = fitted.needs;
-  step.new_generation = replace_all || !pool_suits(ledger_, publisher, fitted.needs);
+  step.new_generation = !pool_suits(ledger_, publisher, fitted.needs);
   std::map<Id, std::uint32_t> have;
   if (!step.new_generation) {
     for (const Id id : role.pool()) ++have[ledger_.buffers.at(id).record.share_of()];

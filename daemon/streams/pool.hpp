@@ -36,7 +36,7 @@ class PoolPlan {
   PoolPlan(Ledger& ledger, Stock& stock) : ledger_(ledger), stock_(stock) {}
 
   /// Plans the pool that the publisher's subscribers call for. It changes nothing in the ledger.
-  [[nodiscard]] Result<> add(Endpoint& publisher, bool replace_all = false);
+  [[nodiscard]] Result<> add(Endpoint& publisher);
   /// After a failure: the subscriber whose share could not be had, or 0.
   [[nodiscard]] Id culprit() const { return culprit_; }
   void apply();

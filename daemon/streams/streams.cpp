@@ -279,8 +279,11 @@ Result<> forward(Ledger& ledger, Stock& stock, Client& client, const v1::Forward
 Result<> renew_pool(Ledger& ledger, Stock& stock, Client& client, Id id) {
   Endpoint* publisher = own_endpoint(ledger, client, id);
   if (publisher == nullptr || !publisher->record.has_publisher()) return {};
+  if (publisher->record.publisher().fixed()) return {};
+  // First, so that the old pool does not count against the new one.
+  empty_pool(ledger, *publisher);
   PoolPlan plan(ledger, stock);
-  TH_TRY(plan.add(*publisher, true));
+  TH_TRY(plan.add(*publisher));
   plan.apply();
   return {};
 }

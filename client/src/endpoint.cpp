@@ -1,0 +1,20 @@
+#include "endpoint.hpp"
+
+namespace tensorheap::detail {
+
+Result<> Endpoint::sleep_on_doorbell(std::unique_lock<std::mutex>& lock, const Deadline& deadline) {
+  ++sleepers_;
+  lock.unlock();
+  auto woken = deadline.poll(doorbell_->fd());
+  lock.lock();
+  --sleepers_;
+  return woken;
+}
+
+void Endpoint::leave() {
+  if (!session_) return;
+  doorbell_->forget(session_->socket());
+  std::exchange(session_, nullptr)->close_endpoint(id);
+}
+
+}  // namespace tensorheap::detail

@@ -1,0 +1,83 @@
+#include "tensorheap/subscriber.hpp"
+
+#include "subscriber_state.hpp"
+
+namespace tensorheap {
+
+Frame& Frame::operator=(Frame&& other) noexcept {
+  if (this == &other) return *this;
+  release();
+  block_ = std::exchange(other.block_, nullptr);
+  loan_ = std::exchange(other.loan_, nullptr);
+  return *this;
+}
+
+std::uint64_t Frame::sequence() const { return loan_ != nullptr ? loan_->frame.sequence : 0; }
+std::int64_t Frame::timestamp() const { return loan_ != nullptr ? loan_->frame.timestamp : 0; }
+std::uint64_t Frame::used() const { return loan_ != nullptr ? loan_->frame.used : 0; }
+int Frame::fence() const { return loan_ != nullptr ? loan_->fence.get() : -1; }
+
+std::span<const std::byte> Frame::metadata() const {
+  return loan_ != nullptr ? loan_->frame.metadata() : std::span<const std::byte>();
+}
+
+Result<ReadView> Frame::read(Timeout timeout) const {
+  TH_TRY(detail::check_handle(block_, "the frame"));
+  if (loan_->fence) [[unlikely]] {
+    const auto signalled = loan_->subscriber.deadline(timeout).poll(loan_->fence.get());
+    if (!signalled && signalled.error().code == Code::timeout) {
+      return fail(Code::timeout, "the fence of frame ", sequence(), " from ", loan_->feed->end.peer,
+                  " has not signalled in ", human_time(timeout), ". The frame is still held");
+    }
+    TH_TRY(signalled);
+  }
+  TH_ASSIGN(detail::Scope scope, block_->begin(false, nullptr, loan_));
+  return ReadView(std::move(scope));
+}
+
+void Frame::release() {
+  detail::Loan* loan = std::exchange(loan_, nullptr);
+  const detail::Block* block = std::exchange(block_, nullptr);
+  if (loan != nullptr && !block->birthplace.inherited()) loan->release();
+}
+
+void Frame::release(UniqueFd fence) {
+  if (loan_ != nullptr && !block_->birthplace.inherited()) loan_->return_fence = std::move(fence);
+  release();
+}
+
+Subscriber& Subscriber::operator=(Subscriber&& other) noexcept {
+  if (this != &other) detail::drop_handle(state_);
+  state_.swap(other.state_);
+  return *this;
+}
+
+Subscriber::~Subscriber() { detail::drop_handle(state_); }
+
+Result<Frame> Subscriber::receive(Timeout timeout) {
+  TH_TRY(detail::check_handle(state_.get(), "the subscriber"));
+  return state_->receive(timeout);
+}
+
+Result<Frame> Subscriber::try_receive() {
+  TH_TRY(detail::check_handle(state_.get(), "the subscriber"));
+  return state_->try_receive();
+}
+
+Result<int> Subscriber::fd() {
+  TH_TRY(detail::check_handle(state_.get(), "the subscriber"));
+  return state_->fd();
+}
+
+std::uint64_t Subscriber::dropped() const {
+  return detail::check_handle(state_.get(), "the subscriber") ? state_->dropped() : 0;
+}
+
+const std::string& Subscriber::name() const {
+  static const std::string none;
+  return state_ ? state_->name : none;
+}
+
+void Subscriber::close() { detail::close_handle(state_); }
+
+}  // namespace tensorheap
