@@ -23,7 +23,8 @@ std::uint64_t yuv_size(void* handle, const ahwb::Description& description) {
   const auto& [y, cb, cr] = *components;
   const std::uint64_t chroma_rows = description.height / 2;
   const bool interleaved = cb.pixel_stride == 2 * sample;
-  const std::uint64_t last = interleaved ? std::min(cb.offset, cr.offset) : std::max(cb.offset, cr.offset);
+  const std::uint64_t last =
+      interleaved ? std::min(cb.offset, cr.offset) : std::max(cb.offset, cr.offset);
   return last + chroma_rows * cb.row_stride;
 }
 

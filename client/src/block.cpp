@@ -23,8 +23,8 @@ Result<Memory> Block::take_memory(const Description& description, std::span<Uniq
   }
   const auto own = fds.first(description.fd_count);
   fds = fds.subspan(own.size());
-  TH_ASSIGN(Memory memory, Memory::adopt({std::move_iterator(own.begin()),
-                                          std::move_iterator(own.end())}));
+  TH_ASSIGN(Memory memory,
+            Memory::adopt({std::move_iterator(own.begin()), std::move_iterator(own.end())}));
   const std::uint32_t alignment = description.address_alignment;
   if (memory.kind() != description.traits.kind || description.capacity > memory.size() ||
       description.size > description.capacity || byte_size(description.layout) > description.size ||
@@ -47,8 +47,9 @@ void Block::describe(Description description) {
   description_ = std::move(description);
   const auto* image = std::get_if<Image>(&description_.layout);
   const std::uint64_t size = description_.size;
-  planes_ = image != nullptr ? plane_geometry(*image)
-                             : std::vector{PlaneGeometry{.stride = size, .rows = 1, .columns = size}};
+  planes_ = image != nullptr
+                ? plane_geometry(*image)
+                : std::vector{PlaneGeometry{.stride = size, .rows = 1, .columns = size}};
 }
 
 Result<Scope> Block::begin(bool write, std::shared_ptr<Block> owner, Loan* loan) {
@@ -168,6 +169,8 @@ void Block::drop_if_unused() {
   memory_ = Memory();
 }
 
-void commit_by_reading(const Memory& memory) { std::ignore = Mapping::of(memory, {.populate = true}); }
+void commit_by_reading(const Memory& memory) {
+  std::ignore = Mapping::of(memory, {.populate = true});
+}
 
 }  // namespace tensorheap::detail

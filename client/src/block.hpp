@@ -10,7 +10,8 @@
 
 namespace tensorheap::detail {
 
-/// One buffer's memory in this process: its fds, its mapping once there is one, and its open scopes.
+/// One buffer's memory in this process: its fds, its mapping once there is one, and its open
+/// scopes.
 class Block : public std::enable_shared_from_this<Block> {
  public:
   struct Options {

@@ -119,7 +119,8 @@ Result<Buffer> persist(const std::shared_ptr<ClientState>& state, const Patience
     });
     const Timeout timeout = buffer ? Timeout::zero() : patience.with(buffer.error().code);
     if (timeout <= Timeout::zero() || !session) return buffer;
-    const Timeout left = timeout == forever ? forever : timeout - Timeout(monotonic_ns() - started_ns);
+    const Timeout left =
+        timeout == forever ? forever : timeout - Timeout(monotonic_ns() - started_ns);
     const auto waited = session->await_retry(retries, session->deadline(left));
     if (waited ? left <= Timeout::zero() : waited.error().code == Code::timeout) {
       return fail(Code::timeout, "after waiting ", human_time(timeout), ", ",

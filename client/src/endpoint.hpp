@@ -64,7 +64,8 @@ class Endpoint {
   std::mutex mutex_;
   const Wait wait_;
   std::shared_ptr<Session> session_;
-  /// It stays until the endpoint is destroyed, since its descriptor may be in the user's event loop.
+  /// It stays until the endpoint is destroyed, since its descriptor may be in the user's event
+  /// loop.
   const std::shared_ptr<Doorbell> doorbell_;
   const abi::Word32* posted_;
   std::uint32_t posted_seen_ = 0;

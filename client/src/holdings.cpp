@@ -103,7 +103,8 @@ Holdings::Holdable Holdings::take_near_match(const Layout& layout, const Allocat
   const std::uint64_t least = round_up(byte_size(layout) + slack, page_size());
   for (std::size_t index = cache_.size(); index-- > 0;) {
     const std::uint64_t capacity = capacity_of(*cache_[index]);
-    if (capacity >= least && capacity - least <= least / 8 && suits_alike(*cache_[index], options)) {
+    if (capacity >= least && capacity - least <= least / 8 &&
+        suits_alike(*cache_[index], options)) {
       return uncache(index);
     }
   }
@@ -155,8 +156,9 @@ Result<Buffer> Holdings::allocate(const Layout& layout, const AllocateOptions& o
     holding->layout = layout;
     holding->options = options;
   }
-  auto buffer = session->call({.method = "Allocate", .expects_fds = true}, draft, request)
-                    .and_then([&](Packet reply) { return adopt(*session, std::move(reply), holding); });
+  auto buffer =
+      session->call({.method = "Allocate", .expects_fds = true}, draft, request)
+          .and_then([&](Packet reply) { return adopt(*session, std::move(reply), holding); });
   if (!buffer) {
     const std::lock_guard lock(mutex_);
     let_go(*holding);
@@ -225,7 +227,8 @@ Result<Buffer> Holdings::adopt(Session& session, Packet reply, Holdable holding)
     if (!handles_.contains(number)) session.release({&number, 1});
     return Failure(block.error());
   }
-  // The daemon has released the cached buffer that it could not reuse, and the slot is the new one's.
+  // The daemon has released the cached buffer that it could not reuse, and the slot is the new
+  // one's.
   if (holding->block) handles_.erase(holding->block->description().number);
   holding->reuses = 0;
   holding->holdings = shared_from_this();

@@ -56,8 +56,9 @@ void Inbox::add(const wire::PublisherUpdate& update, std::span<UniqueFd> fds) {
   for (const auto* entry : std::span(update.subscribers, update.n_subscribers)) {
     standing.subscribers[entry->link] = {entry->forwarded, wire::read(entry->needs)};
   }
-  std::erase_if(news_.buffers,
-                [&](const auto& entry) { return std::ranges::count(standing.pool, entry.first) == 0; });
+  std::erase_if(news_.buffers, [&](const auto& entry) {
+    return std::ranges::count(standing.pool, entry.first) == 0;
+  });
   std::erase_if(news_.links,
                 [&](const LinkEnd& link) { return !standing.subscribers.contains(link.id); });
 }

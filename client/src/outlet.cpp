@@ -140,7 +140,8 @@ Result<bool> Outlet::send_introductions(std::uint32_t slot) {
     return true;
   }
   // One that sleeps through pool after pool would otherwise pin them all.
-  std::erase_if(stale_mail_, [&](std::uint32_t mail) { return mail_sent_ - mail >= unread_mail(); });
+  std::erase_if(stale_mail_,
+                [&](std::uint32_t mail) { return mail_sent_ - mail >= unread_mail(); });
   if (!lossless() && stale_mail_.size() >= slots_.largest_pool()) return false;
 
   // The rest of the pool goes along, so that a deep queue takes few packets.
@@ -207,7 +208,8 @@ void Outlet::retire(std::span<const std::uint32_t> slots) {
     if (slot >= places_.size()) continue;
     if (places_[slot].standing == Standing::introduced) {
       to_retire_.push_back(slot);
-      if (mail_sent_ - places_[slot].mail < unread_mail()) stale_mail_.push_back(places_[slot].mail);
+      if (mail_sent_ - places_[slot].mail < unread_mail())
+        stale_mail_.push_back(places_[slot].mail);
     }
     places_[slot] = {};
   }

@@ -155,8 +155,8 @@ Result<OutgoingFrame> PublisherState::acquire(Timeout timeout) {
   const auto waited = wait_until(lock, timeout, [this] { return can_acquire(); });
   if (waited) return take_free();
   if (waited.error().code != Code::timeout) return Failure(waited.error());
-  return fail(Code::timeout, "no frame of ", quote(name), " came free in ", human_time(timeout), ": ",
-              obstacle());
+  return fail(Code::timeout, "no frame of ", quote(name), " came free in ", human_time(timeout),
+              ": ", obstacle());
 }
 
 std::string PublisherState::obstacle() {
@@ -257,8 +257,8 @@ Result<> PublisherState::wait_for_subscribers(std::size_t count, Timeout timeout
     return session_->lost() ? session_->fail_lost() : Result<bool>(false);
   });
   if (waited || waited.error().code != Code::timeout) return waited;
-  return fail(Code::timeout, "the stream ", quote(name), " has ", count_subscribers(), " of ", count,
-              " subscribers after ", human_time(timeout));
+  return fail(Code::timeout, "the stream ", quote(name), " has ", count_subscribers(), " of ",
+              count, " subscribers after ", human_time(timeout));
 }
 
 void PublisherState::give_up(std::uint32_t slot) {

@@ -37,7 +37,10 @@ Result<std::shared_ptr<Session>> Session::open(const ClientOptions& options) {
 }
 
 Session::Session(ClientOptions options, std::string dir, UniqueFd socket)
-    : options_(std::move(options)), dir_(std::move(dir)), socket_(std::move(socket)), channel_(dir_) {}
+    : options_(std::move(options)),
+      dir_(std::move(dir)),
+      socket_(std::move(socket)),
+      channel_(dir_) {}
 
 // Closing alone would tell the daemon nothing while a forked child has a copy.
 Session::~Session() { shutdown(socket_.get(), SHUT_RDWR); }
@@ -45,7 +48,8 @@ Session::~Session() { shutdown(socket_.get(), SHUT_RDWR); }
 Result<> Session::greet(const Deadline& until) {
   wire::Draft draft;
   auto note = wire::blank<wire::Note>();
-  note.name = draft.text(options_.name.empty() ? printable(program_invocation_short_name) : options_.name);
+  note.name =
+      draft.text(options_.name.empty() ? printable(program_invocation_short_name) : options_.name);
   TH_TRY(draft.status());
   // If the daemon has hung up already, its reason is waiting to be read.
   if (*note.name != '\0') std::ignore = send_packet(socket(), wire::pack(note.base));

@@ -58,7 +58,8 @@ Result<> Session::send_backlog(const Deadline& until) {
 }
 
 void Session::send_backlog_soon() {
-  // A busy daemon is waited for, since nobody may come by to send it later. A stopped one only once.
+  // A busy daemon is waited for, since nobody may come by to send it later. A stopped one only
+  // once.
   congested_ = !send_backlog(Deadline(congested_ ? 0ms : 500ms));
 }
 

@@ -36,10 +36,11 @@ template <typename Message>
 inline constexpr const ProtobufCMessageDescriptor* descriptor = nullptr;
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
-#define TH_MESSAGE(Alias, Type, function) \
-  using Alias = Tensorheap__V1__##Type;   \
-  template <>                             \
-  inline constexpr const ProtobufCMessageDescriptor* descriptor<Alias> = &tensorheap__v1__##function##__descriptor
+#define TH_MESSAGE(Alias, Type, function)                                \
+  using Alias = Tensorheap__V1__##Type;                                  \
+  template <>                                                            \
+  inline constexpr const ProtobufCMessageDescriptor* descriptor<Alias> = \
+      &tensorheap__v1__##function##__descriptor
 // NOLINTEND(bugprone-macro-parentheses)
 TH_MESSAGE(AllocateRequest, AllocateRequest, allocate_request);
 TH_MESSAGE(Blob, Blob, blob);

@@ -37,17 +37,18 @@ Inspector::Inspector(Service& service, std::string config_file)
 
 std::vector<Method> Inspector::methods() {
   using v1::ListRequest;
-  return {inspector_method<v1::Empty, v1::Status>(
-              service_, "GetStatus", [this](const Viewer& viewer, auto&) { return status(viewer); }),
-          inspector_method<v1::Empty, v1::HeapList>(
-              service_, "ListHeaps", [](const Viewer& viewer, auto&) { return list_heaps(viewer); }),
-          inspector_method<ListRequest, v1::BufferList>(service_, "ListBuffers", list_buffers),
-          inspector_method<v1::GetBufferRequest, v1::BufferDetail>(service_, "GetBuffer", get_buffer),
-          inspector_method<ListRequest, v1::ClientList>(service_, "ListClients", list_clients),
-          inspector_method<ListRequest, v1::StreamList>(service_, "ListStreams", list_streams),
-          {.path = "/tensorheap.v1.Inspector/Watch",
-           .streaming = [this](auto& who, const auto& outlet) { add_watcher(who, outlet); },
-           .gap = [](std::uint64_t lost) { return marker_event(v1::Event::LOST, lost); }}};
+  return {
+      inspector_method<v1::Empty, v1::Status>(
+          service_, "GetStatus", [this](const Viewer& viewer, auto&) { return status(viewer); }),
+      inspector_method<v1::Empty, v1::HeapList>(
+          service_, "ListHeaps", [](const Viewer& viewer, auto&) { return list_heaps(viewer); }),
+      inspector_method<ListRequest, v1::BufferList>(service_, "ListBuffers", list_buffers),
+      inspector_method<v1::GetBufferRequest, v1::BufferDetail>(service_, "GetBuffer", get_buffer),
+      inspector_method<ListRequest, v1::ClientList>(service_, "ListClients", list_clients),
+      inspector_method<ListRequest, v1::StreamList>(service_, "ListStreams", list_streams),
+      {.path = "/tensorheap.v1.Inspector/Watch",
+       .streaming = [this](auto& who, const auto& outlet) { add_watcher(who, outlet); },
+       .gap = [](std::uint64_t lost) { return marker_event(v1::Event::LOST, lost); }}};
 }
 
 v1::Status Inspector::status(const Viewer& viewer) const {

@@ -21,7 +21,8 @@ std::uint64_t fill_page(const Table& table, const v1::ListRequest& request,
     std::optional<Entry> entry = describe_one(at->second);
     if (!entry) continue;
     bytes += entry->ByteSizeLong() + 8;
-    if (!page.empty() && (bytes > max_page_bytes || std::cmp_equal(page.size(), request.page_size()))) {
+    if (!page.empty() &&
+        (bytes > max_page_bytes || std::cmp_equal(page.size(), request.page_size()))) {
       return at->first;
     }
     page.Add(std::move(*entry));
@@ -56,7 +57,8 @@ std::optional<v1::BufferEntry> buffer_entry(const Viewer& viewer, const Buffer& 
   v1::BufferEntry entry;
   *entry.mutable_buffer() = describe(ledger, buffer);
   *entry.mutable_owner() = viewer.process(record.owner(), record.owner_uid());
-  for (const Id id : holders) *entry.add_holders() = viewer.process(id, ledger.clients.at(id).uid());
+  for (const Id id : holders)
+    *entry.add_holders() = viewer.process(id, ledger.clients.at(id).uid());
   entry.set_age_ns(age_ns(record.created_ns()));
   entry.set_inode(record.inode());
   if (const Endpoint* publisher = find(ledger.endpoints, record.pool_of())) {
@@ -86,7 +88,8 @@ std::optional<v1::ClientEntry> client_entry(const Viewer& viewer, const Client& 
     entry.set_cached_bytes(entry.cached_bytes() + buffer.record.capacity());
   }
   for (const Id id : client.endpoints) {
-    if (ledger.endpoints.at(id).record.has_publisher()) entry.set_publishers(entry.publishers() + 1);
+    if (ledger.endpoints.at(id).record.has_publisher())
+      entry.set_publishers(entry.publishers() + 1);
   }
   entry.set_subscribers(usage.streams - entry.publishers());
   entry.set_allocations(record.allocations());
@@ -232,7 +235,8 @@ Result<v1::BufferDetail> get_buffer(const Viewer& viewer, const v1::GetBufferReq
                                                    : find_buffer(ledger, request.id());
   auto entry = buffer != nullptr ? buffer_entry(viewer, *buffer) : std::nullopt;
   if (!entry) {
-    return fail(Code::not_found, "there is no buffer ", quote(request.id().substr(0, max_name_bytes)),
+    return fail(Code::not_found, "there is no buffer ",
+                quote(request.id().substr(0, max_name_bytes)),
                 " that you may see. See `tensorheap ls`");
   }
   v1::BufferDetail detail;

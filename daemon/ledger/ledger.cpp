@@ -253,8 +253,8 @@ Result<std::vector<Party>> parties_of(const Ledger& ledger, const std::string& w
     if (std::ranges::find_first_of(parties[0].needs.heaps, known) != parties[0].needs.heaps.end()) {
       break;
     }
-    return fail(Code::unknown_heap, "there is no heap ", quote(name), ". This machine has: ",
-                join(known), ". See `tensorheap heaps`");
+    return fail(Code::unknown_heap, "there is no heap ", quote(name),
+                ". This machine has: ", join(known), ". See `tensorheap heaps`");
   }
   for (const std::string& name : requirements.devices()) {
     TH_TRY(check_name(name, "a device's name"));

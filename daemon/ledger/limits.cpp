@@ -16,10 +16,10 @@ std::optional<std::string> breach(const Quota& quota, const Usage& used, const U
     return concat(human_size(left_of(quota.bytes, used.bytes)), " left of a quota of ",
                   human_size(quota.bytes));
   }
-  const auto counts = {std::tuple("buffers", quota.buffers, used.buffers, wanted.buffers),
-                       std::tuple("streams", quota.streams, used.streams, wanted.streams),
-                       std::tuple("connections", quota.connections, used.connections,
-                                  wanted.connections)};
+  const auto counts = {
+      std::tuple("buffers", quota.buffers, used.buffers, wanted.buffers),
+      std::tuple("streams", quota.streams, used.streams, wanted.streams),
+      std::tuple("connections", quota.connections, used.connections, wanted.connections)};
   for (const auto& [noun, limit, have, more] : counts) {
     if (more > left_of(limit, have)) {
       return concat(left_of(limit, have), " left of a quota of ", limit, ' ', noun);
@@ -58,12 +58,12 @@ Result<> check_quotas(const Ledger& ledger, Payer payer, const Usage& wanted,
   const auto refuse = [&](bool of_client, const std::string& how, const std::string& where) {
     const auto found = ledger.clients.find(payer.client);
     const bool known = found != ledger.clients.end();
-    return fail(Code::quota_exceeded,
-                of_client && known ? label(found->second) : concat("uid ", payer.uid), " has ", how,
-                of_client ? " per client" : " per user", where.empty() ? "" : " on ", where, ". ",
-                known && wanted.buffers > 0 ? largest_holders(ledger, found->second, where, true)
-                                            : "",
-                "Release some, or raise the quota in the daemon's configuration");
+    return fail(
+        Code::quota_exceeded, of_client && known ? label(found->second) : concat("uid ", payer.uid),
+        " has ", how, of_client ? " per client" : " per user", where.empty() ? "" : " on ", where,
+        ". ",
+        known && wanted.buffers > 0 ? largest_holders(ledger, found->second, where, true) : "",
+        "Release some, or raise the quota in the daemon's configuration");
   };
   const auto own = config.users.find(payer.uid);
   const Quota& per_user = own == config.users.end() ? config.per_user : own->second;
@@ -94,13 +94,13 @@ Result<> check_heap_limit(const Ledger& ledger, const Client& client, const heap
           saturating_add(promised, left_of(share, ledger.accounts.of_user(uid).on(name).bytes));
     }
   }
-  const std::uint64_t free = left_of(left_of(limit, ledger.accounts.of_all().on(name).bytes), promised);
+  const std::uint64_t free =
+      left_of(left_of(limit, ledger.accounts.of_all().on(name).bytes), promised);
   if (bytes <= free) return {};
-  return fail(Code::exhausted, human_size(free), " of ", human_size(limit), " is free",
-              promised == 0
-                  ? ""
-                  : concat(", beside ", human_size(promised), " guaranteed to other users"),
-              ". ", largest_holders(ledger, client, name), "See `tensorheap leaks`");
+  return fail(
+      Code::exhausted, human_size(free), " of ", human_size(limit), " is free",
+      promised == 0 ? "" : concat(", beside ", human_size(promised), " guaranteed to other users"),
+      ". ", largest_holders(ledger, client, name), "See `tensorheap leaks`");
 }
 
 std::string largest_holders(const Ledger& ledger, const Client& viewer, const std::string& heap,
@@ -109,7 +109,8 @@ std::string largest_holders(const Ledger& ledger, const Client& viewer, const st
     return heap.empty() ? account.total.bytes : account.on(heap).bytes;
   };
   std::map<uid_t, std::uint64_t> without_client;
-  for (const auto& [uid, account] : ledger.accounts.users()) without_client[uid] = bytes_of(account);
+  for (const auto& [uid, account] : ledger.accounts.users())
+    without_client[uid] = bytes_of(account);
   std::vector<std::tuple<std::uint64_t, const Client*, uid_t>> holders;
   for (const auto& [id, client] : ledger.clients) {
     const std::uint64_t bytes = bytes_of(ledger.accounts.of_client(id));

@@ -82,7 +82,8 @@ Grant hold_kept(Ledger& ledger, Client& client, Buffer& buffer) {
 Result<Grant> open_by_id(Ledger& ledger, Client& client, const std::string& id) {
   Buffer* buffer = find_buffer(ledger, id);
   const Credentials& who = client.record.credentials();
-  if (buffer == nullptr) return fail(Code::not_found, "there is no buffer ", quote(id.substr(0, 64)));
+  if (buffer == nullptr)
+    return fail(Code::not_found, "there is no buffer ", quote(id.substr(0, 64)));
   // What a stream's buffer contains is its publisher's, whoever pays for it.
   const Endpoint* publisher = find(ledger.endpoints, buffer->record.pool_of());
   const uid_t owner =

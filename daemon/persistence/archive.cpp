@@ -90,7 +90,8 @@ Result<> Archive::save(Ledger& ledger) {
     changes.new_fds.erase(changes.new_fds.begin());
   }
   // A failed append may have left half a record, after which nothing could be read.
-  snapshot_due_ = snapshot_due_ || journal_.overgrown() || !journal_.append(ledger, changes.touched);
+  snapshot_due_ =
+      snapshot_due_ || journal_.overgrown() || !journal_.append(ledger, changes.touched);
   if (snapshot_due_) TH_TRY(write_snapshot(ledger));
   changes.touched.clear();
   for (const FdKey key : changes.dropped_fds) store_.remove(fd_name(key));

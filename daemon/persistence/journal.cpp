@@ -33,7 +33,8 @@ std::uint32_t take_number(std::string_view& bytes) {
 void append_field(std::string& change, int field, const google::protobuf::MessageLite& record) {
   constexpr std::uint32_t length_delimited = 2;
   std::array<std::uint8_t, 16> head{};
-  std::uint8_t* end = CodedOutputStream::WriteTagToArray(field << 3 | length_delimited, head.data());
+  std::uint8_t* end =
+      CodedOutputStream::WriteTagToArray(field << 3 | length_delimited, head.data());
   end = CodedOutputStream::WriteVarint64ToArray(record.ByteSizeLong(), end);
   change.append(head.data(), end);
   record.AppendToString(&change);

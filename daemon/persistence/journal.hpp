@@ -19,7 +19,8 @@ struct SavedState {
   std::map<Id, state::Link> links;
 };
 
-/// Code::unsupported for a later version's state, and Code::bad_file for anything else that is wrong.
+/// Code::unsupported for a later version's state, and Code::bad_file for anything else that is
+/// wrong.
 [[nodiscard]] Result<SavedState> parse_journal(std::string_view bytes);
 [[nodiscard]] Result<SavedState> read_journal(int fd);
 

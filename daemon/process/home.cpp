@@ -27,8 +27,8 @@ Result<std::string> choose_runtime_dir(const std::string& chosen) {
 }
 
 Result<UniqueFd> claim_runtime_dir(const std::string& dir, NamedFds& fds) {
-  UniqueFd lock(open((dir + "/tensorheapd.lock").c_str(),
-                     O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  UniqueFd lock(
+      open((dir + "/tensorheapd.lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
   if (!lock) return fail_errno("cannot lock ", printable(dir));
   // A daemon that systemd has given its sockets holds no lock.
   ucred listener{};

@@ -33,7 +33,8 @@ class Parent {
   Result<int> run() {
     sigset_t handled;
     sigemptyset(&handled);
-    for (const int number : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGUSR2}) sigaddset(&handled, number);
+    for (const int number : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGUSR2})
+      sigaddset(&handled, number);
     sigprocmask(SIG_BLOCK, &handled, nullptr);
     signals_.reset(signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK));
     TH_ASSIGN(std::tie(messages_, fds_[parent_fd_name]), packet_pair());
@@ -85,7 +86,8 @@ class Parent {
       parts.back() += parts.back().empty() ? *name : ':' + *name;
     }
     int part = 0;
-    for (const std::string& names : parts) setenv(fd_names_variable(part++).c_str(), names.c_str(), 1);
+    for (const std::string& names : parts)
+      setenv(fd_names_variable(part++).c_str(), names.c_str(), 1);
     unsetenv(fd_names_variable(part).c_str());
     setenv("LISTEN_FDS", concat(fds_.size()).c_str(), 1);
     setenv("LISTEN_PID", concat(getpid()).c_str(), 1);

@@ -152,7 +152,8 @@ class Server {
     // A turn, so that a daemon whose other thread is stuck with the ledger is restarted.
     take_turn();
     store().notify("WATCHDOG=1");
-    watchdog_.expires_after(std::max<std::chrono::microseconds>(period, std::chrono::milliseconds(10)));
+    watchdog_.expires_after(
+        std::max<std::chrono::microseconds>(period, std::chrono::milliseconds(10)));
     watchdog_.async_wait([this, period](auto /*error*/) { feed_watchdog(period); });
   }
 

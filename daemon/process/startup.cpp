@@ -37,7 +37,8 @@ void fill_reserves(const Ledger& ledger) {
 void log_heaps(const Ledger& ledger) {
   for (const auto& heap : ledger.heaps) {
     const heaps::HeapInfo& info = heap->info();
-    if (!info.unusable.empty()) log(Level::info, concat(info.name, " is unusable: ", info.unusable));
+    if (!info.unusable.empty())
+      log(Level::info, concat(info.name, " is unusable: ", info.unusable));
   }
   for (const auto& entry : ledger.config.heaps) {
     if (ledger.find_heap(entry.first) != nullptr) continue;

@@ -100,8 +100,9 @@ void Service::disconnect(Client& client) {
   watch(client, EPOLL_CTL_DEL);
   shutdown(client.socket.get(), SHUT_RDWR);
   if (!all_read(client.socket.get())) {
-    lingering_.push_back({std::move(client.socket),
-                          ledger_.accounts.charge({0, client.uid()}, {.connections = 1, .fds = 1})});
+    lingering_.push_back(
+        {std::move(client.socket),
+         ledger_.accounts.charge({0, client.uid()}, {.connections = 1, .fds = 1})});
   }
   end_client(ledger_, client);
 }

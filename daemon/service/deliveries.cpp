@@ -89,7 +89,8 @@ Progress update_publisher(Ledger& ledger, Client& client, Endpoint& publisher, P
     const Buffer& buffer = ledger.buffers.at(id);
     const bool writable = !role.fixed() || (contains(buffer.record.writers(), client.id()) &&
                                             !buffer.record.sealed());
-    if (!parcel.fits(2 * buffer.record.fd_count()) || !parcel.add(buffer.memory, {writable, false})) {
+    if (!parcel.fits(2 * buffer.record.fd_count()) ||
+        !parcel.add(buffer.memory, {writable, false})) {
       break;
     }
     *update.add_new_buffers() = describe(ledger, buffer);
@@ -163,8 +164,9 @@ bool bring_up_to_date(Ledger& ledger, Client& client, Endpoint& endpoint) {
   while (progress == Progress::more) {
     Parcel parcel{.room = room_for(client, max_unread_update_fds)};
     if (parcel.room == 0) return false;
-    progress = endpoint.record.has_publisher() ? update_publisher(ledger, client, endpoint, parcel)
-                                               : update_subscriber(ledger, client, endpoint, parcel);
+    progress = endpoint.record.has_publisher()
+                   ? update_publisher(ledger, client, endpoint, parcel)
+                   : update_subscriber(ledger, client, endpoint, parcel);
   }
   return progress == Progress::done;
 }

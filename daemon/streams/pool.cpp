@@ -70,8 +70,9 @@ Result<> check_fixed_pool(Ledger& ledger, const Endpoint& publisher, const Deman
     }
   }
   if (std::cmp_less(lent_at_most(demand), pool.size())) return {};
-  return fail(Code::exhausted, fixed, " at ", pool.size(), " buffers, and its subscribers could hold ",
-              lent_at_most(demand), ", which leaves it none. Subscribe with a smaller depth or hold");
+  return fail(Code::exhausted, fixed, " at ", pool.size(),
+              " buffers, and its subscribers could hold ", lent_at_most(demand),
+              ", which leaves it none. Subscribe with a smaller depth or hold");
 }
 
 /// Whether buffers that were made for the pool's needs are what `needs` would get too.
