@@ -72,7 +72,8 @@ Result<Allocation> allocate_image(Image image, const Needs& needs) {
   // All that can be known of planes which the CPU may not touch is the stride in pixels.
   const Image padded{image.format, ahwb::describe(buffer.get()).stride, image.height};
   image.planes.clear();
-  for (const auto& plane : plane_geometry(padded)) image.planes.push_back({plane.offset, plane.stride});
+  for (const auto& plane : plane_geometry(padded))
+    image.planes.push_back({plane.offset, plane.stride});
   if (image.planes.size() > 1 && (wanted.usage & ahwb::read_mask) != 0) {
     TH_ASSIGN(image.planes, yuv_planes(buffer, image));
   }

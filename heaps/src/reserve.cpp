@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <mutex>
+#include <ranges>
 #include <thread>
 
 #include "base/checked.hpp"
@@ -47,8 +48,7 @@ class ReservingHeap final : public Heap {
   Result<> fill_reserve(const std::vector<std::uint64_t>& in_use) override {
     const std::lock_guard lock(mutex_);
     // The largest first, while the most room is left.
-    for (auto entry = shelves_.rbegin(); entry != shelves_.rend(); ++entry) {
-      auto& [size, shelf] = *entry;
+    for (auto& [size, shelf] : std::views::reverse(shelves_)) {
       const auto lent = static_cast<std::size_t>(std::ranges::count(in_use, size));
       while (lent + shelf.idle.size() < shelf.count) {
         auto allocation = allocate_within_limit(size);

@@ -1,0 +1,1 @@
+tensorheap_test(fit_test SOURCES fit_test.cpp LIBRARIES tensorheap_base)
