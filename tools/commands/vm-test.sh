@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# ./dev vm-test [--kernel stock|full] [--full] [-- COMMAND...]
+set -euo pipefail
+# shellcheck source=tools/lib.sh
+source "$(dirname "$0")/../lib.sh"
+cd "$root"
+
+usage() {
+  cat << 'USAGE'
+usage: ./dev vm-test [--kernel stock|full] [--full] [-- COMMAND...]
+
+Runs the device tests on real kernel drivers, in QEMU.
+
+  --kernel stock  Debian's kernel: the system heap, udmabuf, vgem and vivid (the default)
+  --kernel full   built once from Debian's source: adds CMA, vkms, vim2m and sw_sync.
+                  On this kernel a test that skips is a failure
+  --full          also run the slow tests, which start the service under systemd
+  -- COMMAND...   run this in the guest instead of the tests
+USAGE
+}
+
+kernel=stock job=(bash tools/vm/run-tests.sh)
+while [ $# -gt 0 ]; do
+  case $1 in
+    --kernel) kernel=${2:-} && shift ;;
+    --kernel=*) kernel=${1#*=} ;;
+    --full) job+=(--full) ;;
+    --) job=("${@:2}") && break ;;
+    -h | --help) usage && exit ;;
+    *) usage >&2 && exit 2 ;;
+  esac
+  shift || true
+done
+[[ $kernel =~ ^(stock|full)$ && ${#job[@]} -gt 0 ]] || { usage >&2 && exit 2; }
+
+need build test vm
+if [ "${job[*]}" = "bash tools/vm/run-tests.sh" ]; then
+  build release vm_tests
+else
+  build release
+fi
+exec bash tools/vm/boot.sh "$kernel" "${job[@]}"

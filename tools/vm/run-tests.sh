@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# run-tests.sh [--full]: the device tests, as they are run inside the guest.
+set -uo pipefail
+
+[ "$TENSORHEAP_VM" != full ] || export TENSORHEAP_SKIPS_FAIL=1
+echo "Linux $(uname -r), the $TENSORHEAP_VM kernel"
+status=0
+# Run directly: under emulation, starting a process for each test would take longer than the tests.
+for program in heaps_test vm_test; do
+  "build/release/bin/$program" | tee "$TMPDIR/log" || status=1
+  if [ -n "${TENSORHEAP_SKIPS_FAIL:-}" ] && grep -q '^\[  SKIPPED \]' "$TMPDIR/log"; then
+    echo "a skip is a failure on this kernel"
+    status=1
+  fi
+done
+if [ "${1:-}" = --full ]; then
+  bash tools/vm/with-service.sh build/venv/bin/python -m pytest -m vm tests/systemd || status=1
+fi
+exit "$status"
