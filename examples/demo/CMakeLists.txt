@@ -1,0 +1,15 @@
+find_library(YUV_LIBRARY yuv)
+pkg_check_modules(stb QUIET IMPORTED_TARGET stb)
+if(NOT YUV_LIBRARY OR NOT stb_FOUND)
+  message(STATUS "The demo is left out: it needs libyuv and stb, which `./dev demo` installs")
+  return()
+endif()
+
+add_library(demo_stages STATIC stages.cpp)
+target_include_directories(demo_stages PUBLIC .)
+target_link_libraries(demo_stages PUBLIC tensorheap_base PRIVATE ${YUV_LIBRARY} PkgConfig::stb)
+
+foreach(stage source convert)
+  add_executable(demo_${stage} ${stage}.cpp)
+  target_link_libraries(demo_${stage} PRIVATE demo_stages tensorheap_client_static)
+endforeach()

@@ -1,0 +1,46 @@
+"""The third stage: ONNX Runtime reads each tensor in place, and writes into a scores frame."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Literal
+
+import numpy
+from examples.demo.model import ModelInput, open_session
+from examples.demo.trace import Trace
+
+import tensorheap as th
+from tensorheap.onnxruntime import Session
+
+
+def classify(model_file: Path, policy: Literal["latest", "lossless"]) -> None:
+    session = open_session(model_file)
+    model = Session(session)
+    layout = ModelInput.of(session).layout
+    # A trial run warms the session, and tells the output's shape even if the model leaves it open.
+    output, trial = next(iter(model.run(numpy.zeros(layout.shape, layout.dtype)).items()))
+
+    with th.connect(name="classify", timeout=None) as client:
+        results = client.publish("scores", th.Tensor(trial.shape, trial.dtype), hold=1)
+        results.wait_for_subscribers()
+        tensors = client.subscribe("tensors", policy=policy, depth=1, hold=1, layout=layout)
+        while True:
+            scores = results.acquire()
+            asked = time.monotonic_ns()
+            with tensors.receive() as tensor:
+                received = time.monotonic_ns()
+                model.run(tensor, {output: scores})
+                trace = Trace.unpack(tensor.metadata)._replace(
+                    handoff_to_classify=received - tensor.timestamp
+                    if tensor.timestamp > asked
+                    else -1,
+                    inference=time.monotonic_ns() - received,
+                )
+            scores.send(metadata=trace.pack())
+
+
+if __name__ == "__main__":
+    try:
+        classify(Path(sys.argv[2]), "latest" if sys.argv[1] == "latest" else "lossless")
+    except th.Error as error:
+        sys.exit(f"classify: {error}")

@@ -1,0 +1,74 @@
+"""From a model's scores to the name of a class."""
+
+import codecs
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy
+from examples.demo import DemoError, hub
+from numpy.typing import NDArray
+
+_MAX_FILE_SIZE = 16 << 20
+_NUMBERED = re.compile(r'"?(\d+)"?\s*[,;:\t ]\s*(.*)')
+
+
+def read_labels(path: Path) -> dict[int, str]:
+    """One name a line, or an index and a name, or JSON (a list, a map, or a config.json)."""
+    with path.open("rb") as file:
+        content = file.read(_MAX_FILE_SIZE + 1)
+    if len(content) > _MAX_FILE_SIZE:
+        raise DemoError(f"{path} is too large for a list of labels; the limit is 16 MiB")
+    text = _decode(content).strip()
+    if text.startswith(("[", "{")):
+        try:
+            names = json.loads(text)
+            names = names.get("id2label", names) if isinstance(names, dict) else names
+            pairs = names.items() if isinstance(names, dict) else enumerate(names)
+            return {int(index): str(name) for index, name in pairs}
+        except (ValueError, TypeError, RecursionError) as error:
+            raise DemoError(f"{path} is not a JSON list or map of labels: {error}") from None
+    lines = [line.strip() for line in text.splitlines() if line.strip(" \t,;")]
+    numbered = [_NUMBERED.fullmatch(line) for line in lines]
+    # The first line of a table may be its headings.
+    if len(lines) > 1 and all(numbered[1:]):
+        return {int(match[1]): match[2].strip('"') for match in numbered if match}
+    return dict(enumerate(lines))
+
+
+def _decode(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", errors="replace")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def labels_for(classes: int, given: dict[int, str] | None) -> dict[int, str]:
+    """The given labels, or else ImageNet's if the model has that many classes."""
+    if given is not None:
+        if given.keys() != set(range(classes)):
+            raise DemoError(
+                f"the model has classes 0 to {classes - 1}, but the {len(given)} labels are "
+                f"numbered {min(given, default=0)} to {max(given, default=0)}"
+            )
+        return given
+    if classes in (1000, 1001):
+        try:
+            names = list(read_labels(hub.imagenet_labels()).values())
+            return dict(enumerate(["background", *names][-classes:]))
+        except DemoError as error:
+            print(f"demo: showing class numbers: {error}", file=sys.stderr)
+    return {index: f"class {index}" for index in range(classes)}
+
+
+def best_class(scores: NDArray[Any]) -> tuple[int, float]:
+    """Its index and probability, from logits, probabilities or quantized probabilities."""
+    values = scores.astype(numpy.float64).ravel()
+    quantized = scores.dtype.kind == "u" and values.any()
+    if not quantized and (values.min() < 0 or abs(values.sum() - 1) > 0.05):
+        values = numpy.exp(values - values.max())
+    return int(values.argmax()), float(values.max() / values.sum())
