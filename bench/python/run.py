@@ -1,0 +1,151 @@
+"""Hand-off between two Python processes, beside iceoryx2's Python binding."""
+
+import ctypes
+import importlib.metadata
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import iceoryx2
+import numpy
+from bench import report
+
+import tensorheap as th
+
+SIZE = 1920 * 1080 * 3 // 2
+ROUNDS = 40
+BATCH = 500
+WARM_UP_ROUNDS = 2
+
+
+class Port(NamedTuple):
+    """Sends a frame whose first byte is given, and returns the first byte of the next to come."""
+
+    send: Callable[[int], None]
+    receive: Callable[[], int]
+
+
+def tensorheap_port(outgoing: str, incoming: str) -> Port:
+    client = th.connect()
+    subscriber = client.subscribe(incoming, wait="spin")
+    publisher = client.publish(outgoing, th.Tensor(SIZE))
+
+    def send(value: int) -> None:
+        frame = publisher.acquire()
+        with frame.write() as array:
+            array[0] = value
+        frame.send()
+
+    def receive() -> int:
+        with subscriber.receive() as frame, frame.read() as array:
+            return int(array[0])
+
+    return Port(send, receive)
+
+
+def iceoryx2_port(outgoing: str, incoming: str, folder: str) -> Port:
+    iceoryx2.set_log_level(iceoryx2.LogLevel.Error)
+    config = iceoryx2.config.default()
+    config.global_cfg.root_path = iceoryx2.Path.new(folder)
+    config.global_cfg.prefix = iceoryx2.FileName.new(os.path.basename(folder))
+    node = iceoryx2.NodeBuilder.new().config(config).create(iceoryx2.ServiceType.Ipc)
+    sending, receiving = (
+        node.service_builder(iceoryx2.ServiceName.new(name))
+        .publish_subscribe(iceoryx2.Slice[ctypes.c_uint8])
+        .open_or_create()
+        for name in (outgoing, incoming)
+    )
+    publisher = sending.publisher_builder().initial_max_slice_len(SIZE).create()
+    subscriber = receiving.subscriber_builder().create()
+    # The quickest way to a NumPy view that its API allows: payload() would build a Slice first.
+    at: Callable[[int], Any] = (ctypes.c_uint8 * SIZE).from_address
+    byte = numpy.dtype(numpy.uint8)
+
+    def send(value: int) -> None:
+        sample = publisher.loan_slice_uninit(SIZE)
+        numpy.frombuffer(at(sample.payload_ptr), byte)[0] = value
+        sample.assume_init().send()
+
+    def receive() -> int:
+        while (sample := subscriber.receive()) is None:
+            pass
+        return int(numpy.frombuffer(at(sample.payload_ptr), byte)[0])
+
+    return Port(send, receive)
+
+
+def open_ports(core: int, outgoing: str, incoming: str, folder: str) -> list[Port]:
+    os.sched_setaffinity(0, {core})
+    return [tensorheap_port(outgoing, incoming), iceoryx2_port(outgoing, incoming, folder)]
+
+
+def echo(core: int, folder: str, wait_for_peer: Callable[[float], object]) -> None:
+    ports = open_ports(core, "pong", "ping", folder)
+    wait_for_peer(60)
+    for _ in range(WARM_UP_ROUNDS + ROUNDS):
+        for send, receive in ports:
+            for _ in range(BATCH):
+                send(receive())
+    wait_for_peer(60)
+
+
+def measure(cores: list[int], folder: str) -> list[list[float]]:
+    """Half round trips in microseconds, for each port."""
+    context = multiprocessing.get_context("spawn")
+    barrier = context.Barrier(2)
+    ports = open_ports(cores[0], "ping", "pong", folder)
+    peer = context.Process(target=echo, args=(cores[1], folder, barrier.wait), daemon=True)
+    peer.start()
+    barrier.wait(60)
+    samples: list[list[float]] = [[] for _ in ports]
+    for _ in range(WARM_UP_ROUNDS + ROUNDS):
+        for (send, receive), times in zip(ports, samples, strict=True):
+            for count in range(BATCH):
+                start = time.perf_counter_ns()
+                send(count % 256)
+                echoed = receive()
+                times.append((time.perf_counter_ns() - start) / 2000)
+                assert echoed == count % 256
+    barrier.wait(60)
+    peer.join()
+    return [times[WARM_UP_ROUNDS * BATCH :] for times in samples]
+
+
+def main() -> None:
+    if sys.argv[1:] != ["--with-daemon"]:
+        cli = str(report.BIN / "tensorheap")
+        os.execv(cli, [cli, "run", "--", sys.executable, "-m", "bench.python.run", "--with-daemon"])
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < 2:
+        sys.exit("two processes that poll need two cores")
+    with tempfile.TemporaryDirectory(prefix="iox2_bench_") as folder:
+        ours, theirs = measure(cores, folder)
+    os.sched_setaffinity(0, cores)
+    peer = f"iceoryx2 {importlib.metadata.version('iceoryx2')}"
+    rows = [
+        report.compare(
+            f"hand-off, Python, polling, p{percent}",
+            report.percentile(ours, percent),
+            peer,
+            report.percentile(theirs, percent),
+            unit="us",
+            at_most=target,
+        )
+        for percent, target in [(50, 0.5), (99, None)]
+    ]
+    method = f"""
+Half a round trip between two pinned, polling Python processes. Each side acquires a 3.1 MB frame,
+writes one byte through a NumPy view and sends it; the other receives it, reads that byte through a
+NumPy view and releases it. {ROUNDS} batches of {BATCH} round trips for each library, interleaved.
+iceoryx2's view is `numpy.frombuffer` on the sample's address, which is quicker than its `payload()`
+and keeps nothing alive; tensorheap's are the usual `with` scopes.
+"""
+    report.publish("python", rows, title="Hand-off in Python", method=method)
+
+
+if __name__ == "__main__":
+    main()
