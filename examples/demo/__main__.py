@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import io
 import itertools
 import math
 import signal
@@ -101,6 +102,8 @@ def show_figures(outcomes: list[Outcome]) -> None:
 
 def main() -> None:
     options = parse_arguments()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     given = read_labels(options.labels) if options.labels else None
     pictures = [] if options.camera else find_pictures(options.images or sample_pictures())

@@ -1,6 +1,7 @@
 """From a model's scores to the name of a class."""
 
 import codecs
+import csv
 import json
 import re
 import sys
@@ -22,6 +23,8 @@ def read_labels(path: Path) -> dict[int, str]:
     if len(content) > _MAX_FILE_SIZE:
         raise DemoError(f"{path} is too large for a list of labels; the limit is 16 MiB")
     text = _decode(content).strip()
+    if not text:
+        raise DemoError(f"{path} has no labels")
     if text.startswith(("[", "{")):
         try:
             names = json.loads(text)
@@ -32,10 +35,24 @@ def read_labels(path: Path) -> dict[int, str]:
             raise DemoError(f"{path} is not a JSON list or map of labels: {error}") from None
     lines = [line.strip() for line in text.splitlines() if line.strip(" \t,;")]
     numbered = [_NUMBERED.fullmatch(line) for line in lines]
-    # The first line of a table may be its headings.
-    if len(lines) > 1 and all(numbered[1:]):
-        return {int(match[1]): match[2].strip('"') for match in numbered if match}
-    return dict(enumerate(lines))
+    if all(numbered):
+        return {int(match[1]): match[2].rstrip(",;").strip('"') for match in numbered if match}
+    return _read_table(lines) or dict(enumerate(lines))
+
+
+def _read_table(lines: list[str]) -> dict[int, str]:
+    """Empty unless there are headings, a column of indices and a column of names."""
+    try:
+        headings, *rows = csv.reader(lines, delimiter=max(",;\t", key=lines[0].count))
+    except csv.Error:
+        return {}
+    columns = dict(zip(headings, zip(*rows, strict=False), strict=False))
+    numbers = [key for key, cells in columns.items() if all(map(str.isdecimal, cells))]
+    texts = [key for key in columns if key not in numbers]
+    if not numbers or not texts:
+        return {}
+    names = next((key for key in texts if re.search("name|label", key, re.IGNORECASE)), texts[0])
+    return dict(zip(map(int, columns[numbers[0]]), columns[names], strict=True))
 
 
 def _decode(content: bytes) -> str:

@@ -153,6 +153,7 @@ def test_pictures_are_found_and_read_as_people_save_them(tmp_path):
         "tench\r\ncafé, bar".encode("utf-16"),
         "tench\ncafé, bar".encode("cp1252"),
         'index;name\n1;"café, bar"\n0;tench\n;\n'.encode(),
+        'wnid,Label,id,\nn1,tench,0,\nn2,"café, bar",1,\n'.encode(),
         "0,tench\n1,café, bar\n".encode(),
         '["tench", "café, bar"]'.encode(),
         '{"id2label": {"0": "tench", "1": "café, bar"}}'.encode(),
