@@ -43,7 +43,8 @@ def read_labels(path: Path) -> dict[int, str]:
 def _read_table(lines: list[str]) -> dict[int, str]:
     """Empty unless there are headings, a column of indices and a column of names."""
     try:
-        headings, *rows = csv.reader(lines, delimiter=max(",;\t", key=lines[0].count))
+        delimiter = max(",;\t", key=lines[0].count)
+        headings, *rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     except csv.Error:
         return {}
     columns = dict(zip(headings, zip(*rows, strict=False), strict=False))
