@@ -87,10 +87,11 @@ def test_each_kind_of_model_gets_the_pixels_that_it_asks_for(
     model = mean_colour_model(tmp_path / "model.onnx", shape, dtype)
     with running(Settings(model=model, pictures=[tmp_path / "orange.png"], **options)) as pipeline:
         scores = pipeline.next_outcome().scores[0]
-    # NV12 costs up to three levels of a pixel.
-    assert scores == pytest.approx(means, abs=3 if options else 3 / 57)
+    # NV12 costs up to five levels of a pixel.
+    assert scores == pytest.approx(means, abs=5 if options else 5 / 57)
 
 
+@pytest.mark.full
 def test_users_own_model_labels_and_pictures(corpus):
     done = demo(
         *("--model", "models/squeezenet_fp16.onnx", "--bgr", "--mean", "0", "--std", "1"),

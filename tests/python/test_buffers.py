@@ -71,7 +71,7 @@ def test_a_packed_image_is_one_array_and_a_planar_one_a_tuple(client, format, sh
         planes = view if isinstance(view, tuple) else (view,)
         assert shapes == ([p.shape for p in planes] if isinstance(view, tuple) else view.shape)
         places = [(p.ctypes.data - planes[0].ctypes.data, p.strides[0]) for p in planes]
-        assert tuple(places) == image.layout.planes and places[0] == (0, 64)
+        assert tuple(places) == image.layout.planes and places[-1][1] == 64
     assert not any(plane.flags.writeable for plane in planes)
 
 

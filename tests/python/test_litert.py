@@ -57,11 +57,30 @@ def test_outputs_are_bit_identical_and_read_in_place_elsewhere(client, load, rea
 
 
 def test_the_runtime_reads_an_input_in_place(client, load):
-    buffer = client.allocate(th.Tensor(4))
-    with buffer.read() as array:
-        wrapped = importlib.import_module("tensorheap.litert")._wrap({"x": array})["x"]
-        buffer.map()[:] = 7
-        assert wrapped.read(4, np.uint8).tolist() == [7] * 4
+    model = load(MOBILENET)
+    buffer = client.allocate(model.input_layout())
+    run = model.model.run_by_name
+
+    def change_and_run(*arguments):
+        buffer.map()[:] = 200
+        run(*arguments)
+
+    (black,) = model.run(buffer).values()
+    model.model.run_by_name = change_and_run
+    (changed,) = model.run(buffer).values()
+    (bright,) = model.run(buffer).values()
+    assert np.array_equal(changed, bright) and not np.array_equal(changed, black)
+
+
+def test_a_resized_input_gives_new_layouts(client, load):
+    compiled = load("mlperf_resnet8_int8").model
+    compiled.resize_input_tensor(0, [3, 32, 32, 3])
+    model = importlib.import_module("tensorheap.litert").Signature(compiled)
+    images = np.random.default_rng(1).integers(-128, 128, (3, 32, 32, 3), np.int8)
+    scores = client.allocate(model.output_layout())
+    model.run(client.from_dlpack(images), scores)
+    (expected,) = run_without_adapter(compiled, images).values()
+    assert scores.map().shape == (3, 10) and scores.map().tobytes() == expected.tobytes()
 
 
 def test_memory_that_would_be_copied_or_read_past_is_refused(client, load):

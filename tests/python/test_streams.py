@@ -237,8 +237,8 @@ def test_asyncio_example(example):
 def test_async_waits_time_out_cancel_and_close_without_losing_a_frame_or_an_fd(client):
     publisher, subscriber = client.publish("s", 8), client.subscribe("s")
 
-    async def waiting():
-        task = asyncio.ensure_future(subscriber.receive_async())
+    async def waiting(call=subscriber.receive_async):
+        task = asyncio.ensure_future(call())
         for _ in range(3):
             await asyncio.sleep(0)
         assert not task.done()
@@ -257,16 +257,20 @@ def test_async_waits_time_out_cancel_and_close_without_losing_a_frame_or_an_fd(c
         with await first as one, await second as other:
             assert {one.sequence, other.sequence} == {1, 2}
         assert len(os.listdir("/proc/self/fd")) == fds
-        stuck = await waiting()
-        subscriber.close()
-        with pytest.raises(th.Closed):
-            await stuck
+        with client.subscribe("full", policy="lossless", depth=1):
+            blocked = client.publish("full", 8)
+            send(blocked, 0)
+            stuck = [await waiting(), await waiting(), await waiting(blocked.acquire_async)]
+            subscriber.close()
+            blocked.close()
+            for task in stuck:
+                with pytest.raises(th.Closed):
+                    await task
 
     asyncio.run(main())
 
 
-def test_async_waits_are_woken_by_frames_and_not_by_the_clock(client, monkeypatch):
-    monkeypatch.setattr("tensorheap._asyncio._RECHECK_SECONDS", 3600)
+def test_async_waits_are_woken_by_a_late_publisher_and_by_each_other(client):
     subscriber = client.subscribe("s", policy="lossless", depth=1)
 
     async def produce():

@@ -1,7 +1,6 @@
 """The waits of publishers and subscribers, as coroutines. They start no thread."""
 
 import asyncio
-import contextlib
 import os
 from collections.abc import Callable
 from typing import TypeVar
@@ -10,9 +9,6 @@ from tensorheap._errors import EndOfStream
 from tensorheap._native import Frame, OutgoingFrame, Publisher, Subscriber
 
 T = TypeVar("T")
-
-# Closing an endpoint, or a change in the daemon, need not make its descriptor readable.
-_RECHECK_SECONDS = 0.25
 
 
 async def _until(
@@ -24,18 +20,18 @@ async def _until(
     if (result := attempt()) is not None:
         return result
     loop = asyncio.get_running_loop()
-    deadline = float("inf") if timeout is None else loop.time() + timeout
     ready = asyncio.Event()
     # A loop has one reader for each descriptor, and several tasks may wait on one endpoint.
     fd = os.dup(endpoint.fileno())
     try:
         loop.add_reader(fd, ready.set)
-        while (result := attempt()) is None and (remaining := deadline - loop.time()) > 0:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(remaining, _RECHECK_SECONDS)):
-                    await ready.wait()
-            ready.clear()
+        async with asyncio.timeout(timeout):
+            while (result := attempt()) is None:
+                await ready.wait()
+                ready.clear()
         return result
+    except TimeoutError:
+        return None
     finally:
         loop.remove_reader(fd)
         os.close(fd)

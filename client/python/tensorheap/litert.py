@@ -1,20 +1,34 @@
 """Buffers and frames as the inputs and outputs of a LiteRT model, without a copy."""
 
+import contextlib
+import ctypes
+from collections.abc import Iterator
+from ctypes import c_char_p, c_void_p, py_object
+from pathlib import Path
 from typing import Any
 
+import ai_edge_litert
 import numpy
 from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.tensor_buffer import TensorBuffer
 
-from tensorheap._errors import LayoutMismatch, NotFound
+from tensorheap._errors import LayoutMismatch, NotFound, SystemFailure
 from tensorheap._runtime import Argument, Array, Model, Port
 
 __all__ = ["Signature"]
 
-# LiteRT silently copies an array that is aligned to less, so an output would never arrive.
 _ALIGNMENT = 64
 # XNNPACK reads this far past the end of a tensor.
 _OVERREAD = 16
+
+_C_API = ctypes.CDLL(str(Path(ai_edge_litert.__file__).with_name("libLiteRt.so")))
+_CAPSULE = b"LiteRtTensorBuffer"
+_pack = ctypes.PYFUNCTYPE(py_object, c_void_p, c_char_p, c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+_unpack = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class Signature(Model):
@@ -29,12 +43,20 @@ class Signature(Model):
             _ports(model.get_input_tensor_details(self.key)),
             _ports(model.get_output_tensor_details(self.key)),
         )
+        self._input_types = {
+            name: _type_of(model.create_input_buffer_by_name(self.key, name))
+            for name in self._inputs
+        }
+        self._output_types = {name: _type_of(self._own_output(name)) for name in self._outputs}
+
+    def _own_output(self, name: str) -> TensorBuffer:
+        return self.model.create_output_buffer_by_name(self.key, name)
 
     def _check(self, port: Port, argument: Argument, array: Array) -> None:
         if array.ctypes.data % _ALIGNMENT != 0:
             raise LayoutMismatch(
-                f"{port} was given memory that is not aligned to {_ALIGNMENT} bytes, which LiteRT "
-                "would copy. Use a buffer of its own, or align the region"
+                f"{port} was given memory that is not aligned to {_ALIGNMENT} bytes, as LiteRT "
+                "requires. Use a buffer of its own, or align the region"
             )
         if not isinstance(argument, numpy.ndarray) and argument.capacity < array.nbytes + _OVERREAD:
             raise LayoutMismatch(
@@ -45,20 +67,43 @@ class Signature(Model):
     def _run(
         self, inputs: dict[str, Array], outputs: dict[str, Array], others: list[str]
     ) -> dict[str, Array]:
-        own = {name: self.model.create_output_buffer_by_name(self.key, name) for name in others}
-        self.model.run_by_name(self.key, _wrap(inputs), _wrap(outputs) | own)
+        own = {name: self._own_output(name) for name in others}
+        with contextlib.ExitStack() as wrapped:
+            read, written = (
+                {name: wrapped.enter_context(_wrap(arrays[name], types[name])) for name in arrays}
+                for arrays, types in [(inputs, self._input_types), (outputs, self._output_types)]
+            )
+            self.model.run_by_name(self.key, read, written | own)
         return {name: _read(buffer) for name, buffer in own.items()}
 
 
 def _ports(details: dict[str, Any]) -> list[Port]:
-    return [
-        Port(name, tensor["dtype"], tuple(n if n >= 0 else None for n in tensor["shape"]))
-        for name, tensor in details.items()
-    ]
+    return [Port(name, each["dtype"], tuple(each["shape"])) for name, each in details.items()]
 
 
-def _wrap(arrays: dict[str, Array]) -> dict[str, TensorBuffer]:
-    return {name: TensorBuffer.create_from_host_memory(array) for name, array in arrays.items()}
+def _call(function: Any, *arguments: object) -> None:
+    if (status := function(*arguments)) != 0:
+        raise SystemFailure(f"{function.__name__} failed with LiteRtStatus {status}")
+
+
+def _type_of(buffer: TensorBuffer) -> bytes:
+    """Its LiteRtRankedTensorType, which stays opaque so that its fields may change."""
+    room = ctypes.create_string_buffer(1024)
+    _call(_C_API.LiteRtGetTensorBufferTensorType, c_void_p(_unpack(buffer.capsule, _CAPSULE)), room)
+    return room.raw
+
+
+@contextlib.contextmanager
+def _wrap(array: Array, tensor_type: bytes) -> Iterator[TensorBuffer]:
+    """TensorBuffer.create_from_host_memory() loses the shape, and a model then refuses it."""
+    handle = c_void_p()
+    memory = c_void_p(array.ctypes.data), ctypes.c_size_t(array.nbytes)
+    create = _C_API.LiteRtCreateTensorBufferFromHostMemory
+    _call(create, tensor_type, *memory, None, ctypes.byref(handle))
+    try:
+        yield TensorBuffer(_pack(handle, _CAPSULE, None))
+    finally:
+        _C_API.LiteRtDestroyTensorBuffer(handle)
 
 
 def _read(buffer: TensorBuffer) -> Array:
