@@ -1,0 +1,12 @@
+include(${PROJECT_SOURCE_DIR}/cmake/adapter.cmake)
+
+tensorheap_adapter(c buffers.cpp convert.cpp errors.cpp streams.cpp)
+target_link_libraries(tensorheap_c PRIVATE tensorheap::client)
+target_link_options(tensorheap_c PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(tensorheap_c PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+# Relative to the file itself, so that the prefix can be chosen at install time.
+file(RELATIVE_PATH include_from_pc ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(tensorheap-c.pc.in tensorheap-c.pc @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tensorheap-c.pc
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT headers)

@@ -1,0 +1,192 @@
+// The C API, for C and for languages that bind to it. Link libtensorheap-c (pkg-config name
+// tensorheap-c). It follows the C++ API call for call, and those headers have the details.
+//
+// - A call that can fail returns NULL on success, and otherwise an error that the caller frees.
+//   A handle that it would have given through `out` is then NULL. No state is kept per thread.
+// - Options may be NULL. Arguments are borrowed for the call alone.
+// - Each handle is freed by one call, which accepts NULL. Handles may be freed in any order, and
+//   by any thread, but not while another thread is using that same handle.
+// - Getters give zero or "" for NULL. What they return lasts as long as the handle.
+#ifndef TENSORHEAP_TENSORHEAP_H
+#define TENSORHEAP_TENSORHEAP_H
+
+#include "tensorheap/c_types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TENSORHEAP_RESULT __attribute__((warn_unused_result)) tensorheap_error*
+
+/// "major.minor.patch".
+const char* tensorheap_version(void);
+
+// Errors
+
+/// An enum tensorheap_code; TENSORHEAP_OK for NULL.
+uint32_t tensorheap_error_code(const tensorheap_error* error);
+/// The code's name, such as "unknown_heap".
+const char* tensorheap_error_name(const tensorheap_error* error);
+/// Names the cause and, where there is one, the remedy.
+const char* tensorheap_error_message(const tensorheap_error* error);
+void tensorheap_error_free(tensorheap_error* error);
+
+// Clients
+
+TENSORHEAP_RESULT tensorheap_connect(const tensorheap_client_options* options,
+                                     tensorheap_client** out);
+/// Closes what the client made. Those handles must still be freed; views stay valid.
+void tensorheap_client_free(tensorheap_client* client);
+/// Releases every buffer of the client. Their handles must still be freed.
+TENSORHEAP_RESULT tensorheap_release_all(tensorheap_client* client);
+
+// Buffers
+
+TENSORHEAP_RESULT tensorheap_allocate(tensorheap_client* client, const tensorheap_layout* layout,
+                                      const tensorheap_allocate_options* options,
+                                      tensorheap_buffer** out);
+/// Opens what tensorheap_buffer_share() gave, in any process.
+TENSORHEAP_RESULT tensorheap_open(tensorheap_client* client, const char* token,
+                                  tensorheap_buffer** out);
+/// Adopts a dma-buf or a sealed memfd. `fds` stay the caller's: one, or one for each plane.
+TENSORHEAP_RESULT tensorheap_import(tensorheap_client* client, const int* fds, size_t fd_count,
+                                    const tensorheap_layout* layout,
+                                    const tensorheap_import_options* options,
+                                    tensorheap_buffer** out);
+/// The kept buffer with this machine-wide name, made if there is none. If
+/// tensorheap_buffer_created(), fill it and commit it; other callers wait for `fill_timeout`.
+TENSORHEAP_RESULT tensorheap_keep(tensorheap_client* client, const char* name,
+                                  const tensorheap_layout* layout,
+                                  const tensorheap_allocate_options* options, int64_t fill_timeout,
+                                  tensorheap_buffer** out);
+TENSORHEAP_RESULT tensorheap_open_kept(tensorheap_client* client, const char* name, int64_t timeout,
+                                       tensorheap_buffer** out);
+/// Frees a kept buffer's name. The memory goes with its last holder.
+TENSORHEAP_RESULT tensorheap_remove(tensorheap_client* client, const char* name);
+
+const tensorheap_memory* tensorheap_buffer_memory(const tensorheap_buffer* buffer);
+TENSORHEAP_RESULT tensorheap_buffer_read(const tensorheap_buffer* buffer, tensorheap_view** out);
+TENSORHEAP_RESULT tensorheap_buffer_write(tensorheap_buffer* buffer, tensorheap_view** out);
+/// Free the token with tensorheap_token_free().
+TENSORHEAP_RESULT tensorheap_buffer_share(const tensorheap_buffer* buffer,
+                                          const tensorheap_share_options* options, char** out);
+void tensorheap_token_free(char* token);
+uint64_t tensorheap_buffer_used(const tensorheap_buffer* buffer);
+TENSORHEAP_RESULT tensorheap_buffer_set_used(tensorheap_buffer* buffer, uint64_t bytes);
+bool tensorheap_buffer_created(const tensorheap_buffer* buffer);
+/// With `seal`, nobody can open it for writing afterwards.
+TENSORHEAP_RESULT tensorheap_buffer_commit(tensorheap_buffer* buffer, bool seal);
+void tensorheap_buffer_free(tensorheap_buffer* buffer);
+
+// The memory of a buffer or a frame
+
+const char* tensorheap_memory_id(const tensorheap_memory* memory);
+const char* tensorheap_memory_name(const tensorheap_memory* memory);
+const char* tensorheap_memory_heap(const tensorheap_memory* memory);
+uint64_t tensorheap_memory_size(const tensorheap_memory* memory);
+uint64_t tensorheap_memory_capacity(const tensorheap_memory* memory);
+bool tensorheap_memory_writable(const tensorheap_memory* memory);
+tensorheap_layout tensorheap_memory_layout(const tensorheap_memory* memory);
+tensorheap_traits tensorheap_memory_traits(const tensorheap_memory* memory);
+/// The borrowed fd that holds the byte at `offset`, and where in it. `fd_offset` may be NULL.
+TENSORHEAP_RESULT tensorheap_memory_fd(const tensorheap_memory* memory, uint64_t offset, int* fd,
+                                       uint64_t* fd_offset);
+/// The borrowed AHardwareBuffer*, or NULL for other memory.
+void* tensorheap_memory_hardware_buffer(const tensorheap_memory* memory);
+/// The whole capacity, at an address that never changes, with no cache sync and no fence wait.
+TENSORHEAP_RESULT tensorheap_memory_map(const tensorheap_memory* memory, void** out);
+
+// Views
+
+const void* tensorheap_view_data(const tensorheap_view* view);
+/// NULL for a read scope.
+void* tensorheap_view_mutable_data(tensorheap_view* view);
+size_t tensorheap_view_size(const tensorheap_view* view);
+/// An image's plane; anything else is one row of bytes. All zero past the last plane. Only a write
+/// scope's may be written.
+tensorheap_plane tensorheap_view_plane(const tensorheap_view* view, size_t index);
+/// Ends the scope, with the closing cache sync where the heap needs one.
+void tensorheap_view_free(tensorheap_view* view);
+
+// Publishing
+
+TENSORHEAP_RESULT tensorheap_publish(tensorheap_client* client, const char* name,
+                                     const tensorheap_layout* layout,
+                                     const tensorheap_publish_options* options,
+                                     tensorheap_publisher** out);
+TENSORHEAP_RESULT tensorheap_publisher_acquire(tensorheap_publisher* publisher, int64_t timeout,
+                                               tensorheap_outgoing** out);
+/// Gives NULL, and no error, when there is no frame to be had.
+TENSORHEAP_RESULT tensorheap_publisher_try_acquire(tensorheap_publisher* publisher,
+                                                   tensorheap_outgoing** out);
+/// Sends a received frame on with no copy. On success it frees `*frame` and sets it to NULL.
+/// `sequence` may be NULL.
+TENSORHEAP_RESULT tensorheap_publisher_forward(tensorheap_publisher* publisher,
+                                               tensorheap_frame** frame,
+                                               const tensorheap_send_options* options,
+                                               int64_t timeout, uint64_t* sequence);
+/// For poll(); borrowed. When it is readable, call try_acquire until there is no frame.
+TENSORHEAP_RESULT tensorheap_publisher_fd(tensorheap_publisher* publisher, int* out);
+size_t tensorheap_publisher_subscribers(tensorheap_publisher* publisher);
+TENSORHEAP_RESULT tensorheap_publisher_wait_for_subscribers(tensorheap_publisher* publisher,
+                                                            size_t count, int64_t timeout);
+/// Closes, and has subscribers get TENSORHEAP_ERROR_END_OF_STREAM once they have drained.
+void tensorheap_publisher_finish(tensorheap_publisher* publisher);
+/// Leaves the stream and ends other threads' waits. The handle must still be freed.
+void tensorheap_publisher_close(tensorheap_publisher* publisher);
+void tensorheap_publisher_free(tensorheap_publisher* publisher);
+
+const tensorheap_memory* tensorheap_outgoing_memory(const tensorheap_outgoing* frame);
+/// Where its buffer stands in the `pool` of tensorheap_publish_options.
+size_t tensorheap_outgoing_index(const tensorheap_outgoing* frame);
+TENSORHEAP_RESULT tensorheap_outgoing_write(tensorheap_outgoing* frame, tensorheap_view** out);
+/// On success it frees `*frame` and sets it to NULL; otherwise the frame is still held.
+/// `sequence` may be NULL.
+TENSORHEAP_RESULT tensorheap_outgoing_send(tensorheap_outgoing** frame,
+                                           const tensorheap_send_options* options,
+                                           uint64_t* sequence);
+/// Gives the buffer back unsent.
+void tensorheap_outgoing_free(tensorheap_outgoing* frame);
+
+// Subscribing
+
+TENSORHEAP_RESULT tensorheap_subscribe(tensorheap_client* client, const char* name,
+                                       const tensorheap_subscribe_options* options,
+                                       tensorheap_subscriber** out);
+TENSORHEAP_RESULT tensorheap_subscriber_receive(tensorheap_subscriber* subscriber, int64_t timeout,
+                                                tensorheap_frame** out);
+/// Gives NULL, and no error, when the queue is empty.
+TENSORHEAP_RESULT tensorheap_subscriber_try_receive(tensorheap_subscriber* subscriber,
+                                                    tensorheap_frame** out);
+/// For poll(); borrowed. When it is readable, call try_receive until there is no frame.
+TENSORHEAP_RESULT tensorheap_subscriber_fd(tensorheap_subscriber* subscriber, int* out);
+uint64_t tensorheap_subscriber_dropped(const tensorheap_subscriber* subscriber);
+/// Leaves the stream and ends other threads' waits. The handle must still be freed.
+void tensorheap_subscriber_close(tensorheap_subscriber* subscriber);
+void tensorheap_subscriber_free(tensorheap_subscriber* subscriber);
+
+const tensorheap_memory* tensorheap_frame_memory(const tensorheap_frame* frame);
+uint64_t tensorheap_frame_sequence(const tensorheap_frame* frame);
+/// CLOCK_MONOTONIC, in nanoseconds.
+int64_t tensorheap_frame_timestamp(const tensorheap_frame* frame);
+uint64_t tensorheap_frame_used(const tensorheap_frame* frame);
+const void* tensorheap_frame_metadata(const tensorheap_frame* frame);
+size_t tensorheap_frame_metadata_size(const tensorheap_frame* frame);
+/// The borrowed sync_file that the frame was sent with, or -1.
+int tensorheap_frame_fence(const tensorheap_frame* frame);
+/// Waits up to `timeout` for the frame's fence, if it has one.
+TENSORHEAP_RESULT tensorheap_frame_read(const tensorheap_frame* frame, int64_t timeout,
+                                        tensorheap_view** out);
+/// The frame goes back once its views are freed too.
+void tensorheap_frame_free(tensorheap_frame* frame);
+/// As tensorheap_frame_free(), but the buffer is not reused before `fence` signals. It takes the
+/// fd over.
+void tensorheap_frame_free_fenced(tensorheap_frame* frame, int fence);
+
+#undef TENSORHEAP_RESULT
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,146 @@
+#include "pages.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace tensorheap::detail {
+namespace {
+
+/// How many pages lie between the start of `span` and its first aligned address.
+std::size_t pages_to_skip(const Span& span, std::size_t alignment) {
+  return (-reinterpret_cast<std::uintptr_t>(span.start) & (alignment - 1)) / pool_page;
+}
+
+void place(Span* span, std::size_t first_page, std::size_t pages) {
+  span->first_page = first_page;
+  span->pages = pages;
+  span->start = span->chunk->bytes.data() + first_page * pool_page;
+  span->chunk->spans[first_page].store(span, std::memory_order_release);
+  span->chunk->spans[first_page + pages - 1].store(span, std::memory_order_release);
+}
+
+bool is_free(const Span& span) { return span.owner.load(std::memory_order_relaxed) == nullptr; }
+
+/// The free span that begins or ends at `page`, if there is one.
+Span* free_span_at(const Chunk& chunk, std::size_t page) {
+  if (page >= chunk.spans.size()) return nullptr;
+  Span* span = chunk.spans[page].load(std::memory_order_relaxed);
+  return is_free(*span) ? span : nullptr;
+}
+
+}  // namespace
+
+void Pages::add(std::unique_ptr<Chunk> chunk) {
+  Chunk* added = chunk.get();
+  ranges_.push_back({reinterpret_cast<std::uintptr_t>(added->bytes.data()),
+                     added->spans.size() * pool_page, added->spans.data(), std::move(chunk)});
+  std::ranges::sort(ranges_, {}, &Range::start);
+  file(new_span(added, 0, added->spans.size()));
+}
+
+std::vector<std::unique_ptr<Chunk>> Pages::remove_empty() {
+  std::vector<std::unique_ptr<Chunk>> removed;
+  for (Range& range : ranges_) {
+    Span* span = free_span_at(*range.chunk, 0);
+    if (span == nullptr || span->pages != range.chunk->spans.size()) continue;
+    removed.push_back(std::move(range.chunk));
+    unfile(span);
+    span->next = std::exchange(spare_records_, span);
+  }
+  std::erase_if(ranges_, [](const Range& range) { return range.chunk == nullptr; });
+  return removed;
+}
+
+Span* Pages::take(std::size_t pages, std::size_t alignment, Shard* owner) {
+  // Any span of a higher bin is long enough. Only failing that are spans looked at one by one.
+  const unsigned bin = alignment <= pool_page ? next_filled_bin(bin_above(pages)) : bins;
+  Span* span = bin < bins ? free_[bin].front() : search(pages, alignment);
+  if (span == nullptr) return nullptr;
+
+  unfile(span);
+  const std::size_t skip = pages_to_skip(*span, alignment);
+  const std::size_t first = span->first_page + skip;
+  const std::size_t rest = span->pages - skip - pages;
+  if (skip != 0) file(new_span(span->chunk, span->first_page, skip));
+  if (rest != 0) file(new_span(span->chunk, first + pages, rest));
+  place(span, first, pages);
+  span->owner.store(owner, std::memory_order_relaxed);
+  return span;
+}
+
+void Pages::give_back(Span* span) {
+  span->owner.store(nullptr, std::memory_order_relaxed);
+  std::size_t first = span->first_page;
+  std::size_t pages = span->pages;
+  for (Span* neighbour :
+       {free_span_at(*span->chunk, first - 1), free_span_at(*span->chunk, first + pages)}) {
+    if (neighbour == nullptr) continue;
+    unfile(neighbour);
+    first = std::min(first, neighbour->first_page);
+    pages += neighbour->pages;
+    neighbour->next = std::exchange(spare_records_, neighbour);
+  }
+  place(span, first, pages);
+  file(span);
+}
+
+std::vector<Span*> Pages::owned() const {
+  std::vector<Span*> spans;
+  for (const Range& range : ranges_) {
+    for (std::size_t page = 0; page < range.chunk->spans.size();) {
+      Span* span = range.spans[page].load(std::memory_order_relaxed);
+      if (!is_free(*span)) spans.push_back(span);
+      page += span->pages;
+    }
+  }
+  return spans;
+}
+
+std::uint64_t Pages::bytes_reserved() const {
+  std::uint64_t total = 0;
+  for (const Range& range : ranges_) total += range.chunk->bytes.size();
+  return total;
+}
+
+unsigned Pages::next_filled_bin(unsigned from) const {
+  for (; from < bins; from = (from | 63) + 1) {
+    const std::uint64_t bits = filled_[from / 64] >> (from % 64);
+    if (bits != 0) return from + std::countr_zero(bits);
+  }
+  return bins;
+}
+
+Span* Pages::search(std::size_t pages, std::size_t alignment) const {
+  for (unsigned bin = next_filled_bin(bin_below(pages)); bin < bins;
+       bin = next_filled_bin(bin + 1)) {
+    for (Span* span = free_[bin].front(); span != nullptr; span = span->next) {
+      if (span->chunk->alignment >= std::min(alignment, max_offset_alignment) &&
+          span->pages >= pages + pages_to_skip(*span, alignment)) {
+        return span;
+      }
+    }
+  }
+  return nullptr;
+}
+
+Span* Pages::new_span(Chunk* chunk, std::size_t first_page, std::size_t pages) {
+  Span* span = spare_records_ != nullptr ? std::exchange(spare_records_, spare_records_->next)
+                                         : &records_.emplace_back();
+  span->chunk = chunk;
+  place(span, first_page, pages);
+  return span;
+}
+
+void Pages::file(Span* span) {
+  const unsigned bin = bin_below(span->pages);
+  free_[bin].push(span);
+  filled_[bin / 64] |= std::uint64_t{1} << (bin % 64);
+}
+
+void Pages::unfile(Span* span) {
+  const unsigned bin = bin_below(span->pages);
+  free_[bin].remove(span);
+  if (free_[bin].front() == nullptr) filled_[bin / 64] &= ~(std::uint64_t{1} << (bin % 64));
+}
+
+}  // namespace tensorheap::detail

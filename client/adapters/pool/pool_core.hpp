@@ -1,0 +1,117 @@
+// What a Pool and its detached allocations share.
+//
+// Locks are taken in this order: growth_, shards by index, pages_lock_. The list of chunks and the
+// number of shards change only under every shard's lock, so any one of those keeps them still.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <memory>
+#include <mutex>
+
+#include "fork.hpp"
+#include "shard.hpp"
+#include "tensorheap/pool.hpp"
+
+namespace tensorheap::detail {
+
+class PoolCore {
+ public:
+  [[nodiscard]] static Result<std::shared_ptr<PoolCore>> create(Client& client,
+                                                                PoolOptions options);
+  PoolCore(Client& client, PoolOptions options);
+
+  /// The common case: a free slot, in a shard that is not busy. Null says to call allocate().
+  [[nodiscard]] void* allocate_quickly(std::size_t size, std::size_t alignment) {
+    if ((alignment & (alignment - 1)) != 0 || alignment == 0 || forked()) [[unlikely]]
+      return nullptr;
+    const unsigned size_class = size_class_of(size, std::max(alignment, min_alignment_));
+    Shard& shard = own_shard();
+    if (size_class == own_span || !shard.lock.try_lock()) return nullptr;
+    Span* span = shard.open_span(size_class);
+    void* address = span != nullptr && shard.headroom >= size ? shard.occupy(*span, size) : nullptr;
+    shard.lock.unlock();
+    return address;
+  }
+  [[nodiscard]] Result<void*> allocate(std::size_t size, std::size_t alignment, Use use);
+
+  /// False, with nothing changed, unless an allocation in that use starts at `address`.
+  [[nodiscard]] bool release(void* address, Use use) {
+    return with_slot(address, use, [this](Shard& shard, Span& span, Slot& slot) {
+      if (shard.vacate(span, slot)) drop_span(shard, &span);
+    });
+  }
+  [[nodiscard]] Result<std::span<std::byte>> detach(void* address);
+  /// Why `address` is not the start of a tracked allocation.
+  [[nodiscard]] Error explain(const char* verb, const void* address);
+
+  void release_all();
+  [[nodiscard]] Result<Chunk*> chunk_at(const void* address);
+  [[nodiscard]] PoolStats stats();
+  [[nodiscard]] std::vector<Leak> leaks();
+  std::uint64_t trim();
+  void report(const Error& error) const;
+
+ private:
+  class AllShards;
+  struct Wanted {
+    std::size_t size;
+    std::size_t alignment;
+    Use use;
+  };
+  static constexpr unsigned max_shards = 8;
+
+  /// A child would hand out the same shared pages as its parent.
+  [[nodiscard]] bool forked() const { return birthplace_.inherited(); }
+  Shard& own_shard() {
+    const unsigned index = preferred_shard;
+    return shards_[index < shard_count_.load(std::memory_order_acquire) ? index : 0];
+  }
+
+  /// Calls `action` under the lock of the shard that owns the allocation.
+  template <typename Action>
+  bool with_slot(const void* address, Use use, const Action& action) {
+    if (forked()) [[unlikely]]
+      return false;
+    for (Shard* shard = &own_shard(); shard != nullptr;) {
+      const std::lock_guard guard(shard->lock);
+      Span* span = pages_.span_at(address);
+      Shard* owner = span != nullptr ? span->owner.load(std::memory_order_relaxed) : nullptr;
+      if (owner == shard) [[likely]] {
+        Slot* slot = slot_at(*span, address);
+        if (slot == nullptr || slot->use != use) return false;
+        action(*shard, *span, *slot);
+        return true;
+      }
+      shard = owner;
+    }
+    return false;
+  }
+
+  Shard& lock_a_shard();
+  std::unique_lock<SpinLock> guard_pages();
+  void* allocate_in(Shard& shard, const Wanted& wanted);
+  void* allocate_past_headroom(Shard& shard, const Wanted& wanted);
+  void drop_span(Shard& shard, Span* span);
+  void drop_empty_spans();
+  Result<std::unique_ptr<Chunk>> new_chunk(std::uint64_t size, std::size_t alignment);
+  Result<std::unique_ptr<Chunk>> chunk_for(std::size_t size, std::size_t alignment);
+
+  // The default model costs a call to __tls_get_addr for each allocation.
+  [[gnu::tls_model("initial-exec")]] static inline thread_local unsigned preferred_shard = 0;
+
+  std::array<Shard, max_shards> shards_;
+  Birthplace birthplace_;
+  std::size_t min_alignment_;
+  std::atomic<unsigned> shard_count_ = 1;
+  std::uint64_t peak_ = 0;
+  Pages pages_;
+  SpinLock pages_lock_;
+  /// Held across the call to the daemon, so that threads that run out together add one buffer.
+  std::mutex growth_;
+  Client* client_;
+  PoolOptions options_;
+};
+
+}  // namespace tensorheap::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+namespace tensorheap::detail {
+
+/// For sections of a few nanoseconds. It costs one atomic instruction, where a mutex costs two.
+class SpinLock {
+ public:
+  bool try_lock() { return !locked_.exchange(true, std::memory_order_acquire); }
+  void lock() {
+    if (!try_lock()) [[unlikely]]
+      wait_for_it();
+  }
+  void unlock() { locked_.store(false, std::memory_order_release); }
+
+ private:
+  [[gnu::noinline]] void wait_for_it() {
+    constexpr int spins = 200;
+    constexpr int yields = 20;
+    for (int tries = 0; locked_.load(std::memory_order_relaxed) || !try_lock();) {
+      if (tries >= spins + yields) {
+        // Yielding never runs a holder of lower real-time priority; sleeping does.
+        std::this_thread::sleep_for(std::chrono::microseconds(50));
+      } else if (++tries > spins) {
+        std::this_thread::yield();
+      }
+    }
+  }
+
+  std::atomic<bool> locked_ = false;
+};
+
+}  // namespace tensorheap::detail
