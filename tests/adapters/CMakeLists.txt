@@ -1,0 +1,11 @@
+# The adapters that need no outside library.
+set(relocation_internals ${PROJECT_SOURCE_DIR}/client/adapters/relocation)
+
+tensorheap_test(adapter_tests SOURCES c_test.cpp pool_test.cpp relocation_test.cpp
+                LIBRARIES tensorheap_c_objects tensorheap_pool_objects
+                          tensorheap_relocation_objects tensorheap_test_support)
+target_include_directories(adapter_tests PRIVATE ${relocation_internals})
+
+tensorheap_fuzzer(relocation_fuzzer SOURCES relocation_fuzzer.cpp
+                  LIBRARIES tensorheap_relocation_objects tensorheap_client_static)
+target_include_directories(relocation_fuzzer PRIVATE ${relocation_internals})

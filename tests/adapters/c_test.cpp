@@ -1,0 +1,311 @@
+#include <fcntl.h>
+#include <gmock/gmock.h>
+#include <poll.h>
+#include <sys/mman.h>
+
+#include <array>
+#include <cstring>
+#include <thread>
+
+#include "support/daemon.hpp"
+#include "tensorheap/tensorheap.h"
+
+namespace tensorheap::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+
+/// "ok", or "<name>: <message>".
+std::string said(tensorheap_error* error) {
+  std::string text = tensorheap_error_name(error);
+  if (error != nullptr) text.append(": ").append(tensorheap_error_message(error));
+  tensorheap_error_free(error);
+  return text;
+}
+
+void ok(tensorheap_error* error) {
+  if (error != nullptr) throw std::runtime_error(said(error));
+}
+
+/// A handle that frees itself. out() is for the call that makes it.
+template <typename Handle, void (*free_handle)(Handle*)>
+struct Own {
+  Own() = default;
+  Own(const Own&) = delete;
+  ~Own() { free_handle(handle); }
+  Handle** out() {
+    free_handle(std::exchange(handle, nullptr));
+    return &handle;
+  }
+  operator Handle*() const { return handle; }  // NOLINT(google-explicit-constructor)
+  Handle* handle = nullptr;
+};
+
+constexpr tensorheap_layout page{.size = 4096};
+constexpr std::int64_t long_enough = 30'000'000'000;
+
+class CApi : public ::testing::Test {
+ public:
+  CApi() {
+    const tensorheap_client_options options{sizeof options, "c", daemon.dir().c_str()};
+    ok(tensorheap_connect(&options, client.out()));
+  }
+  void open_stream(const tensorheap_subscribe_options* options = nullptr) {
+    ok(tensorheap_publish(client, "s", &page, nullptr, publisher.out()));
+    ok(tensorheap_subscribe(client, "s", options, subscriber.out()));
+  }
+  void send(const tensorheap_send_options* options = nullptr) {
+    ok(tensorheap_publisher_acquire(publisher, long_enough, outgoing.out()));
+    ok(tensorheap_outgoing_write(outgoing, view.out()));
+    std::memset(tensorheap_view_mutable_data(view), 7, tensorheap_view_size(view));
+    view.out();
+    ok(tensorheap_outgoing_send(&outgoing.handle, options, nullptr));
+  }
+  [[nodiscard]] int first_byte() const {
+    return *static_cast<const std::uint8_t*>(tensorheap_view_data(view));
+  }
+
+  Daemon daemon;
+  Own<tensorheap_client, tensorheap_client_free> client;
+  Own<tensorheap_buffer, tensorheap_buffer_free> buffer, same;
+  Own<tensorheap_publisher, tensorheap_publisher_free> publisher;
+  Own<tensorheap_subscriber, tensorheap_subscriber_free> subscriber;
+  Own<tensorheap_outgoing, tensorheap_outgoing_free> outgoing;
+  Own<tensorheap_frame, tensorheap_frame_free> frame;
+  Own<tensorheap_view, tensorheap_view_free> view;
+  Own<char, tensorheap_token_free> token;
+};
+
+TEST_F(CApi, ATensorKeepsItsLayoutAndBytesOnTheWayToCpp) {
+  const std::array scales{0.5F, 0.25F};
+  const std::array<std::int64_t, 2> zero_points{-1, 3};
+  const tensorheap_layout layout{.kind = TENSORHEAP_TENSOR,
+                                 .dtype = TENSORHEAP_INT16,
+                                 .rank = 2,
+                                 .shape = {5, 2},
+                                 .scales = scales.data(),
+                                 .zero_points = zero_points.data(),
+                                 .scale_count = 2,
+                                 .quantization_axis = 1};
+  const tensorheap_allocate_options options{sizeof options, "weights"};
+  ok(tensorheap_allocate(client, &layout, &options, buffer.out()));
+  ok(tensorheap_buffer_set_used(buffer, 8));
+  const tensorheap_share_options writable{sizeof writable, true};
+  ok(tensorheap_buffer_share(buffer, &writable, token.out()));
+
+  Client other = daemon.connect();
+  Buffer opened = must(other.open(token.handle));
+  EXPECT_EQ(opened.layout(), Layout(Tensor{{5, 2}, DType::int16, {4, 2}, {{.5, .25}, {-1, 3}, 1}}));
+  EXPECT_EQ(opened.used(), tensorheap_buffer_used(buffer));
+  must(opened.write()).data()[0] = std::byte{9};
+  ok(tensorheap_buffer_read(buffer, view.out()));
+  EXPECT_EQ(first_byte(), 9);
+  EXPECT_EQ(tensorheap_view_mutable_data(view), nullptr);
+
+  const tensorheap_memory* memory = tensorheap_buffer_memory(buffer);
+  const tensorheap_layout back = tensorheap_memory_layout(memory);
+  EXPECT_EQ(std::tuple(back.size, back.strides[0], back.scales[1], back.zero_points[1]),
+            std::tuple(20U, 4U, 0.25F, 3));
+  EXPECT_EQ(tensorheap_memory_id(memory), opened.id());
+  EXPECT_STREQ(tensorheap_memory_name(memory), "weights");
+  EXPECT_STREQ(tensorheap_memory_heap(memory), "host");
+  EXPECT_EQ(tensorheap_memory_traits(memory).kind, TENSORHEAP_MEMFD);
+  EXPECT_GE(tensorheap_memory_capacity(memory), tensorheap_memory_size(memory) + 64);
+}
+
+TEST_F(CApi, NeedsShapeAnImagesPlanes) {
+  const tensorheap_layout layout{
+      .kind = TENSORHEAP_IMAGE, .format = "nv12", .width = 300, .height = 200};
+  const std::array<const char*, 2> heaps{"host", nullptr};
+  const tensorheap_needs needs{
+      .struct_size = sizeof needs, .heaps = heaps.data(), .stride_alignment = 64};
+  const tensorheap_allocate_options options{.struct_size = sizeof options, .needs = &needs};
+  ok(tensorheap_allocate(client, &layout, &options, buffer.out()));
+  ok(tensorheap_buffer_write(buffer, view.out()));
+  const tensorheap_plane chroma = tensorheap_view_plane(view, 1);
+  EXPECT_EQ(std::tuple(chroma.stride, chroma.rows, chroma.columns, chroma.channels),
+            std::tuple(320U, 100U, 150U, 2U));
+  EXPECT_EQ(chroma.data, static_cast<const char*>(tensorheap_view_data(view)) + 320 * 200);
+  EXPECT_EQ(tensorheap_view_plane(view, 2).data, nullptr);
+  EXPECT_STREQ(tensorheap_memory_layout(tensorheap_buffer_memory(buffer)).format, "NV12");
+}
+
+TEST_F(CApi, AnImportedFdIsTheSameMemory) {
+  const UniqueFd memfd(memfd_create("mine", MFD_ALLOW_SEALING));
+  ASSERT_EQ(pwrite(memfd.get(), "x", 1, 4095), 1);
+  ASSERT_EQ(fcntl(memfd.get(), F_ADD_SEALS, F_SEAL_SHRINK), 0);
+  const int fd = memfd.get();
+  ok(tensorheap_import(client, &fd, 1, &page, nullptr, buffer.out()));
+  void* mapped = nullptr;
+  int located = -1;
+  std::uint64_t offset = 0;
+  char byte = 0;
+  ok(tensorheap_memory_map(tensorheap_buffer_memory(buffer), &mapped));
+  ok(tensorheap_memory_fd(tensorheap_buffer_memory(buffer), 4095, &located, &offset));
+  ASSERT_EQ(pread(located, &byte, 1, static_cast<off_t>(offset)), 1);
+  EXPECT_EQ(byte, 'x');
+  EXPECT_EQ(static_cast<char*>(mapped)[4095], 'x');
+}
+
+TEST_F(CApi, AKeptBufferStaysUntilItIsRemoved) {
+  ok(tensorheap_keep(client, "weights", &page, nullptr, TENSORHEAP_FOREVER, buffer.out()));
+  EXPECT_TRUE(tensorheap_buffer_created(buffer));
+  ok(tensorheap_buffer_commit(buffer, true));
+  ok(tensorheap_release_all(client));
+  EXPECT_THAT(said(tensorheap_buffer_read(buffer, view.out())), StartsWith("closed"));
+  ok(tensorheap_open_kept(client, "weights", 0, same.out()));
+  EXPECT_THAT(said(tensorheap_buffer_write(same, view.out())), StartsWith("read_only"));
+  ok(tensorheap_remove(client, "weights"));
+  EXPECT_THAT(said(tensorheap_open_kept(client, "weights", 0, same.out())),
+              StartsWith("not_found"));
+}
+
+TEST_F(CApi, AFrameCarriesWhatWasSentAndCanBeForwarded) {
+  open_stream();
+  const std::uint64_t used = 10;
+  const std::int64_t timestamp = 0;
+  const tensorheap_send_options options{sizeof options, &used, &timestamp, nullptr, "hello", 5};
+  send(&options);
+  EXPECT_EQ(outgoing.handle, nullptr);
+  ok(tensorheap_subscriber_receive(subscriber, long_enough, frame.out()));
+  EXPECT_EQ(std::tuple(tensorheap_frame_sequence(frame), tensorheap_frame_timestamp(frame),
+                       tensorheap_frame_used(frame), tensorheap_frame_fence(frame)),
+            std::tuple(0U, 0, 10U, -1));
+  EXPECT_EQ(std::string(static_cast<const char*>(tensorheap_frame_metadata(frame)),
+                        tensorheap_frame_metadata_size(frame)),
+            "hello");
+
+  Client other = daemon.connect();
+  Subscriber last = must(other.subscribe("onward"));
+  Own<tensorheap_publisher, tensorheap_publisher_free> onward;
+  const tensorheap_publish_options forwarding{.struct_size = sizeof forwarding,
+                                              .forward_only = true};
+  ok(tensorheap_publish(client, "onward", &page, &forwarding, onward.out()));
+  const std::string id = tensorheap_memory_id(tensorheap_frame_memory(frame));
+  ok(tensorheap_publisher_forward(onward, &frame.handle, nullptr, long_enough, nullptr));
+  EXPECT_EQ(frame.handle, nullptr);
+  EXPECT_EQ(must(last.receive(Timeout(long_enough))).id(), id);
+}
+
+TEST_F(CApi, AStreamCanBePolledDropsAndEnds) {
+  const tensorheap_subscribe_options options{.struct_size = sizeof options, .depth = 1};
+  open_stream(&options);
+  pollfd readable{.events = POLLIN};
+  ok(tensorheap_subscriber_fd(subscriber, &readable.fd));
+  ok(tensorheap_subscriber_try_receive(subscriber, frame.out()));
+  EXPECT_EQ(frame.handle, nullptr);
+  EXPECT_THAT(said(tensorheap_subscriber_receive(subscriber, 0, frame.out())),
+              StartsWith("timeout"));
+  ok(tensorheap_publisher_wait_for_subscribers(publisher, 1, long_enough));
+  EXPECT_EQ(tensorheap_publisher_subscribers(publisher), 1U);
+  send();
+  send();
+  tensorheap_publisher_finish(publisher);
+  ASSERT_EQ(poll(&readable, 1, 30000), 1);
+  ok(tensorheap_subscriber_try_receive(subscriber, frame.out()));
+  EXPECT_EQ(tensorheap_frame_sequence(frame), 1U);
+  EXPECT_EQ(tensorheap_subscriber_dropped(subscriber), 1U);
+  EXPECT_THAT(said(tensorheap_subscriber_receive(subscriber, long_enough, frame.out())),
+              StartsWith("end_of_stream"));
+}
+
+TEST_F(CApi, AFailedSendKeepsTheFrame) {
+  open_stream();
+  const std::array<char, 257> metadata{};
+  const tensorheap_send_options options{
+      .struct_size = sizeof options, .metadata = metadata.data(), .metadata_size = metadata.size()};
+  ok(tensorheap_publisher_try_acquire(publisher, outgoing.out()));
+  EXPECT_THAT(said(tensorheap_outgoing_send(&outgoing.handle, &options, nullptr)),
+              HasSubstr("256"));
+  ok(tensorheap_outgoing_send(&outgoing.handle, nullptr, nullptr));
+  EXPECT_THAT(said(tensorheap_outgoing_send(&outgoing.handle, nullptr, nullptr)),
+              HasSubstr("NULL"));
+}
+
+TEST_F(CApi, HandlesCanBeFreedInAnyOrder) {
+  open_stream();
+  send();
+  ok(tensorheap_publisher_acquire(publisher, long_enough, outgoing.out()));
+  ok(tensorheap_subscriber_receive(subscriber, long_enough, frame.out()));
+  ok(tensorheap_frame_read(frame, 0, view.out()));
+  client.out();
+  publisher.out();
+  subscriber.out();
+  outgoing.out();
+  frame.out();
+  EXPECT_EQ(first_byte(), 7);
+}
+
+TEST_F(CApi, AWaitEndsByCloseOrByTheCallback) {
+  open_stream();
+  {
+    const std::jthread closer([&] { tensorheap_subscriber_close(subscriber); });
+    EXPECT_THAT(said(tensorheap_subscriber_receive(subscriber, TENSORHEAP_FOREVER, frame.out())),
+                StartsWith("closed"));
+  }
+  bool patient = true;
+  const tensorheap_client_options options{
+      .struct_size = sizeof options,
+      .dir = daemon.dir().c_str(),
+      .keep_waiting = [](void* context) { return *static_cast<bool*>(context); },
+      .context = &patient};
+  ok(tensorheap_connect(&options, client.out()));
+  ok(tensorheap_subscribe(client, "quiet", nullptr, subscriber.out()));
+  patient = false;
+  EXPECT_THAT(said(tensorheap_subscriber_receive(subscriber, TENSORHEAP_FOREVER, frame.out())),
+              StartsWith("interrupted"));
+  client.out();
+}
+
+TEST_F(CApi, BadArgumentsAreErrorsThatNameThem) {
+  const auto allocate = [&](const tensorheap_layout& layout,
+                            const tensorheap_allocate_options* options = nullptr) {
+    return said(tensorheap_allocate(client, &layout, options, buffer.out()));
+  };
+  EXPECT_THAT(said(tensorheap_allocate(nullptr, &page, nullptr, buffer.out())),
+              HasSubstr("`client` is NULL"));
+  EXPECT_THAT(said(tensorheap_allocate(client, &page, nullptr, nullptr)), HasSubstr("`out`"));
+  EXPECT_THAT(said(tensorheap_open(client, nullptr, buffer.out())), HasSubstr("`token`"));
+  EXPECT_THAT(said(tensorheap_open(client, "nonsense", buffer.out())), StartsWith("unknown_token"));
+  EXPECT_THAT(allocate({.kind = 9}), HasSubstr("`kind` is 9"));
+  EXPECT_THAT(allocate({.kind = TENSORHEAP_TENSOR, .rank = 9}), HasSubstr("rank 9"));
+  EXPECT_THAT(allocate({.kind = TENSORHEAP_TENSOR, .scale_count = 1}), HasSubstr("scales"));
+  EXPECT_THAT(allocate({.kind = TENSORHEAP_IMAGE}), HasSubstr("format"));
+  EXPECT_THAT(allocate({.kind = TENSORHEAP_IMAGE, .format = "NV12", .plane_count = 5}),
+              HasSubstr("5 planes"));
+  const tensorheap_allocate_options unsized{};
+  EXPECT_THAT(allocate(page, &unsized), HasSubstr("sizeof(tensorheap_allocate_options)"));
+  const tensorheap_subscribe_options odd{.struct_size = sizeof odd, .policy = 2};
+  EXPECT_THAT(said(tensorheap_subscribe(client, "s", &odd, subscriber.out())),
+              HasSubstr("`policy` is 2"));
+  EXPECT_EQ(buffer.handle, nullptr);
+}
+
+TEST_F(CApi, OptionsFromOlderAndNewerHeadersWork) {
+  tensorheap_allocate_options older{offsetof(tensorheap_allocate_options, needs), "old"};
+  older.needs = reinterpret_cast<const tensorheap_needs*>(&page);  // Past its end, so never read.
+  ok(tensorheap_allocate(client, &page, &older, buffer.out()));
+  struct {
+    tensorheap_allocate_options known{sizeof known + 8};
+    std::uint64_t added = 0;
+  } newer;
+  ok(tensorheap_allocate(client, &page, &newer.known, buffer.out()));
+  newer.added = 1;
+  EXPECT_THAT(said(tensorheap_allocate(client, &page, &newer.known, buffer.out())),
+              StartsWith("unsupported"));
+}
+
+TEST(CGetters, GiveNothingForNull) {
+  EXPECT_STREQ(tensorheap_memory_id(tensorheap_buffer_memory(nullptr)), "");
+  EXPECT_EQ(tensorheap_memory_layout(nullptr).size, 0U);
+  EXPECT_EQ(tensorheap_buffer_used(nullptr), 0U);
+  EXPECT_EQ(tensorheap_frame_metadata_size(nullptr), 0U);
+  EXPECT_EQ(tensorheap_frame_fence(nullptr), -1);
+  EXPECT_EQ(tensorheap_view_data(nullptr), nullptr);
+  EXPECT_EQ(tensorheap_error_code(nullptr), TENSORHEAP_OK);
+  EXPECT_EQ(tensorheap_version(), version());
+}
+
+}  // namespace
+}  // namespace tensorheap::testing
