@@ -32,10 +32,7 @@ void Outlet::watch_socket() const { doorbell_.watch(end_.socket.get()); }
 
 void Outlet::set_terms(Terms terms) {
   terms_ = std::move(terms);
-  has_forwarded_ = has_forwarded_ || terms_.forwarded > 0;
-  // One only says that it forwards: nobody downstream has a share as small as that.
-  const std::uint32_t beyond = terms_.forwarded > 1 ? terms_.forwarded : 0;
-  allowance_ = std::min(end_.depth + end_.hold + beyond, abi::return_capacity);
+  allowance_ = std::min(end_.depth + end_.hold + terms_.forwarded, abi::return_capacity);
 }
 
 void Outlet::collect() {
@@ -45,7 +42,7 @@ void Outlet::collect() {
         (!fences_.empty() && fences_.contains(frame->slot))) [[unlikely]] {
       continue;
     }
-    if (frame->spoiled && has_forwarded_) slots_.spoil(frame->slot);
+    if (frame->spoiled && forwards()) slots_.spoil(frame->slot);
     if (frame->fenced) {
       fences_.try_emplace(frame->slot);
     } else {
@@ -238,7 +235,7 @@ std::vector<std::pair<std::uint32_t, UniqueFd>> Outlet::dissolve() {
   }
   for (std::uint32_t slot = 0; slot < places_.size(); ++slot) {
     // Those to whom it forwarded the frame may be reading it still.
-    if (places_[slot].lent > 0 && has_forwarded_) slots_.spoil(slot);
+    if (places_[slot].lent > 0 && forwards()) slots_.spoil(slot);
     while (places_[slot].lent > 0) take_back(slot);
   }
   return pending;

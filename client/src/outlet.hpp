@@ -78,6 +78,9 @@ class Outlet {
   [[nodiscard]] Result<bool> send_mail(wire::Mail& mail, std::span<const int> fds);
   /// As far as the subscriber admits.
   [[nodiscard]] std::uint32_t unread_mail() const;
+  [[nodiscard]] bool forwards() const {
+    return ring_.link().subscriber_forwards == abi::forwards_mark;
+  }
   void read_socket();
   void await_fences();
   bool drop_for_room();
@@ -91,7 +94,6 @@ class Outlet {
   std::uint32_t allowance_ = 0;
   std::uint32_t lent_ = 0;
   std::vector<Place> places_;
-  bool has_forwarded_ = false;
   bool hung_up_ = false;
 
   std::uint32_t mail_sent_ = 0;

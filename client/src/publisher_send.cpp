@@ -130,6 +130,9 @@ Result<std::uint64_t> PublisherState::forward(Frame& frame, const SendOptions& o
 
   TH_ASSIGN(const std::uint32_t slot, slots_.enter_forwarded(loan.block));
   tidy();
+  if (abi::Word32& mark = loan.feed->ring.link().subscriber_forwards; mark != abi::forwards_mark) {
+    mark = abi::forwards_mark;
+  }
   auto sequence = offer(slot, onward);
   if (sequence) {
     loan.subscriber.hand_on(loan);

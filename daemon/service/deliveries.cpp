@@ -66,11 +66,8 @@ void list_subscribers(Ledger& ledger, const Endpoint& publisher, v1::PublisherUp
     const Endpoint& subscriber = ledger.endpoints.at(ledger.links.at(id).record.subscriber());
     if (subscriber.record.subscriber().publisher() != publisher.id()) continue;
     Demand demand = demand_through(ledger, subscriber);
-    // At least one, which tells the publisher that the subscriber forwards at all.
-    std::uint32_t forwarded = subscriber.record.subscriber().forwards_to().empty() ? 0 : 1;
-    std::uint32_t downstream = 0;
-    for (const Share& share : std::span(demand.shares).subspan(1)) downstream += share.count;
-    forwarded = std::max(forwarded, downstream);
+    std::uint32_t forwarded = 0;
+    for (const Share& share : std::span(demand.shares).subspan(1)) forwarded += share.count;
     demand.parties.resize(subscriber.record.parties_size());
     v1::PublisherUpdate::Subscriber& entry = *update.add_subscribers();
     entry.set_link(id);

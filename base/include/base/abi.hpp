@@ -58,6 +58,9 @@ struct ClientPage {
 
 enum PublisherStatus : std::uint32_t { publishing = 0, gone = 1, finished = 2 };
 
+/// Not a value that a stray write would leave.
+inline constexpr std::uint32_t forwards_mark = 0x64776674;
+
 /// Bits of Link::wake. The bits above them count wake-ups, so that a sleeper misses none.
 enum WakeBy : std::uint32_t { wake_by_futex = 1, wake_by_socket = 2, wake_step = 4 };
 
@@ -99,6 +102,9 @@ struct Link {
   Word32 wake;
   /// The publisher wants a packet on the link's socket when a frame is taken or returned.
   Word32 publisher_waits;
+  /// `forwards_mark` once the subscriber has forwarded a frame. What it then fails to return may be
+  /// in others' hands, and is never written again.
+  Word32 subscriber_forwards;
 
   /// The next queue position to take. The subscriber advances it to receive a frame, and the
   /// publisher to drop one, both by compare-and-swap.

@@ -1,0 +1,1 @@
+tensorheap_test(base_test SOURCES base_test.cpp LIBRARIES tensorheap_base)
