@@ -14,7 +14,7 @@ void write_heap(Json& json, const v1::HeapEntry& heap) {
   json.field("reserved", heap.reserved()).field("max_buffer", heap.max_buffer());
   json.field("buffers", heap.buffers()).field("allocations", heap.allocations());
   json.field("failures", heap.failures()).field("permitted", heap.permitted());
-  heap.unusable().empty() ? json.key("unusable").null() : json.field("unusable", heap.unusable());
+  json.field_or_null("unusable", heap.unusable());
   json.end_object();
 }
 

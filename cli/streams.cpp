@@ -21,7 +21,7 @@ void write_subscriber(Json& json, const v1::SubscriberEntry& entry) {
     json.begin_object().field("sequence", entry.oldest_held_sequence());
     json.field("age_ns", entry.oldest_held_ns()).end_object();
   }
-  entry.refusal().empty() ? json.key("refusal").null() : json.field("refusal", entry.refusal());
+  json.field_or_null("refusal", entry.refusal());
   json.end_object();
 }
 

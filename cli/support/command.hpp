@@ -1,6 +1,7 @@
 // What a command is. Help, man pages and shell completion are all made from these descriptions.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -22,13 +23,24 @@ inline constexpr int exit_not_found = 4;
 inline constexpr int exit_denied = 5;
 inline constexpr int exit_findings = 6;
 
+inline constexpr std::array<std::pair<int, const char*>, 7> exit_statuses = {{
+    {exit_ok, "Success."},
+    {exit_failed, "Any other failure."},
+    {exit_usage, "The command line is wrong."},
+    {exit_no_daemon, "No daemon answers."},
+    {exit_not_found, "There is no such buffer, stream, region or file."},
+    {exit_denied, "Permission is denied."},
+    {exit_findings, "doctor found an error, or leaks --check a leak."},
+}};
+
 [[nodiscard]] int exit_status(Code code);
 
 struct Option {
   /// "-o,--output", or a word in capitals for a positional argument.
   std::string names;
   std::string help;
-  /// What stands for its value in help; empty for a flag. "FILE" and "DIR" complete as paths.
+  /// What stands for its value in help; empty for a flag. It also chooses what a shell completes:
+  /// FILE, DIR, PID, BUFFER, KEPT, SOURCE (a buffer or a stream) or TOPIC (a command).
   std::string value_name;
   std::vector<std::string> choices;
   bool is_required = false;

@@ -60,6 +60,11 @@ bool has_limit(const v1::HeapEntry& heap) {
   return heap.limit() != std::numeric_limits<std::uint64_t>::max();
 }
 
+double fullness(const v1::HeapEntry& heap) {
+  if (heap.limit() == 0) return heap.used() == 0 ? 0 : 1;
+  return static_cast<double>(heap.used()) / static_cast<double>(heap.limit());
+}
+
 void write_process(Json& json, const v1::Process& process) {
   json.begin_object().field("pid", process.pid()).field("uid", process.uid());
   json.field("name", process.name()).field("client", std::to_string(process.client_id()));
@@ -92,7 +97,7 @@ void write_buffer_fields(Json& json, const v1::BufferEntry& entry) {
   write_process(json.key("owner"), entry.owner());
   json.list("holders", entry.holders(), write_process);
   json.field("age_ns", entry.age_ns()).field("inode", entry.inode());
-  entry.stream().empty() ? json.key("stream").null() : json.field("stream", entry.stream());
+  json.field_or_null("stream", entry.stream());
   json.field("cached", entry.cached()).field("kept", entry.kept());
   json.field("sealed", entry.sealed()).field("shared", entry.shared());
 }

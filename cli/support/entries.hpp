@@ -19,6 +19,8 @@ namespace tensorheap::cli {
 [[nodiscard]] std::string buffer_state(const v1::BufferEntry& entry);
 
 [[nodiscard]] bool has_limit(const v1::HeapEntry& heap);
+/// Its use as a fraction of its limit.
+[[nodiscard]] double fullness(const v1::HeapEntry& heap);
 
 void write_process(Json& json, const v1::Process& process);
 void write_layout(Json& json, const v1::Layout& layout);

@@ -79,9 +79,12 @@ std::string explanation(const Option& option) {
 
 std::string program_help() {
   const CommandInfo program = program_info();
-  std::string text = introduction(program, "[--dir DIR] [--version] COMMAND [OPTIONS]");
+  std::string text = introduction(program, program_synopsis);
   text += "\nCommands:\n";
   for (const CommandInfo& info : commands()) text += definition(info.name, info.summary, 14);
+  text += "\nExit status:\n";
+  for (const auto& [status, meaning] : exit_statuses)
+    text += definition(concat(status), meaning, 5);
   return text + examples_section(program);
 }
 

@@ -17,6 +17,8 @@ struct Invocation {
   Options options;
 };
 
+inline constexpr const char* program_synopsis = "[--dir DIR] [--version] COMMAND [OPTIONS]";
+
 /// The program itself, described as a command.
 [[nodiscard]] CommandInfo program_info();
 [[nodiscard]] Result<const CommandInfo*> find_command(std::string_view name);

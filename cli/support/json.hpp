@@ -36,6 +36,11 @@ class Json {
     return key(name).value(content);
   }
 
+  /// An empty text is written as null.
+  Json& field_or_null(std::string_view name, std::string_view text) {
+    return text.empty() ? key(name).null() : field(name, text);
+  }
+
   /// An array of plain values.
   template <typename Range>
   Json& list(std::string_view name, const Range& items) {

@@ -64,6 +64,8 @@ std::vector<std::string> Table::lines(std::size_t width) const {
   return result;
 }
 
+std::size_t Table::width(std::size_t most) const { return total_width(fitted_widths(most)); }
+
 std::string Table::text() const { return join(lines(), "\n") + '\n'; }
 
 }  // namespace tensorheap::cli

@@ -23,6 +23,8 @@ class Table {
   /// The heading, then the rows. To fit `width`, wide text columns are cut, and then the last
   /// columns are left out.
   [[nodiscard]] std::vector<std::string> lines(std::size_t width = any_width) const;
+  /// How wide the table is once it has been fitted to `most`.
+  [[nodiscard]] std::size_t width(std::size_t most) const;
   [[nodiscard]] std::string text() const;
 
  private:

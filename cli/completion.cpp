@@ -1,0 +1,179 @@
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "completion_scripts.hpp"
+#include "support/entries.hpp"
+#include "support/format.hpp"
+#include "support/help.hpp"
+#include "support/inspector.hpp"
+#include "support/terminal.hpp"
+
+namespace tensorheap::cli {
+namespace {
+
+/// The answer to a shell's script.
+class Candidates {
+ public:
+  explicit Candidates(std::string prefix) : prefix_(std::move(prefix)) {}
+
+  void offer(const std::string& word, const std::string& description) {
+    if (!word.starts_with(prefix_) || printable(word) != word) return;
+    lines_ += concat(word, '\t', printable(description), '\n');
+  }
+  /// Leaves it to the shell: "files", "directories" or "programs".
+  void delegate(std::string kind) { kind_ = std::move(kind); }
+
+  [[nodiscard]] const std::string& prefix() const { return prefix_; }
+  [[nodiscard]] std::string text() const { return concat(kind_, '\n', lines_); }
+
+ private:
+  std::string prefix_;
+  std::string kind_ = "words";
+  std::string lines_;
+};
+
+void offer_commands(Candidates& candidates) {
+  for (const CommandInfo& info : commands()) candidates.offer(info.name, info.summary);
+}
+
+Result<> offer_live_names(const Option& option, const Context& context, Candidates& candidates) {
+  const std::string& kind = option.value_name;
+  const bool heaps = option.names == "--heap";
+  const bool streams = option.names == "--stream" || kind == "SOURCE";
+  const bool ids = kind == "BUFFER" || kind == "SOURCE";
+  const bool kept = ids || kind == "KEPT";
+  if (!heaps && !streams && !kept && kind != "PID") return {};
+  TH_ASSIGN(Inspector inspector, Inspector::connect(context));
+  inspector.set_patience(std::chrono::seconds(1));
+  if (heaps) {
+    TH_ASSIGN(const auto entries, inspector.heaps());
+    for (const auto& heap : entries) candidates.offer(heap.name(), describe(heap.traits()));
+  }
+  if (streams) {
+    TH_ASSIGN(const auto entries, inspector.streams());
+    for (const auto& stream : entries) candidates.offer(stream.name(), describe(stream.layout()));
+  }
+  if (kept) {
+    TH_ASSIGN(const auto entries, inspector.buffers());
+    for (const auto& entry : entries) {
+      if (ids) candidates.offer(entry.buffer().id(), entry.buffer().name());
+      if (entry.kept()) candidates.offer(entry.buffer().name(), describe(entry.buffer().layout()));
+    }
+  }
+  if (kind == "PID") {
+    TH_ASSIGN(const auto entries, inspector.clients());
+    for (const auto& one : entries)
+      candidates.offer(concat(one.process().pid()), one.process().name());
+  }
+  return {};
+}
+
+void offer_values(const Option& option, const Context& context, Candidates& candidates) {
+  for (const std::string& choice : option.choices) candidates.offer(choice, "");
+  if (option.value_name == "DIR") candidates.delegate("directories");
+  if (option.value_name == "TOPIC") offer_commands(candidates);
+  if (option.value_name == "FILE" || (option.positional() && option.value_name == "TEXT")) {
+    candidates.delegate("files");
+  }
+  // Without a daemon there is just nothing to offer.
+  std::ignore = offer_live_names(option, context, candidates);
+}
+
+const Option* option_named(const Options& options, const std::string& word) {
+  const auto found = std::ranges::find_if(options.all(), [&](const Option& option) {
+    return !option.positional() && std::ranges::count(split(option.names, ','), word) != 0;
+  });
+  return found == options.all().end() ? nullptr : &*found;
+}
+
+/// `typed` is what stands between the command's name and the word to complete.
+void offer_arguments(const Options& options, const std::vector<std::string>& typed,
+                     const Context& context, Candidates& candidates) {
+  std::vector<const Option*> positionals;
+  for (const Option& option : options.all()) {
+    if (option.positional()) positionals.push_back(&option);
+  }
+  const Option* awaits_value = nullptr;
+  std::size_t given = 0;
+  for (const std::string& word : typed) {
+    if (std::exchange(awaits_value, nullptr) != nullptr) continue;
+    const Option* option = option_named(options, word);
+    if (option != nullptr && !option->value_name.empty()) awaits_value = option;
+    if (!word.starts_with('-')) ++given;
+  }
+  const bool more =
+      !positionals.empty() && (given < positionals.size() || positionals.back()->repeats);
+  const Option* next = more ? positionals[std::min(given, positionals.size() - 1)] : nullptr;
+
+  if (next != nullptr && next->takes_rest && given != 0) {
+    candidates.delegate("files");
+  } else if (awaits_value != nullptr) {
+    offer_values(*awaits_value, context, candidates);
+  } else if (next == nullptr || candidates.prefix().starts_with('-')) {
+    for (const Option& option : options.all()) {
+      if (!option.positional()) candidates.offer(split(option.names, ',').back(), option.help);
+    }
+    candidates.offer("--help", "Print help");
+  } else if (next->takes_rest) {
+    candidates.delegate("programs");
+  } else {
+    offer_values(*next, context, candidates);
+  }
+}
+
+std::string complete_words(std::vector<std::string> words, Context context) {
+  if (words.empty()) words.emplace_back();
+  Candidates candidates(words.back());
+  words.pop_back();
+  if (const auto dir = std::ranges::find(words, "--dir"); words.end() - dir >= 2) {
+    context.dir = dir[1];
+    words.erase(dir, dir + 2);
+  }
+  if (words.empty() && candidates.prefix().starts_with('-')) {
+    for (const char* option : {"--dir", "--help", "--version"}) candidates.offer(option, "");
+  } else if (words.empty()) {
+    offer_commands(candidates);
+  } else if (words[0] == "--dir") {
+    candidates.delegate("directories");
+  } else if (const auto info = find_command(words[0])) {
+    offer_arguments(Invocation(**info).options, {words.begin() + 1, words.end()}, context,
+                    candidates);
+  }
+  return candidates.text();
+}
+
+class Completion : public Command {
+ public:
+  void declare(Options& options) override {
+    options.add("SHELL", shell_, "Whose script to print")
+        .one_of({"bash", "zsh", "words"})
+        .required();
+    options.add("WORD", words_, "For \"words\": a command line, up to the word to complete")
+        .value("WORD");
+  }
+
+  Result<int> run(const Context& context) override {
+    if (shell_ == "words") {
+      print(complete_words(words_, context));
+    } else {
+      print(shell_ == "bash" ? bash_script : zsh_script);
+    }
+    return exit_ok;
+  }
+
+ private:
+  std::string shell_;
+  std::vector<std::string> words_;
+};
+
+const Registration<Completion> completion_command({
+    .name = "completion",
+    .summary = "Print the completion script for bash or zsh",
+    .description =
+        "The packages install both scripts. They complete commands, options, and the live "
+        "ids and names of buffers, streams and heaps, by asking `tensorheap completion words`.",
+    .examples = {{"source <(tensorheap completion bash)", "Turn it on in this shell."}},
+});
+
+}  // namespace
+}  // namespace tensorheap::cli

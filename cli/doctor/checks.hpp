@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "support/command.hpp"
+
+namespace tensorheap::cli {
+
+enum class Verdict { ok, warning, error };
+
+struct Check {
+  Verdict verdict = Verdict::ok;
+  /// Such as "socket api.sock" or "heap host".
+  std::string subject;
+  std::string detail;
+  /// What to do, unless the verdict is ok.
+  std::string fix;
+};
+
+using Checks = std::vector<Check>;
+
+/// The runtime directory and its sockets. Returns the directory, if a daemon listens there.
+std::optional<std::string> check_sockets(const Context& context, Checks& checks);
+/// Versions, settings, limits, heaps and devices.
+void check_daemon(const std::string& dir, Checks& checks);
+
+}  // namespace tensorheap::cli

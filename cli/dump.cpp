@@ -1,0 +1,153 @@
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "dump/contents.hpp"
+#include "support/client.hpp"
+#include "support/format.hpp"
+#include "support/inspector.hpp"
+
+namespace tensorheap::cli {
+namespace {
+
+/// A blob ends where its data does.
+Contents used_contents(const ReadView& view, std::uint64_t used) {
+  if (!std::holds_alternative<Blob>(view.layout())) return {view.bytes(), view.layout()};
+  const auto bytes = view.bytes().first(std::min<std::uint64_t>(used, view.size()));
+  return {bytes, Blob{bytes.size()}};
+}
+
+class Dump : public Command {
+ public:
+  void declare(Options& options) override {
+    options.add("ID|STREAM", source_, "A buffer's id, or the name of a stream or a kept buffer")
+        .value("SOURCE")
+        .required();
+    options.add("-o,--output", output_, "Where to write; - for standard output")
+        .value("FILE")
+        .required();
+    options.add("-f,--format", format_, "Instead of what the file's name implies")
+        .value("FORMAT")
+        .one_of({"raw", "npy", "png", "padded"});
+    options.add("--region", region_, "Only this tensor of an arena").value("NAME");
+    options.add("--plane", plane_, "Only this plane of an image, counted from 0");
+    options.add("--yuv", yuv_, "How YUV becomes RGB in a PNG (bt601)")
+        .value("CODING")
+        .one_of({"bt601", "bt709", "jpeg"});
+    options.add("--timeout", timeout_, "How long to wait for a stream's next frame (5s)");
+  }
+
+  Result<int> run(const Context& context) override {
+    if (format_.empty()) {
+      const std::string name = to_lower(output_);
+      format_ = name.ends_with(".npy") ? "npy" : name.ends_with(".png") ? "png" : "raw";
+    }
+    TH_ASSIGN(Client client, connect_client(context, "dump"));
+    TH_TRY(dump(client, context));
+    return exit_ok;
+  }
+
+ private:
+  Result<> dump(Client& client, const Context& context) {
+    if (source_.find_first_not_of("0123456789.") == std::string::npos) {
+      return dump_buffer(client.open_id(source_));
+    }
+    TH_ASSIGN(Inspector inspector, Inspector::connect(context));
+    TH_ASSIGN(const auto streams, inspector.streams());
+    if (std::ranges::count(streams, source_, &v1::StreamEntry::name) != 0)
+      return dump_frame(client);
+    const auto kept = client.open_kept(source_);
+    if (kept || kept.error().code != Code::not_found) return dump_buffer(kept);
+    // One may be allowed to subscribe to a stream that one cannot list.
+    TH_ASSIGN(const v1::Status status, inspector.status());
+    if (!status.sees_all()) return dump_frame(client);
+    return fail(Code::not_found, "there is no stream or kept buffer ", quote(source_),
+                ". Other buffers go by their ids: see `tensorheap ls`");
+  }
+
+  Result<> dump_buffer(const Result<Buffer>& buffer) {
+    TH_TRY(buffer);
+    TH_ASSIGN(const ReadView view, buffer->read());
+    if (region_.empty()) return save(used_contents(view, buffer->used()));
+    TH_ASSIGN(const auto regions, buffer->regions());
+    const auto region = std::ranges::find(regions, region_, &Region::name);
+    if (region == regions.end()) {
+      return fail(Code::not_found, "buffer ", buffer->id(), " has no region ", quote(region_),
+                  ". See `tensorheap show ", buffer->id(), '`');
+    }
+    TH_ASSIGN(const Layout layout, complete(region->layout));
+    if (region->offset > view.size() || byte_size(layout) > view.size() - region->offset) {
+      return fail(Code::protocol, "region ", quote(region_), " does not lie within its buffer");
+    }
+    return save({view.bytes().subspan(region->offset, byte_size(layout)), layout});
+  }
+
+  Result<> dump_frame(Client& client) {
+    if (!region_.empty()) return fail(Code::invalid_argument, "a stream's frames have no regions");
+    TH_ASSIGN(Subscriber subscriber,
+              client.subscribe(source_, {.depth = 1, .hold = 1, .wait = Wait::sleep}));
+    const auto frame = subscriber.receive(timeout_);
+    if (!frame && frame.error().code == Code::timeout) {
+      return fail(Code::timeout, "no frame came from ", quote(source_), " in ",
+                  human_time(timeout_), ". See `tensorheap streams`, or raise --timeout");
+    }
+    TH_TRY(frame);
+    TH_ASSIGN(const ReadView view, frame->read(timeout_));
+    return save(used_contents(view, frame->used()));
+  }
+
+  Result<> save(Contents contents) {
+    const auto* image = std::get_if<Image>(&contents.layout);
+    if (image != nullptr && image->modifier != 0 && (format_ != "padded" || plane_)) {
+      return fail(Code::unsupported,
+                  "the image is tiled or compressed (it has a format modifier), "
+                  "so it can only be dumped whole, with --format padded");
+    }
+    if (plane_) {
+      const std::size_t planes = image == nullptr ? 0 : image->planes.size();
+      if (*plane_ >= planes) {
+        return fail(Code::invalid_argument, "there is no plane ", *plane_, ": ",
+                    to_string(contents.layout), " has ", counted(planes, "plane"));
+      }
+      contents = image_plane(contents, *plane_);
+      contents.bytes = contents.bytes.first(byte_size(contents.layout));
+    }
+    OutputFile file;
+    TH_TRY(file.open(output_));
+    if (format_ == "padded") file.write(contents.bytes);
+    if (format_ == "raw") for_each_run(contents, [&](auto run) { file.write(run); });
+    if (format_ == "npy") write_npy(contents, file);
+    if (format_ == "png") TH_TRY(write_png(contents, coding(), file));
+    return file.finish();
+  }
+
+  [[nodiscard]] YuvCoding coding() const {
+    if (yuv_ == "bt709") return YuvCoding::bt709;
+    return yuv_ == "jpeg" ? YuvCoding::jpeg : YuvCoding::bt601;
+  }
+
+  std::string source_;
+  std::string output_;
+  std::string format_;
+  std::string region_;
+  std::optional<std::uint64_t> plane_;
+  std::string yuv_;
+  Timeout timeout_ = std::chrono::seconds(5);
+};
+
+const Registration<Dump> dump_command({
+    .name = "dump",
+    .summary = "Write a buffer, or a stream's next frame, to a file",
+    .description =
+        "A name that ends in .npy or .png chooses that format, and any other the raw one. All "
+        "three "
+        "leave out the padding of rows and planes; \"padded\" writes the memory as it lies.\n"
+        "You can dump what your own user holds; root and operators can dump anything. A buffer is "
+        "read while its holders go on, so it may be half written. A stream's frame never is: dump "
+        "joins as a subscriber that cannot slow the others.",
+    .examples = {{"tensorheap dump camera -o frame.png", "What the camera sees."},
+                 {"tensorheap dump 12 -o input.npy", "A tensor, for numpy.load."},
+                 {"tensorheap dump 7 --region logits -o - | xxd", "One tensor of an arena."}},
+});
+
+}  // namespace
+}  // namespace tensorheap::cli

@@ -1,0 +1,185 @@
+// What the daemon's own records show.
+#include <algorithm>
+#include <bitset>
+#include <map>
+
+#include "base/fail.hpp"
+#include "leaks/finding.hpp"
+#include "support/entries.hpp"
+#include "support/format.hpp"
+
+namespace tensorheap::cli {
+namespace {
+
+/// Fewer buffers than this are no trend.
+constexpr std::size_t trend_length = 8;
+
+/// The buffers that a client has allocated and still uses.
+struct Stock {
+  std::vector<std::uint64_t> ages;
+  std::map<std::string, std::uint64_t> bytes_by_name;
+};
+
+/// Whether buffers have survived from nearly every part of the last `period`. A client that works
+/// through a window of recent buffers has none from the early parts.
+bool survivors_throughout(const Stock& stock, std::uint64_t period) {
+  std::bitset<trend_length> parts;
+  for (const std::uint64_t age : stock.ages) parts.set(age / (period / trend_length + 1));
+  return stock.ages.size() >= trend_length && parts.count() >= trend_length - 1;
+}
+
+template <typename Map>
+const auto& largest_item(const Map& amounts) {
+  return *std::ranges::max_element(amounts, {}, &Map::value_type::second);
+}
+
+bool is_full(const v1::SubscriberEntry& entry) {
+  return entry.linked() && entry.lag() >= entry.depth();
+}
+
+Finding subscriber_finding(const char* kind, const v1::StreamEntry& stream,
+                           const v1::SubscriberEntry& entry, std::uint64_t frames,
+                           std::string message) {
+  if (is_full(entry) && entry.policy() == v1::LOSSLESS) {
+    message += concat(". It is lossless, so ", describe(stream.publisher()), " is waiting for it");
+  } else if (entry.dropped() != 0) {
+    message += concat(". It has missed ", counted(entry.dropped(), "frame"));
+  }
+  const std::uint64_t frame_bytes = stream.pool_bytes() / std::max(1U, stream.pool_buffers());
+  return {.kind = kind,
+          .process = entry.process(),
+          .bytes = frames * frame_bytes,
+          .message = std::move(message),
+          .stream = stream.name()};
+}
+
+/// Whether `entry` of `stream` is in `later` with a full queue, having received nothing more.
+bool still_stalled(const std::vector<v1::StreamEntry>& later, const v1::StreamEntry& stream,
+                   const v1::SubscriberEntry& entry) {
+  const auto same = std::ranges::find(later, stream.name(), &v1::StreamEntry::name);
+  return same != later.end() && std::ranges::any_of(same->subscribers(), [&](const auto& now) {
+           return now.process().client_id() == entry.process().client_id() && is_full(now) &&
+                  now.received() == entry.received();
+         });
+}
+
+}  // namespace
+
+Result<Records> read_records(Inspector& inspector) {
+  Records records;
+  TH_ASSIGN(records.status, inspector.status());
+  TH_ASSIGN(records.heaps, inspector.heaps());
+  TH_ASSIGN(records.buffers, inspector.buffers());
+  TH_ASSIGN(records.clients, inspector.clients());
+  TH_ASSIGN(records.streams, inspector.streams());
+  return records;
+}
+
+std::vector<Finding> growing_clients(const Records& records, Timeout time) {
+  std::map<std::uint64_t, Stock> stocks;
+  for (const v1::BufferEntry& entry : records.buffers) {
+    if (entry.cached() || entry.kept() || !entry.stream().empty()) continue;
+    Stock& stock = stocks[entry.owner().client_id()];
+    stock.ages.push_back(entry.age_ns());
+    stock.bytes_by_name[entry.buffer().name()] += entry.buffer().capacity();
+  }
+  const auto least = static_cast<std::uint64_t>(time.count());
+  std::vector<Finding> findings;
+  for (const v1::ClientEntry& client : records.clients) {
+    const Stock& stock = stocks[client.process().client_id()];
+    if (stock.ages.empty()) continue;
+    const auto [youngest, oldest] = std::ranges::minmax(stock.ages);
+    const std::uint64_t span = client.growth_span_ns();
+    // One that has stopped was only starting up, unless a limit is what stopped it.
+    const bool only_grows = client.growth_streak() >= trend_length && span >= least &&
+                            (youngest <= span || client.refusals() != 0);
+    const bool piles_up =
+        oldest >= std::max(least, client.age_ns() / 2) && survivors_throughout(stock, oldest);
+    if (!only_grows && !piles_up) continue;
+    const std::string trend =
+        only_grows
+            ? concat("has allocated ", client.growth_streak(), " buffers in ", human_age(span),
+                     " and released none")
+            : concat("has piled up ", stock.ages.size(), " buffers over ", human_age(oldest));
+    const auto& [name, bytes] = largest_item(stock.bytes_by_name);
+    findings.push_back(
+        {.kind = "growing",
+         .process = client.process(),
+         .bytes = client.bytes(),
+         .message = concat(trend, ". It holds ", human_size(client.bytes()), ", of which ",
+                           human_size(bytes),
+                           name.empty() ? " has no name" : " is named " + quote(name))});
+  }
+  return findings;
+}
+
+Result<std::vector<Finding>> stuck_subscribers(Inspector& inspector, const Records& records,
+                                               Timeout time) {
+  std::vector<Finding> findings;
+  std::vector<std::pair<const v1::StreamEntry*, const v1::SubscriberEntry*>> full;
+  for (const v1::StreamEntry& stream : records.streams) {
+    for (const v1::SubscriberEntry& entry : stream.subscribers()) {
+      if (entry.held() != 0 && std::cmp_greater_equal(entry.oldest_held_ns(), time.count())) {
+        findings.push_back(subscriber_finding(
+            "held", stream, entry, entry.held(),
+            concat("has held frame ", entry.oldest_held_sequence(), " of ", quote(stream.name()),
+                   " for ", human_age(entry.oldest_held_ns()))));
+      } else if (is_full(entry)) {
+        full.emplace_back(&stream, &entry);
+      }
+    }
+  }
+  for (const Deadline deadline(time);
+       !full.empty() && deadline.pause(std::chrono::milliseconds(100));) {
+    TH_ASSIGN(const auto later, inspector.streams());
+    std::erase_if(full, [&](auto& one) { return !still_stalled(later, *one.first, *one.second); });
+  }
+  for (const auto& [stream, entry] : full) {
+    findings.push_back(
+        subscriber_finding("stalled", *stream, *entry, entry->lag(),
+                           concat("has taken nothing from its full queue of ",
+                                  quote(stream->name()), " for at least ", human_time(time))));
+  }
+  return findings;
+}
+
+std::vector<Finding> full_heaps(const Records& records) {
+  std::vector<Finding> findings;
+  for (const v1::HeapEntry& heap : records.heaps) {
+    // Large buffers can be refused long before the last byte is gone.
+    if (fullness(heap) < (heap.failures() == 0 ? 0.8 : 0.5)) continue;
+    std::map<std::uint32_t, std::uint64_t> by_user;
+    std::map<std::uint32_t, std::map<std::int32_t, std::uint64_t>> by_user_and_pid;
+    std::map<std::pair<std::uint32_t, std::int32_t>, const v1::Process*> processes;
+    std::uint64_t visible = 0;
+    for (const v1::BufferEntry& entry : records.buffers) {
+      if (entry.buffer().heap() != heap.name()) continue;
+      const v1::Process& owner = entry.owner();
+      visible += entry.buffer().capacity();
+      by_user[owner.uid()] += entry.buffer().capacity();
+      by_user_and_pid[owner.uid()][owner.pid()] += entry.buffer().capacity();
+      processes.try_emplace({owner.uid(), owner.pid()}, &owner);
+    }
+    Finding finding{.kind = "full", .heap = heap.name()};
+    const std::string state =
+        concat(heap.name(), ", which is ", decimal(100 * fullness(heap)), "% full");
+    if (by_user.empty() || (!records.status.sees_all() && visible < heap.used() / 2)) {
+      finding.process.set_name("someone out of sight");
+      finding.bytes = heap.used() - visible;
+      finding.message = concat("holds ", human_size(finding.bytes), " of ", state,
+                               ". Root and operators can see who");
+    } else {
+      const auto& [uid, user_bytes] = largest_item(by_user);
+      const auto& [pid, bytes] = largest_item(by_user_and_pid[uid]);
+      finding.process = *processes[{uid, pid}];
+      finding.bytes = bytes;
+      finding.message =
+          concat("holds ", human_size(bytes), " of ", state, ". Its user, ", user_name(uid),
+                 ", holds ", human_size(user_bytes), " of the ", human_size(heap.limit()));
+    }
+    findings.push_back(std::move(finding));
+  }
+  return findings;
+}
+
+}  // namespace tensorheap::cli

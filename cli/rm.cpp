@@ -1,0 +1,44 @@
+#include "base/fail.hpp"
+#include "support/client.hpp"
+#include "support/terminal.hpp"
+
+namespace tensorheap::cli {
+namespace {
+
+class Rm : public Command {
+ public:
+  void declare(Options& options) override {
+    options.add("NAME", names_, "A kept buffer's name or id").value("KEPT").required();
+    options.add("-f,--force", force_, "Say nothing of one that does not exist");
+  }
+
+  Result<int> run(const Context& context) override {
+    TH_ASSIGN(Client client, connect_client(context, "rm"));
+    int status = exit_ok;
+    for (const std::string& name : names_) {
+      const auto removed = client.remove(name);
+      if (removed || (force_ && removed.error().code == Code::not_found)) continue;
+      complain(removed.error().message);
+      if (status == exit_ok) status = exit_status(removed.error().code);
+    }
+    return status;
+  }
+
+ private:
+  std::vector<std::string> names_;
+  bool force_ = false;
+};
+
+const Registration<Rm> rm_command({
+    .name = "rm",
+    .summary = "Remove kept buffers",
+    .description =
+        "The name is free at once. Processes that hold the buffer are not disturbed, and "
+        "its memory goes with the last of them. A failure does not stop the other "
+        "removals; the exit status is that of the first.",
+    .examples = {{"tensorheap ls --kept", "What there is to remove."},
+                 {"tensorheap rm resnet18-weights", "Let the next process load the weights anew."}},
+});
+
+}  // namespace
+}  // namespace tensorheap::cli
