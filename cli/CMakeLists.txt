@@ -5,7 +5,9 @@ find_path(RAPIDJSON_INCLUDE_DIR rapidjson/writer.h REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp */*.cpp)
 add_executable(tensorheap_cli ${sources})
-set_target_properties(tensorheap_cli PROPERTIES OUTPUT_NAME tensorheap)
+# Protobuf's headers are most of what a command costs to compile, so read them once for several.
+set_target_properties(tensorheap_cli PROPERTIES OUTPUT_NAME tensorheap UNITY_BUILD ON
+                                                UNITY_BUILD_BATCH_SIZE 12)
 target_include_directories(tensorheap_cli PRIVATE .)
 target_include_directories(tensorheap_cli SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(tensorheap_cli PRIVATE tensorheap_proto tensorheap_rpc tensorheap_client_static

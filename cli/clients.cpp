@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "base/fail.hpp"
 #include "support/entries.hpp"
 #include "support/format.hpp"
@@ -41,7 +39,7 @@ class Clients : public Command {
   Result<int> run(const Context& context) override {
     TH_ASSIGN(Inspector inspector, Inspector::connect(context));
     TH_ASSIGN(auto clients, inspector.clients());
-    std::ranges::stable_sort(clients, std::greater(), &v1::ClientEntry::bytes);
+    sort_largest_first(clients);
     print(json_ ? json_list("clients", clients, write_client) : client_table(clients));
     return exit_ok;
   }

@@ -71,7 +71,7 @@ class Leaks : public Command {
          {std::move(stuck), growing_clients(records, growing_for_), full_heaps(records)}) {
       findings.insert(findings.end(), more.begin(), more.end());
     }
-    std::ranges::stable_sort(findings, std::greater(), [](const Finding& finding) {
+    std::ranges::sort(findings, std::greater(), [](const Finding& finding) {
       return std::pair(is_fault(finding), finding.bytes);
     });
 

@@ -46,7 +46,10 @@ class Ls : public Command {
       if (wanted(entry)) chosen.push_back(&entry);
     }
     if (sort_ != "id") {
-      std::ranges::stable_sort(chosen, [&](auto* a, auto* b) { return precedes(*a, *b); });
+      // Equals stay in order of id, which is that of their addresses.
+      std::ranges::sort(chosen, [&](auto* a, auto* b) {
+        return precedes(*a, *b) || (!precedes(*b, *a) && a < b);
+      });
     }
     if (reverse_) std::ranges::reverse(chosen);
     if (limit_ && *limit_ < chosen.size()) chosen.resize(*limit_);

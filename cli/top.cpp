@@ -30,8 +30,10 @@ Result<Overview> take_overview(Inspector& inspector) {
   TH_ASSIGN(overview.clients, inspector.clients());
   TH_ASSIGN(overview.streams, inspector.streams());
   std::erase_if(overview.heaps, [](const auto& heap) { return !heap.unusable().empty(); });
-  std::ranges::stable_sort(overview.clients, std::greater(), &v1::ClientEntry::bytes);
-  std::ranges::stable_sort(overview.streams, std::greater(), &v1::StreamEntry::pool_bytes);
+  sort_largest_first(overview.clients);
+  std::ranges::sort(overview.streams, [](const auto& a, const auto& b) {
+    return std::pair(b.pool_bytes(), a.name()) < std::pair(a.pool_bytes(), b.name());
+  });
   return overview;
 }
 

@@ -22,7 +22,8 @@ target_link_libraries(tensorheap_ledger PUBLIC tensorheap_state tensorheap_confi
 # Everything between a socket and the ledger, but for gRPC itself.
 file(GLOB service_sources CONFIGURE_DEPENDS inspect/*.cpp service/*.cpp rpc/allocator.cpp)
 add_library(tensorheap_service STATIC ${service_sources})
-target_link_libraries(tensorheap_service PUBLIC tensorheap_ledger PRIVATE spdlog::spdlog Threads::Threads)
+target_link_libraries(tensorheap_service PUBLIC tensorheap_ledger tensorheap_metrics
+                      PRIVATE spdlog::spdlog Threads::Threads)
 
 file(GLOB process_sources CONFIGURE_DEPENDS process/*.cpp)
 add_executable(tensorheapd main.cpp rpc/server.cpp ${process_sources})

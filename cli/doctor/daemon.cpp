@@ -104,10 +104,19 @@ Result<> try_memory(Client& client, AllocateOptions options) {
   return fail(Code::system, "what was written to a buffer could not be read back");
 }
 
+/// The daemon lists these two even where they do not exist, which is no fault.
+bool machine_lacks(const std::string& heap) {
+  if (heap == "udmabuf") return access("/dev/udmabuf", F_OK) != 0;
+  return heap == "ahwb" && std::getenv("ANDROID_ROOT") == nullptr;
+}
+
 Check check_heap(const v1::HeapEntry& heap, const std::vector<Finding>& full,
                  Result<Client>& client) {
   const std::string subject = "heap " + heap.name();
   const std::string section = concat("[heaps.", quote(heap.name()), "] in the configuration");
+  if (!heap.unusable().empty() && machine_lacks(heap.name())) {
+    return {Verdict::ok, subject, "not on this machine: " + heap.unusable()};
+  }
   if (!heap.unusable().empty()) {
     return {Verdict::warning, subject, heap.unusable(),
             "Do as that says and restart the daemon, or set `enabled = false` under " + section};

@@ -53,13 +53,28 @@ Finding subscriber_finding(const char* kind, const v1::StreamEntry& stream,
           .stream = stream.name()};
 }
 
-/// Whether `entry` of `stream` is in `later` with a full queue, having received nothing more.
+Finding held_frame(const v1::StreamEntry& stream, const v1::SubscriberEntry& entry, Timeout since) {
+  return subscriber_finding(
+      "held", stream, entry, entry.held(),
+      concat("has held frame ", entry.oldest_held_sequence(), " of ", quote(stream.name()), " for ",
+             human_age(entry.oldest_held_ns() + since.count())));
+}
+
+Finding stalled_queue(const v1::StreamEntry& stream, const v1::SubscriberEntry& entry,
+                      Timeout time) {
+  return subscriber_finding("stalled", stream, entry, entry.lag(),
+                            concat("has taken nothing from its full queue of ",
+                                   quote(stream.name()), " for at least ", human_time(time)));
+}
+
+/// Whether `entry` of `stream` is in `later` with a full queue, having neither received nor
+/// released.
 bool still_stalled(const std::vector<v1::StreamEntry>& later, const v1::StreamEntry& stream,
                    const v1::SubscriberEntry& entry) {
   const auto same = std::ranges::find(later, stream.name(), &v1::StreamEntry::name);
   return same != later.end() && std::ranges::any_of(same->subscribers(), [&](const auto& now) {
            return now.process().client_id() == entry.process().client_id() && is_full(now) &&
-                  now.received() == entry.received();
+                  now.received() == entry.received() && now.held() == entry.held();
          });
 }
 
@@ -120,10 +135,7 @@ Result<std::vector<Finding>> stuck_subscribers(Inspector& inspector, const Recor
   for (const v1::StreamEntry& stream : records.streams) {
     for (const v1::SubscriberEntry& entry : stream.subscribers()) {
       if (entry.held() != 0 && std::cmp_greater_equal(entry.oldest_held_ns(), time.count())) {
-        findings.push_back(subscriber_finding(
-            "held", stream, entry, entry.held(),
-            concat("has held frame ", entry.oldest_held_sequence(), " of ", quote(stream.name()),
-                   " for ", human_age(entry.oldest_held_ns()))));
+        findings.push_back(held_frame(stream, entry, {}));
       } else if (is_full(entry)) {
         full.emplace_back(&stream, &entry);
       }
@@ -135,10 +147,7 @@ Result<std::vector<Finding>> stuck_subscribers(Inspector& inspector, const Recor
     std::erase_if(full, [&](auto& one) { return !still_stalled(later, *one.first, *one.second); });
   }
   for (const auto& [stream, entry] : full) {
-    findings.push_back(
-        subscriber_finding("stalled", *stream, *entry, entry->lag(),
-                           concat("has taken nothing from its full queue of ",
-                                  quote(stream->name()), " for at least ", human_time(time))));
+    findings.push_back((entry->held() == 0 ? stalled_queue : held_frame)(*stream, *entry, time));
   }
   return findings;
 }

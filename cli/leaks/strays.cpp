@@ -77,7 +77,7 @@ std::string pin_summary(const Pin& pin) {
 Finding stray_finding(const ExaminedProcess& holder, std::vector<Pin> pins, bool released,
                       const Records& records) {
   constexpr std::size_t most_named = 3;
-  std::ranges::stable_sort(pins, std::greater(), &Pin::size);
+  std::ranges::sort(pins, std::greater(), &Pin::size);
   Finding finding{.kind = released ? "pinned" : "foreign"};
   finding.process.set_pid(holder.pid);
   finding.process.set_uid(holder.uid);

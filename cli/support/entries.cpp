@@ -1,5 +1,6 @@
 #include "support/entries.hpp"
 
+#include <algorithm>
 #include <limits>
 
 #include "base/text.hpp"
@@ -63,6 +64,13 @@ bool has_limit(const v1::HeapEntry& heap) {
 double fullness(const v1::HeapEntry& heap) {
   if (heap.limit() == 0) return heap.used() == 0 ? 0 : 1;
   return static_cast<double>(heap.used()) / static_cast<double>(heap.limit());
+}
+
+void sort_largest_first(std::vector<v1::ClientEntry>& clients) {
+  std::ranges::sort(clients, [](const v1::ClientEntry& a, const v1::ClientEntry& b) {
+    return std::pair(b.bytes(), a.process().client_id()) <
+           std::pair(a.bytes(), b.process().client_id());
+  });
 }
 
 void write_process(Json& json, const v1::Process& process) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "support/json.hpp"
 #include "tensorheap/v1/inspector.pb.h"
@@ -21,6 +22,9 @@ namespace tensorheap::cli {
 [[nodiscard]] bool has_limit(const v1::HeapEntry& heap);
 /// Its use as a fraction of its limit.
 [[nodiscard]] double fullness(const v1::HeapEntry& heap);
+
+/// Equals keep a fixed order, so that they do not jump about in `top`.
+void sort_largest_first(std::vector<v1::ClientEntry>& clients);
 
 void write_process(Json& json, const v1::Process& process);
 void write_layout(Json& json, const v1::Layout& layout);

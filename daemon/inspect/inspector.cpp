@@ -28,6 +28,18 @@ Method inspector_method(Service& service, const char* name, Handler handler) {
   return {.path = concat("/tensorheap.v1.Inspector/", name), .unary = unary};
 }
 
+template <typename List>
+List whole_list(const Viewer& viewer, List (*list_page)(const Viewer&, const v1::ListRequest&)) {
+  List whole;
+  v1::ListRequest request;
+  do {
+    const List page = list_page(viewer, request);
+    whole.MergeFrom(page);
+    request.set_page_token(page.next_page_token());
+  } while (request.page_token() != 0);
+  return whole;
+}
+
 }  // namespace
 
 Inspector::Inspector(Service& service, std::string config_file)
@@ -68,6 +80,26 @@ v1::Status Inspector::status(const Viewer& viewer) const {
   status.set_sees_all(may_inspect_all(ledger.config, viewer.who));
   for (const auto& device : ledger.config.devices) status.add_devices(device.first);
   return status;
+}
+
+void Inspector::serve_metrics(const std::string& address) {
+  if (exporter_ && address == metrics_address_) return;
+  exporter_.reset();
+  metrics_address_ = address;
+  if (address.empty()) return;
+  auto exporter = metrics::serve(address, [this] { return snapshot(); });
+  if (!exporter) return log(Level::error, exporter.error().message);
+  exporter_ = std::move(*exporter);
+  log(Level::info, concat("serving metrics on ", printable(address)));
+}
+
+metrics::Snapshot Inspector::snapshot() {
+  const Service::Turn turn(service_);
+  state::Credentials root;
+  root.set_uid(0);
+  const Viewer viewer{service_.ledger(), root};
+  return {status(viewer), list_heaps(viewer), whole_list(viewer, list_clients),
+          whole_list(viewer, list_streams)};
 }
 
 void Inspector::add_watcher(const state::Credentials& who, const std::shared_ptr<Outlet>& outlet) {

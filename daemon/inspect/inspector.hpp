@@ -1,6 +1,7 @@
 #pragma once
 
 #include "inspect/reports.hpp"
+#include "metrics/exporter.hpp"
 #include "rpc/server.hpp"
 #include "service/service.hpp"
 
@@ -14,6 +15,10 @@ class Inspector {
 
   [[nodiscard]] std::vector<Method> methods();
 
+  /// Starts, moves or (if `address` is empty) stops the Prometheus endpoint, and logs a failure.
+  /// Not within a Turn: it waits for a scrape under way, which may be waiting for one.
+  void serve_metrics(const std::string& address);
+
   // These need a Turn.
 
   [[nodiscard]] v1::Status status(const Viewer& viewer) const;
@@ -25,6 +30,7 @@ class Inspector {
     state::Credentials who;
     std::weak_ptr<Outlet> outlet;
   };
+  [[nodiscard]] metrics::Snapshot snapshot();
   void add_watcher(const state::Credentials& who, const std::shared_ptr<Outlet>& outlet);
   void tell_watchers(const v1::Event& event);
 
@@ -33,6 +39,8 @@ class Inspector {
   std::string config_error_;
   std::int64_t started_ns_;
   std::vector<Watcher> watchers_;
+  std::string metrics_address_;
+  std::unique_ptr<metrics::Exporter> exporter_;
 };
 
 }  // namespace tensorheap::daemon

@@ -3,7 +3,7 @@ groups:
   - name: tensorheap
     rules:
       - alert: TensorheapDown
-        expr: up{job="tensorheap"} == 0 or tensorheap_up == 0
+        expr: up{job="tensorheap"} == 0
         for: 1m
         labels: { severity: critical }
         annotations:

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "tensorheap/result.hpp"
@@ -18,9 +17,8 @@ struct Snapshot {
   v1::StreamList streams;
 };
 
-/// Called for each scrape, on the exporter's own thread. Nothing: the daemon did not answer in
-/// time. It must return by itself, because destroying the exporter waits for it.
-using TakeSnapshot = std::function<std::optional<Snapshot>()>;
+/// Called for each scrape, on the exporter's own thread. Destroying the exporter waits for it.
+using TakeSnapshot = std::function<Snapshot()>;
 
 /// Serves /metrics over HTTP for as long as it lives.
 class Exporter {

@@ -61,7 +61,9 @@ class LabelChoice {
   void choose(const std::string& label, std::size_t most, LabelBudget& budget,
               const std::string& scope = {}) {
     std::vector<std::pair<std::string, std::uint64_t>> ranked(weights_.begin(), weights_.end());
-    std::ranges::stable_sort(ranked, std::greater(), [](const auto& item) { return item.second; });
+    std::ranges::sort(ranked, [](const auto& a, const auto& b) {
+      return std::tie(b.second, a.first) < std::tie(a.second, b.first);
+    });
     for (const auto& [value, weight] : ranked) {
       if (chosen_.size() < most && budget.admit(label, concat(scope, '\n', value)))
         chosen_.insert(value);
@@ -168,16 +170,12 @@ bool LabelBudget::admit(const std::string& label, const std::string& value) {
   return values.contains(value);
 }
 
-std::vector<prometheus::MetricFamily> families_of(const std::optional<Snapshot>& snapshot,
-                                                  LabelBudget& budget) {
+std::vector<prometheus::MetricFamily> families_of(const Snapshot& snapshot, LabelBudget& budget) {
   Samples out;
-  out.gauge("up", "0 if the daemon was too busy to answer.", {}, snapshot.has_value());
-  if (snapshot) {
-    add_status(snapshot->status, out);
-    for (const v1::HeapEntry& heap : snapshot->heaps.heaps()) add_heap(heap, out);
-    add_clients(snapshot->clients, budget, out);
-    add_streams(snapshot->streams, budget, out);
-  }
+  add_status(snapshot.status, out);
+  for (const v1::HeapEntry& heap : snapshot.heaps.heaps()) add_heap(heap, out);
+  add_clients(snapshot.clients, budget, out);
+  add_streams(snapshot.streams, budget, out);
   return std::move(out).families();
 }
 

@@ -3,7 +3,6 @@
 #include <prometheus/metric_family.h>
 
 #include <map>
-#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -22,7 +21,7 @@ class LabelBudget {
   std::map<std::string, std::set<std::string>> admitted_;
 };
 
-[[nodiscard]] std::vector<prometheus::MetricFamily> families_of(
-    const std::optional<Snapshot>& snapshot, LabelBudget& budget);
+[[nodiscard]] std::vector<prometheus::MetricFamily> families_of(const Snapshot& snapshot,
+                                                                LabelBudget& budget);
 
 }  // namespace tensorheap::metrics

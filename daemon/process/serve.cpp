@@ -53,6 +53,7 @@ class Server {
     if (const char* period = std::getenv("WATCHDOG_USEC"); period != nullptr && !has_parent()) {
       feed_watchdog(std::chrono::microseconds(std::strtoll(period, nullptr, 10) / 2));
     }
+    serve_metrics();
     // The parent blocks these, so that one which comes early waits for its handler.
     sigset_t none;
     sigemptyset(&none);
@@ -72,6 +73,7 @@ class Server {
   [[nodiscard]] const FdStore& store() const { return started_.archive->store(); }
   [[nodiscard]] bool has_parent() const { return store().kind() == "parent"; }
   void take_turn() { const Service::Turn turn(service_); }
+  void serve_metrics() { inspector_.serve_metrics(started_.ledger->config.metrics_address); }
 
   void when_readable(Descriptor& source, const std::function<void()>& handle) {
     source.async_wait(Descriptor::wait_read, [this, &source, handle](auto /*error*/) {
@@ -126,6 +128,7 @@ class Server {
         std::_Exit(number == SIGUSR2 ? exit_for_upgrade : 0);
       }
       reload();
+      serve_metrics();
       await_signal();
     });
   }
