@@ -1,0 +1,6 @@
+find_package(iceoryx_posh QUIET)
+if(NOT iceoryx_posh_FOUND)
+  return()
+endif()
+add_executable(bench_handoff main.cpp floors.cpp iceoryx.cpp streams.cpp)
+target_link_libraries(bench_handoff PRIVATE tensorheap_bench iceoryx_posh::iceoryx_posh)

@@ -1,0 +1,99 @@
+"""What benchmarks share: private daemons, and samples from the C++ programs."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench.report import BIN, Row, compare, percentile
+
+#: Microseconds, by the name of what was measured.
+Samples = dict[str, list[float]]
+
+
+@contextlib.contextmanager
+def private_daemon(config: str = "") -> Iterator[Path]:
+    """Yields the runtime directory of a daemon that serves. `config` is TOML text."""
+    with tempfile.TemporaryDirectory(prefix="tensorheap-") as name:
+        folder = Path(name)
+        (folder / "config.toml").write_text(config)
+        command = [str(BIN / "tensorheapd"), "--dir", name, "--config", f"{name}/config.toml"]
+        with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log) as parent:
+            try:
+                while not (folder / "tensorheapd.pid").exists():
+                    if parent.poll() is not None:
+                        raise RuntimeError((folder / "log").read_text())
+                    time.sleep(0.005)
+                yield folder
+            finally:
+                parent.terminate()
+
+
+def serving_pid(folder: Path) -> int:
+    return int((folder / "tensorheapd.pid").read_text())
+
+
+def collect(program: str, *arguments: object, runs: int = 1) -> Samples:
+    """Runs a program that prints `name<TAB>nanoseconds...` lines, and pools them by name."""
+    samples: Samples = {}
+    for _ in range(runs):
+        command = [str(BIN / program), *map(str, arguments)]
+        for line in subprocess.check_output(command, text=True, timeout=300).splitlines():
+            name, _, values = line.partition("\t")
+            samples.setdefault(name, []).extend(float(value) / 1000 for value in values.split())
+    return samples
+
+
+def percentiles(
+    samples: Samples, what: str, ours: str, peer: str, at_most: float | None = None
+) -> list[Row]:
+    """A row for p50, which the target is for, and one for p99."""
+    return [
+        compare(
+            f"{what}, p{percent}",
+            percentile(samples[ours], percent),
+            peer,
+            percentile(samples[peer], percent),
+            unit="us",
+            at_most=at_most if percent == 50 else None,
+        )
+        for percent in (50, 99)
+    ]
+
+
+def two_cores() -> tuple[int, int]:
+    """Two CPUs that this process may use: of different cores, if it has such."""
+    first, *others = sorted(os.sched_getaffinity(0))
+    if not others:
+        raise SystemExit("this benchmark needs two CPUs")
+
+    def core(cpu: int) -> str:
+        return Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list").read_text()
+
+    return first, next((cpu for cpu in others if core(cpu) != core(first)), others[0])
+
+
+def proc_field(path: str | Path, name: str) -> int:
+    """A number from a file like /proc/PID/status. Sizes there are in KiB."""
+    lines = Path(path).read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
+
+
+def daemon_processes(folder: Path) -> tuple[int, int]:
+    """The serving process and its parent, which keeps the fd store."""
+    pid = serving_pid(folder)
+    return pid, proc_field(f"/proc/{pid}/status", "PPid")
+
+
+def daemon_threads(folder: Path) -> list[Path]:
+    return [
+        task for pid in daemon_processes(folder) for task in Path(f"/proc/{pid}/task").iterdir()
+    ]
+
+
+def pin_daemon(folder: Path, cpu: int) -> None:
+    for task in daemon_threads(folder):
+        os.sched_setaffinity(int(task.name), {cpu})
