@@ -26,5 +26,6 @@ if [ -n "${TENSORHEAP_SKIPS_FAIL:-}" ] && grep -q '(Skipped)' build/ctest.log; t
   failed+=("ctest (a skip is a failure in this run)")
 fi
 "$venv/bin/python" -m pytest -m "$markers" --durations=10 || failed+=(pytest)
+[ "$labels" = quick ] || ./dev sanitize || failed+=(sanitizers)
 [ ${#failed[@]} = 0 ] || die "tests failed: ${failed[*]}"
 say "all tests passed"
