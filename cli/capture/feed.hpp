@@ -1,0 +1,70 @@
+// Keeps a camera supplied with a stream's free buffers, and sends the ones that it has filled.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "capture/camera.hpp"
+#include "tensorheap/tensorheap.hpp"
+
+namespace tensorheap::cli {
+
+class Feed {
+ public:
+  /// The camera writes into the stream's own pool, which grows and shrinks with its subscribers.
+  /// `options.hold` is how many buffers the camera is given at a time.
+  [[nodiscard]] static Result<std::unique_ptr<Feed>> into_stream_buffers(Camera& camera,
+                                                                         Client& client,
+                                                                         const std::string& stream,
+                                                                         PublishOptions options);
+  /// `count` buffers of the driver's own become the stream's whole pool.
+  [[nodiscard]] static Result<std::unique_ptr<Feed>> into_driver_buffers(Camera& camera,
+                                                                         Client& client,
+                                                                         const std::string& stream,
+                                                                         PublishOptions options,
+                                                                         std::uint32_t count);
+
+  explicit Feed(Camera& camera) : camera_(camera) {}
+  Feed(const Feed&) = delete;
+  Feed& operator=(const Feed&) = delete;
+  /// Stops the camera first, so that it writes to no buffer that has been given back.
+  ~Feed() { camera_.stop(); }
+
+  /// Gives the camera as many buffers as it takes, or as are free.
+  Result<> top_up();
+  /// Sends a frame if the camera has one ready, and says whether it had.
+  Result<bool> send_ready();
+
+  [[nodiscard]] Publisher& publisher() { return publisher_; }
+  [[nodiscard]] const std::string& heap() const { return heap_; }
+  [[nodiscard]] std::size_t queued() const { return queued_; }
+  [[nodiscard]] bool wants_buffers() const { return queued_ < depth_; }
+  [[nodiscard]] std::uint64_t sent() const { return sent_; }
+  /// Frames that the driver skipped, or marked as damaged.
+  [[nodiscard]] std::uint64_t lost() const { return lost_; }
+
+ private:
+  struct Slot {
+    /// Empty unless it is queued.
+    OutgoingFrame frame;
+    bool was_used = false;
+    /// Expires when the buffer that was last queued here leaves the pool.
+    std::weak_ptr<void> buffer;
+  };
+
+  Result<std::size_t> slot_for(const OutgoingFrame& frame);
+
+  Camera& camera_;
+  Publisher publisher_;
+  std::vector<Slot> slots_;
+  bool driver_buffers_ = false;
+  std::string heap_;
+  std::size_t depth_ = 0;
+  std::size_t queued_ = 0;
+  std::uint64_t sent_ = 0;
+  std::uint64_t lost_ = 0;
+  std::optional<std::uint32_t> next_sequence_;
+};
+
+}  // namespace tensorheap::cli
