@@ -1,0 +1,50 @@
+// How a GstBuffer's times, flags and caps travel in a frame's metadata. In native byte order:
+//
+//   "GST1", flags (32 bits), pts, dts, duration (64 bits each), then the caps as text
+//
+// An image's caps leave out what its layout says. Caps of other frames that are too long follow
+// the frame's used bytes instead, with a zero after them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plugin.hpp"
+#include "tensorheap/publisher.hpp"
+
+namespace tensorheap::gst {
+
+struct Stamp {
+  std::array<char, 4> magic{'G', 'S', 'T', '1'};
+  std::uint32_t flags = 0;
+  GstClockTime pts = GST_CLOCK_TIME_NONE;
+  GstClockTime dts = GST_CLOCK_TIME_NONE;
+  GstClockTime duration = GST_CLOCK_TIME_NONE;
+};
+static_assert(sizeof(Stamp) == 32);
+
+inline constexpr std::size_t max_inline_caps = max_metadata_size - sizeof(Stamp);
+inline constexpr std::size_t max_caps_size = 65536;
+inline constexpr std::size_t max_caps_brackets = 64;
+
+struct Envelope {
+  Stamp stamp;
+  /// Empty if they follow the used bytes.
+  std::string_view caps;
+};
+
+[[nodiscard]] std::string seal_envelope(const GstBuffer* buffer, std::string_view caps);
+/// Unset for metadata that tensorheapsink did not write. It borrows from `metadata`.
+[[nodiscard]] std::optional<Envelope> open_envelope(std::span<const std::byte> metadata);
+
+/// The caps of an image, cut to max_inline_caps. `dropped` gets the fields that did not fit.
+[[nodiscard]] std::string image_caps_text(const GstCaps* caps, std::vector<std::string>& dropped);
+/// Reads a peer's text, which must be fixed caps within the limits.
+[[nodiscard]] Result<Owned<GstCaps>> parse_caps(std::string_view text);
+
+}  // namespace tensorheap::gst

@@ -1,0 +1,107 @@
+#include "memory.hpp"
+
+#include <gst/allocators/allocators.h>
+
+#include <atomic>
+
+namespace tensorheap::gst {
+namespace {
+
+/// Attached to each GstMemory of ours that is not a slice of another.
+struct Attached {
+  std::shared_ptr<Backing> backing;
+  std::atomic<int> write_maps = 0;
+};
+
+GQuark attachment_key() {
+  static const GQuark key = g_quark_from_static_string("tensorheap-backing");
+  return key;
+}
+
+Attached* attached_to(GstMemory* memory) {
+  return static_cast<Attached*>(gst_mini_object_get_qdata(&memory->mini_object, attachment_key()));
+}
+
+GstMemory* attach(GstMemory* memory, std::size_t size, std::shared_ptr<Backing> backing) {
+  gst_memory_resize(memory, 0, size);
+  gst_mini_object_set_qdata(&memory->mini_object, attachment_key(),
+                            new Attached{std::move(backing)},
+                            [](gpointer attached) { delete static_cast<Attached*>(attached); });
+  return memory;
+}
+
+Attached& attached_to_whole(GstMemory* memory) {
+  return *attached_to(memory->parent != nullptr ? memory->parent : memory);
+}
+
+/// FFmpeg's decoders keep a finished picture mapped for writing while they predict others from it.
+/// GStreamer will not share such memory between buffers, and asks for a copy of it to push. Since
+/// the picture no longer changes, a read-only twin will do.
+GstMemory* copy_or_twin(GstMemory* memory, gssize offset, gssize size) {
+  const Attached* attached = attached_to(memory);
+  if (attached != nullptr && attached->write_maps > 0 && attached->backing->is_a_decoders() &&
+      memory->offset == 0 && offset == 0 && size == -1) {
+    GstMemory* twin = gst_fd_allocator_alloc(memory->allocator, gst_fd_memory_get_fd(memory),
+                                             memory->maxsize, GST_FD_MEMORY_FLAG_DONT_CLOSE);
+    attach(twin, memory->size, attached->backing);
+    GST_MINI_OBJECT_FLAG_SET(twin, GST_MEMORY_FLAG_READONLY);
+    return twin;
+  }
+  static GstAllocator* const stock = gst_fd_allocator_new();
+  return stock->mem_copy(memory, offset, size);
+}
+
+/// The stock allocators would mmap() each frame anew, and fault every page in again. Reusing one
+/// GstMemory for many frames is no way out: a slice of it would not keep its frame on loan.
+GstAllocator* with_our_mappings(GstAllocator* allocator) {
+  allocator->mem_map_full = [](GstMemory* memory, GstMapInfo* info, gsize) -> gpointer {
+    Attached& attached = attached_to_whole(memory);
+    if ((info->flags & GST_MAP_WRITE) != 0) ++attached.write_maps;
+    return attached.backing->map();
+  };
+  allocator->mem_unmap_full = [](GstMemory* memory, GstMapInfo* info) {
+    if ((info->flags & GST_MAP_WRITE) != 0) --attached_to_whole(memory).write_maps;
+  };
+  allocator->mem_copy = copy_or_twin;
+  GST_OBJECT_FLAG_SET(allocator, GST_OBJECT_FLAG_MAY_BE_LEAKED);
+  return allocator;
+}
+
+GstMemory* new_memory(const MemoryHandle& frame, Backing& backing) {
+  // Downstream takes whatever the dma-buf allocator made for a dma-buf, so a memfd must not be.
+  static GstAllocator* const memfds = with_our_mappings(gst_fd_allocator_new());
+  static GstAllocator* const dma_bufs = with_our_mappings(gst_dmabuf_allocator_new());
+
+  const auto last = frame.locate(frame.size() - 1);
+  if (last && last->offset == frame.size() - 1) {
+    GstAllocator* allocator = frame.traits().kind == MemoryKind::dma_buf ? dma_bufs : memfds;
+    return gst_fd_allocator_alloc(allocator, last->fd, frame.size(), GST_FD_MEMORY_FLAG_DONT_CLOSE);
+  }
+  std::byte* data = backing.map();
+  if (data == nullptr) return nullptr;
+  return gst_memory_new_wrapped({}, data, frame.size(), 0, frame.size(), nullptr, nullptr);
+}
+
+}  // namespace
+
+Owned<GstBuffer> wrap(const MemoryHandle& frame, std::size_t size,
+                      std::shared_ptr<Backing> backing) {
+  GstMemory* memory = new_memory(frame, *backing);
+  if (memory == nullptr) return nullptr;
+  Owned<GstBuffer> buffer(gst_buffer_new());
+  gst_buffer_append_memory(buffer.get(), attach(memory, size, std::move(backing)));
+  return buffer;
+}
+
+Backing* backing_of(GstBuffer* buffer) {
+  if (gst_buffer_n_memory(buffer) != 1) return nullptr;
+  GstMemory* memory = gst_buffer_peek_memory(buffer, 0);
+  const Attached* attached = attached_to(memory);
+  return attached != nullptr && memory->offset == 0 ? attached->backing.get() : nullptr;
+}
+
+void make_read_only(GstBuffer* buffer) {
+  GST_MINI_OBJECT_FLAG_SET(gst_buffer_peek_memory(buffer, 0), GST_MEMORY_FLAG_READONLY);
+}
+
+}  // namespace tensorheap::gst

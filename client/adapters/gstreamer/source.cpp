@@ -1,0 +1,170 @@
+// tensorheapsrc
+#include <gst/base/gstpushsrc.h>
+
+#include <array>
+
+#include "inlet.hpp"
+
+namespace tensorheap::gst {
+
+struct SourceState {
+  std::unique_ptr<Inlet> inlet;
+  std::atomic<bool> unlocked = false;
+  bool takes_video_meta = false;
+  /// Received, but not yet passed on because its fence has not signalled.
+  Frame pending;
+  std::uint64_t dropped = 0;
+};
+
+struct TensorheapSrc {
+  GstPushSrc parent;
+  SourceState* state;
+};
+struct TensorheapSrcClass {
+  GstPushSrcClass parent;
+};
+
+G_DEFINE_TYPE(TensorheapSrc, source, GST_TYPE_PUSH_SRC)
+
+namespace {
+
+SourceState& source_state(void* element) { return *static_cast<TensorheapSrc*>(element)->state; }
+
+GType policy_type() {
+  static const auto values = std::to_array<GEnumValue>({
+      {static_cast<gint>(Policy::latest), "A full queue drops its oldest frame", "latest"},
+      {static_cast<gint>(Policy::lossless), "A full queue makes the publisher wait", "lossless"},
+      {},
+  });
+  static const GType type = g_enum_register_static("TensorheapPolicy", values.data());
+  return type;
+}
+
+gboolean start_source(GstBaseSrc* element) {
+  auto inlet = Inlet::open(GST_ELEMENT(element));
+  if (!inlet) {
+    post_error(GST_ELEMENT(element), inlet.error());
+    return false;
+  }
+  source_state(element).inlet = std::move(*inlet);
+  source_state(element).dropped = 0;
+  return true;
+}
+
+gboolean stop_source(GstBaseSrc* element) {
+  GST_INFO_OBJECT(element, "copied %" G_GUINT64_FORMAT " frames",
+                  property<guint64>(GST_ELEMENT(element), "copied"));
+  source_state(element).pending.release();
+  source_state(element).inlet.reset();
+  return true;
+}
+
+/// The caps are those of the frames, so there is nothing to agree on before the first.
+gboolean negotiate(GstBaseSrc* element) {
+  GstCaps* caps = source_state(element).inlet->caps();
+  return caps == nullptr || gst_base_src_set_caps(element, caps);
+}
+
+gboolean decide_allocation(GstBaseSrc* element, GstQuery* query) {
+  source_state(element).takes_video_meta =
+      gst_query_find_allocation_meta(query, GST_VIDEO_META_API_TYPE, nullptr);
+  // The base class would fill a pool that is never used.
+  while (gst_query_get_n_allocation_pools(query) > 0) {
+    gst_query_remove_nth_allocation_pool(query, 0);
+  }
+  return true;
+}
+
+gboolean answer_query(GstBaseSrc* element, GstQuery* query) {
+  if (query->type != GST_QUERY_LATENCY) {
+    return GST_BASE_SRC_CLASS(source_parent_class)->query(element, query);
+  }
+  gst_query_set_latency(query, true, 0, GST_CLOCK_TIME_NONE);
+  return true;
+}
+
+/// Makes `state.pending` a frame that is ready to read.
+Result<> wait_for_frame(SourceState& state) {
+  if (!state.pending) {
+    auto frame = state.inlet->subscriber().receive(nap);
+    if (!frame) return tl::unexpected(frame.error());
+    state.pending = std::move(*frame);
+  }
+  if (state.pending.fence() < 0) return {};
+  return state.pending.read(nap).map([](const ReadView&) {});
+}
+
+GstFlowReturn create(GstPushSrc* source, GstBuffer** out) {
+  SourceState& state = source_state(source);
+  GstElement* element = GST_ELEMENT(source);
+  for (Result<> ready; !(ready = wait_for_frame(state));) {
+    if (ready.error().code == Code::end_of_stream) return GST_FLOW_EOS;
+    if (ready.error().code != Code::timeout) return post_error(element, ready.error());
+    if (state.unlocked) return GST_FLOW_FLUSHING;
+  }
+  const std::uint64_t dropped = state.inlet->subscriber().dropped();
+  count(element, "dropped", dropped - std::exchange(state.dropped, dropped));
+
+  const auto changed = state.inlet->update_caps(state.pending);
+  if (!changed) return post_error(element, changed.error());
+  if (*changed && !gst_base_src_negotiate(GST_BASE_SRC(source))) {
+    return GST_PAD_IS_FLUSHING(GST_BASE_SRC_PAD(source)) ? GST_FLOW_FLUSHING
+                                                         : GST_FLOW_NOT_NEGOTIATED;
+  }
+  auto buffer = state.inlet->to_buffer(std::move(state.pending), state.takes_video_meta);
+  if (!buffer) return post_error(element, buffer.error());
+  *out = buffer->release();
+  return GST_FLOW_OK;
+}
+
+}  // namespace
+
+static void source_class_init(TensorheapSrcClass* source_class) {
+  GObjectClass* object_class = G_OBJECT_CLASS(source_class);
+  object_class->finalize = [](GObject* object) {
+    delete &source_state(object);
+    G_OBJECT_CLASS(source_parent_class)->finalize(object);
+  };
+  install_properties(
+      object_class,
+      {g_param_spec_enum("policy", "Policy", "What a full queue does", policy_type(), 0, setting),
+       g_param_spec_uint("depth", "Depth", "How many frames may wait", 1, 1024, 4, setting),
+       g_param_spec_uint("hold", "Hold",
+                         "How many frames downstream may hold before it gets copies", 0, 255, 4,
+                         setting),
+       g_param_spec_boxed("caps", "Caps", "For frames that are not from tensorheapsink",
+                          GST_TYPE_CAPS, setting),
+       g_param_spec_boolean("keep-timestamps", "Keep timestamps",
+                            "Keep the sender's times, and do not shift them to our running time",
+                            false, setting),
+       counter("dropped", "Dropped", "How many frames a full queue has dropped")});
+
+  GstElementClass* element_class = GST_ELEMENT_CLASS(source_class);
+  gst_element_class_set_static_metadata(element_class, "tensorheap source", "Source",
+                                        "Subscribes to a tensorheap stream", "tensorheap");
+  add_pad_template(element_class, "src", GST_PAD_SRC);
+
+  GstBaseSrcClass* base_class = GST_BASE_SRC_CLASS(source_class);
+  base_class->start = start_source;
+  base_class->stop = stop_source;
+  base_class->negotiate = negotiate;
+  base_class->decide_allocation = decide_allocation;
+  base_class->query = answer_query;
+  base_class->unlock = [](GstBaseSrc* element) -> gboolean {
+    source_state(element).unlocked = true;
+    return true;
+  };
+  base_class->unlock_stop = [](GstBaseSrc* element) -> gboolean {
+    source_state(element).unlocked = false;
+    return true;
+  };
+  source_class->parent.create = create;
+}
+
+static void source_init(TensorheapSrc* source) {
+  source->state = new SourceState;
+  gst_base_src_set_live(GST_BASE_SRC(source), true);
+  gst_base_src_set_format(GST_BASE_SRC(source), GST_FORMAT_TIME);
+}
+
+}  // namespace tensorheap::gst
