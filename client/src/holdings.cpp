@@ -190,6 +190,10 @@ Result<Buffer> Holdings::import_fds(std::span<const int> fds, Layout layout,
   TH_ASSIGN(const Memory memory, Memory::adopt(std::move(copies)));
   TH_TRY(join_planes(memory, layout));
   TH_ASSIGN(copies, memory.export_fds(true));
+  for (const Memory::Segment& segment : memory.segments()) {
+    // At a memfd's default mode, 0777, any reader could reopen it for writing through /proc.
+    if (memory.kind() == MemoryKind::memfd) fchmod(segment.fd.get(), 0644);
+  }
   wire::Draft draft;
   auto request = wire::blank<wire::ImportRequest>();
   request.layout = draft.layout(layout);

@@ -32,6 +32,10 @@ Result<> PublisherState::check_sendable(const Block& block, const SendOptions& o
 
 Result<std::uint64_t> PublisherState::offer(std::uint32_t slot, const SendOptions& options) {
   // First all that can fail, so that the frame goes to every lossless subscriber or to none.
+  UniqueFd pending;
+  if (options.fence >= 0 && !has_signalled(options.fence)) [[unlikely]] {
+    TH_ASSIGN(pending, duplicate(options.fence));
+  }
   for (const auto& outlet : outlets_) {
     if (!outlet->lossless() || !outlet->active()) continue;
     TH_ASSIGN(const bool sent, send_ahead(*outlet, slot, options.fence));
@@ -55,6 +59,11 @@ Result<std::uint64_t> PublisherState::offer(std::uint32_t slot, const SendOption
     }
   }
   count_frame(now);
+  // The device is still writing, even if nobody ever reads this frame.
+  if (pending) [[unlikely]] {
+    slots_.retain(slot);
+    fenced_slots_.emplace_back(slot, std::move(pending));
+  }
   return frame.sequence;
 }
 

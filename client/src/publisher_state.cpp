@@ -67,7 +67,7 @@ void PublisherState::drop_outlets(const std::function<bool(const Outlet&)>& gone
     if (!gone(*outlet)) return false;
     for (auto& [slot, fence] : outlet->dissolve()) {
       if (!fixed_) slots_.release(slot);
-      if (fixed_) orphan_fences_.emplace_back(slot, std::move(fence));
+      if (fixed_) fenced_slots_.emplace_back(slot, std::move(fence));
     }
     return true;
   });
@@ -75,9 +75,10 @@ void PublisherState::drop_outlets(const std::function<bool(const Outlet&)>& gone
 
 void PublisherState::collect_all() {
   for (const auto& outlet : outlets_) outlet->collect();
-  std::erase_if(orphan_fences_, [&](const auto& orphan) {
-    if (!has_signalled(orphan.second.get())) return false;
-    slots_.release(orphan.first);
+  std::erase_if(fenced_slots_, [&](const auto& fenced) {
+    if (!has_signalled(fenced.second.get())) return false;
+    doorbell_->forget(fenced.second.get());
+    slots_.release(fenced.first);
     return true;
   });
   tidy();
@@ -177,8 +178,9 @@ std::string PublisherState::obstacle() {
                                  ? concat(" (", outlet->pending_fences(), " behind a fence)")
                                  : ""));
   }
-  if (!holders.empty()) return "every buffer is on loan: " + join(holders);
-  return "the pool waits for a fence, or for the daemon to replace its buffers";
+  if (!fenced_slots_.empty()) holders.push_back(concat(fenced_slots_.size(), " wait for a fence"));
+  if (holders.empty()) return "the daemon has yet to replace the pool";
+  return "every buffer is in use: " + join(holders);
 }
 
 Result<> PublisherState::wait_until(Lock& lock, Timeout timeout,
@@ -226,7 +228,7 @@ Result<> PublisherState::arm() {
   TH_TRY(read_news());
   for (const auto& outlet : outlets_) outlet->arm();
   drop_outlets(&Outlet::hung_up);
-  for (const auto& orphan : orphan_fences_) doorbell_->watch(orphan.second.get());
+  for (const auto& fenced : fenced_slots_) doorbell_->watch(fenced.second.get());
   armed_ = true;
   return {};
 }
@@ -282,7 +284,7 @@ void PublisherState::end(abi::PublisherStatus status) {
   closed_ = true;
   for (const auto& outlet : outlets_) outlet->tell(status);
   outlets_.clear();
-  orphan_fences_.clear();
+  fenced_slots_.clear();
   slots_.return_forwarded();
   if (acquired_ == 0) slots_.clear();
   if (acquired_ > 0) self_ = shared_from_this();

@@ -84,8 +84,9 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   abi::PublisherCounters* counters_;
   Slots slots_;
   std::vector<std::unique_ptr<Outlet>> outlets_;
-  /// Return fences of subscribers that have left a fixed pool, by slot.
-  std::vector<std::pair<std::uint32_t, UniqueFd>> orphan_fences_;
+  /// Each holds a reference until it signals: the fences that frames were sent with, and the return
+  /// fences of subscribers that have left a fixed pool.
+  std::vector<std::pair<std::uint32_t, UniqueFd>> fenced_slots_;
   /// Subscribers whose frames the daemon knows to come through here.
   std::set<std::uint64_t> sources_;
   std::uint32_t acquired_ = 0;

@@ -55,7 +55,7 @@ Result<> Session::greet(const Deadline& until) {
   if (*note.name != '\0') std::ignore = send_packet(socket(), wire::pack(note.base));
   std::ignore = channel_.dial();
 
-  if (const auto waited = until.poll(socket()); !waited) {
+  if (auto waited = until.poll(socket()); !waited) {
     if (waited.error().code != Code::timeout) return waited;
     return fail(Code::no_daemon, "the daemon in ", printable(dir_), " has not answered in ",
                 human_time(until.timeout()), ". Is it stopped? See `tensorheap doctor`");

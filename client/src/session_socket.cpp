@@ -43,7 +43,7 @@ Result<> Session::send_backlog(const Deadline& until) {
     note.n_close = std::min(to_close_.size(), ids_per_note);
     note.close = to_close_.data() + to_close_.size() - note.n_close;
     note.abandon = to_abandon_;
-    if (const auto sent = send_note(note, Deadline(0s)); !sent) {
+    if (auto sent = send_note(note, Deadline(0s)); !sent) {
       if (sent.error().code != Code::timeout) return sent;
       lock.unlock();
       TH_TRY(until.poll(socket(), POLLOUT));

@@ -1,5 +1,10 @@
 #include "tensorheap/subscriber.hpp"
 
+#include <linux/sync_file.h>
+#include <sys/ioctl.h>
+
+#include <system_error>
+
 #include "subscriber_state.hpp"
 
 namespace tensorheap {
@@ -30,6 +35,11 @@ Result<ReadView> Frame::read(Timeout timeout) const {
                   " has not signalled in ", human_time(timeout), ". The frame is still held");
     }
     TH_TRY(signalled);
+    if (sync_file_info info{}; ioctl(fence(), SYNC_IOC_FILE_INFO, &info) == 0 && info.status < 0) {
+      return fail(Code::system, "the fence of frame ", sequence(), " from ", loan_->feed->end.peer,
+                  " signalled a failure, so its contents cannot be trusted: ",
+                  std::generic_category().message(-info.status));
+    }
   }
   TH_ASSIGN(detail::Scope scope, block_->begin(false, nullptr, loan_));
   return ReadView(std::move(scope));

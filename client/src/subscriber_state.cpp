@@ -118,7 +118,7 @@ void SubscriberState::drop_first_feed() {
 Result<Frame> SubscriberState::to_frame(Result<Loan*> taken) {
   TH_TRY(taken);
   // So that the descriptor is readable just when a frame is waiting.
-  if (polled_ && !(first_feed_ != nullptr && first_feed_->ring.ready())) [[unlikely]] {
+  if (polled_ && (first_feed_ == nullptr || !first_feed_->ring.ready())) [[unlikely]] {
     if (!arm()) doorbell_->ring();
   }
   return *taken != nullptr ? Frame((*taken)->block.get(), *taken) : Frame();

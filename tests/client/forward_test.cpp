@@ -117,6 +117,15 @@ TEST_F(GivenPool, BufferIsNotFreeBeforeItsReturnFence) {
   EXPECT_EQ(code_of(publisher.acquire(patience)), Code::ok);
 }
 
+TEST_F(GivenPool, BufferIsNotFreeBeforeTheFenceThatItWasSentWith) {
+  const UniqueFd fence(eventfd(0, EFD_CLOEXEC));
+  send_value(publisher, 1, {.fence = fence.get()});
+  const std::vector<OutgoingFrame> frames = acquire_all();
+  EXPECT_EQ(frames.size(), 2);
+  eventfd_write(fence.get(), 1);
+  EXPECT_EQ(code_of(publisher.acquire(patience)), Code::ok);
+}
+
 TEST_F(Forwarding, FenceTravelsWithItsOwnFrame) {
   Subscriber sink = must(other.subscribe("boxes", {.depth = 1}));
   const UniqueFd signalled(eventfd(1, EFD_CLOEXEC));

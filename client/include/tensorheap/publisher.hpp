@@ -40,7 +40,8 @@ struct SendOptions {
   std::optional<std::int64_t> timestamp;
   /// Copied; at most max_metadata_size bytes.
   std::span<const std::byte> metadata;
-  /// A sync_file that signals when the contents are ready; borrowed.
+  /// A sync_file that signals when the contents are ready; borrowed. The buffer is not acquired
+  /// again before that.
   int fence = -1;
 };
 
@@ -95,7 +96,8 @@ class Publisher {
 
   /// Sends a received frame on, with new metadata and no copy, map or cache sync. Its fence goes
   /// with it. `frame` must be from the same Client and match the stream's layout. It is emptied
-  /// on success, and then no longer counts against its subscriber's hold.
+  /// on success, and then no longer counts against its subscriber's hold. Once this stream's
+  /// subscribers are done with it, the next forward() passes it back to its own publisher.
   Result<std::uint64_t> forward(Frame& frame, const SendOptions& options = {},
                                 Timeout timeout = forever);
 

@@ -65,7 +65,7 @@ class Frame : public MemoryHandle {
   /// The sync_file that the frame was sent with, borrowed; or -1.
   [[nodiscard]] int fence() const;
 
-  /// Waits for the frame's fence, if it has one.
+  /// Waits for the frame's fence, if it has one, and fails if that signals an error.
   [[nodiscard]] Result<ReadView> read(Timeout timeout = forever) const;
 
   /// Empties the handle.
