@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import iceoryx2
@@ -47,7 +48,8 @@ def tensorheap_port(outgoing: str, incoming: str) -> Port:
     return Port(send, receive)
 
 
-def iceoryx2_port(outgoing: str, incoming: str, folder: str) -> Port:
+def iceoryx2_ports(outgoing: str, incoming: str, folder: str) -> list[Port]:
+    """With views by way of payload(), and straight from a sample's address."""
     iceoryx2.set_log_level(iceoryx2.LogLevel.Error)
     config = iceoryx2.config.default()
     config.global_cfg.root_path = iceoryx2.Path.new(folder)
@@ -61,26 +63,35 @@ def iceoryx2_port(outgoing: str, incoming: str, folder: str) -> Port:
     )
     publisher = sending.publisher_builder().initial_max_slice_len(SIZE).create()
     subscriber = receiving.subscriber_builder().create()
-    # The quickest way to a NumPy view that its API allows: payload() would build a Slice first.
     at: Callable[[int], Any] = (ctypes.c_uint8 * SIZE).from_address
     byte = numpy.dtype(numpy.uint8)
 
     def send(value: int) -> None:
         sample = publisher.loan_slice_uninit(SIZE)
-        numpy.frombuffer(at(sample.payload_ptr), byte)[0] = value
+        numpy.frombuffer(sample.payload().as_memory_view(), byte)[0] = value
         sample.assume_init().send()
 
     def receive() -> int:
         while (sample := subscriber.receive()) is None:
             pass
+        return int(numpy.frombuffer(sample.payload().as_memory_view(), byte)[0])
+
+    def send_by_address(value: int) -> None:
+        sample = publisher.loan_slice_uninit(SIZE)
+        numpy.frombuffer(at(sample.payload_ptr), byte)[0] = value
+        sample.assume_init().send()
+
+    def receive_by_address() -> int:
+        while (sample := subscriber.receive()) is None:
+            pass
         return int(numpy.frombuffer(at(sample.payload_ptr), byte)[0])
 
-    return Port(send, receive)
+    return [Port(send, receive), Port(send_by_address, receive_by_address)]
 
 
 def open_ports(core: int, outgoing: str, incoming: str, folder: str) -> list[Port]:
     os.sched_setaffinity(0, {core})
-    return [tensorheap_port(outgoing, incoming), iceoryx2_port(outgoing, incoming, folder)]
+    return [tensorheap_port(outgoing, incoming), *iceoryx2_ports(outgoing, incoming, folder)]
 
 
 def echo(core: int, folder: str, wait_for_peer: Callable[[float], object]) -> None:
@@ -123,26 +134,34 @@ def main() -> None:
     if len(cores) < 2:
         sys.exit("two processes that poll need two cores")
     with tempfile.TemporaryDirectory(prefix="iox2_bench_") as folder:
-        ours, theirs = measure(cores, folder)
+        ours, by_payload, by_address = measure(cores, folder)
+    for leftover in Path("/dev/shm").glob(f"{os.path.basename(folder)}*"):
+        leftover.unlink()
     os.sched_setaffinity(0, cores)
     peer = f"iceoryx2 {importlib.metadata.version('iceoryx2')}"
     rows = [
         report.compare(
             f"hand-off, Python, polling, p{percent}",
             report.percentile(ours, percent),
-            peer,
+            f"{peer}, {how}",
             report.percentile(theirs, percent),
             unit="us",
             at_most=target,
         )
-        for percent, target in [(50, 0.5), (99, None)]
+        for percent, how, theirs, target in [
+            (50, "payload()", by_payload, 0.5),
+            (50, "raw address", by_address, None),
+            (99, "payload()", by_payload, None),
+            (99, "raw address", by_address, None),
+        ]
     ]
     method = f"""
 Half a round trip between two pinned, polling Python processes. Each side acquires a 3.1 MB frame,
 writes one byte through a NumPy view and sends it; the other receives it, reads that byte through a
 NumPy view and releases it. {ROUNDS} batches of {BATCH} round trips for each library, interleaved.
-iceoryx2's view is `numpy.frombuffer` on the sample's address, which is quicker than its `payload()`
-and keeps nothing alive; tensorheap's are the usual `with` scopes.
+tensorheap's views are the usual `with` scopes. iceoryx2 has no NumPy view of its own, so it is
+measured twice: `numpy.frombuffer` on its `payload()`, and on a cached ctypes array type at the
+sample's raw address, which skips its Python layer.
 """
     report.publish("python", rows, title="Hand-off in Python", method=method)
 

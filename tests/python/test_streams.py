@@ -1,7 +1,9 @@
 import asyncio
+import contextlib
 import os
 import select
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -58,6 +60,34 @@ def test_a_failed_send_keeps_the_frame_and_a_sent_one_is_closed(client):
     with pytest.raises(th.Closed, match="already sent"):
         frame.send()
     assert subscriber.receive().sequence == 0
+
+
+def test_scopes_and_frames_work_with_an_exit_stack_and_refuse_misuse(client):
+    publisher = client.publish("s", 8)
+    with contextlib.ExitStack() as stack:
+        frame = stack.enter_context(publisher.acquire())
+        scope = frame.write()
+        first, second = stack.enter_context(scope), frame.write().__enter__()
+    assert frame.closed and not first.flags.writeable and not second.flags.writeable
+    with pytest.raises(th.Closed, match="scope has ended"), scope:
+        pass
+    for misuse in (th.Scope, lambda: th.Frame.__exit__(scope), lambda: publisher.acquire(1.0)):
+        with pytest.raises(TypeError):
+            misuse()
+
+
+def test_a_hundred_thousand_hand_offs_leak_no_object(client):
+    publisher, subscriber = client.publish("s", th.Image("NV12", 2, 2)), client.subscribe("s")
+
+    def blocks_after(count):
+        for _ in range(count):
+            with publisher.acquire(timeout=1) as frame, frame.write():
+                frame.send(metadata=bytearray(8))
+            with subscriber.receive() as frame, frame.read():
+                pass
+        return sys.getallocatedblocks()
+
+    assert blocks_after(100) + 100 > blocks_after(100_000)
 
 
 def test_an_unsent_frame_goes_back(client):

@@ -20,6 +20,21 @@ WriteView write_frame(PyOutgoingFrame& self) {
                           [](OutgoingFrame& frame) { return frame.write(); });
 }
 
+nb::object write_scope(nb::pointer_and_handle<PyOutgoingFrame> self) {
+  ArrayScope scope(write_frame(*self.p));
+  self.p->remember(scope.arrays());
+  return Box<ArrayScope>::make(std::move(scope));
+}
+
+nb::object plain_read(nb::pointer_and_handle<PyFrame> self) {
+  return Box<ArrayScope>::make(ArrayScope(read_frame(*self.p, forever)));
+}
+
+nb::object plain_release(nb::pointer_and_handle<PyFrame> self) {
+  self.p->release();
+  return nb::none();
+}
+
 void release_frame(PyFrame& self, nb::handle fence) {
   if (fence.is_none() || !self.is_open()) return self.release();
   UniqueFd copy(fcntl(to_fd(fence), F_DUPFD_CLOEXEC, 0));
@@ -39,6 +54,10 @@ std::uint64_t send_frame(PyOutgoingFrame& self, nb::handle used, nb::handle time
       self.exclusively(false, [&](OutgoingFrame& frame) { return frame.send(options); });
   self.give_back();
   return sequence;
+}
+
+nb::object plain_send(nb::pointer_and_handle<PyOutgoingFrame> self) {
+  return nb::int_(send_frame(*self.p, nb::none(), nb::none(), nb::none(), nb::none()));
 }
 
 /// The frame's arguments, which are of no use once it has gone.
@@ -87,6 +106,8 @@ void bind_received_frame(nb::module_& module) {
       .def("__dlpack__", [](PyFrame& self, const nb::kwargs& options) {
         return ArrayScope::of_bits(read_frame(self, forever)).to_dlpack(options);
       });
+  add_shortcut<plain_read>(type, "read");
+  add_shortcut<plain_release>(type, "release");
 }
 
 void bind_outgoing_frame(nb::module_& module) {
@@ -95,14 +116,8 @@ void bind_outgoing_frame(nb::module_& module) {
       module, "OutgoingFrame",
       "A free buffer of a stream, to fill and send. It holds the bytes of some earlier frame.");
   define_with(type, [](auto self) { self.p->give_back(); });
-  type.def(
-          "write",
-          [](Self self) {
-            ArrayScope scope(write_frame(self));
-            self.written_arrays.push_back(scope.arrays());
-            return scope;
-          },
-          "A scope with an array that is writable until the scope ends or the frame is sent.")
+  type.def("write", write_scope,
+           "A scope with an array that is writable until the scope ends or the frame is sent.")
       .def("read",
            [](Self self) {
              return ArrayScope(self.exclusively(self.memory().traits().needs_sync,
@@ -142,6 +157,8 @@ void bind_outgoing_frame(nb::module_& module) {
       .def("__dlpack__", [](Self self, const nb::kwargs& options) {
         return ArrayScope::of_bits(write_frame(self)).to_dlpack(options);
       });
+  add_shortcut<write_scope>(type, "write");
+  add_shortcut<plain_send>(type, "send");
 }
 
 }  // namespace
@@ -172,8 +189,16 @@ SendOptions SendArguments::options(nb::handle fence) const {
   return options;
 }
 
+void PyOutgoingFrame::remember(nb::object arrays) {
+  if (last_written) earlier_written.push_back(std::move(last_written));
+  last_written = std::move(arrays);
+}
+
 void PyOutgoingFrame::give_back() {
-  for (const nb::object& arrays : std::exchange(written_arrays, {})) freeze(arrays);
+  if (last_written) {
+    freeze(std::exchange(last_written, {}));
+    for (const nb::object& arrays : std::exchange(earlier_written, {})) freeze(arrays);
+  }
   release();
 }
 

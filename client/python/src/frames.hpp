@@ -86,12 +86,16 @@ struct PyOutgoingFrame final : PyLoan<OutgoingFrame> {
   PyOutgoingFrame(PyOutgoingFrame&&) noexcept = default;
   ~PyOutgoingFrame() override { give_back(); }
 
+  /// Notes the arrays of a write scope.
+  void remember(nb::object arrays);
   /// Releases the frame, unless it was sent, and makes its arrays read-only.
   void give_back();
 
   nb::object publisher;
   SendArguments arguments;
-  std::vector<nb::object> written_arrays;
+  // Apart, so that the usual single scope needs no allocation.
+  nb::object last_written;
+  std::vector<nb::object> earlier_written;
 };
 
 }  // namespace tensorheap::python

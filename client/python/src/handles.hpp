@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "calls.hpp"
+#include "direct.hpp"
 #include "tensorheap/tensorheap.hpp"
 
 namespace tensorheap::python {
@@ -78,14 +78,19 @@ auto option(const char* name, Default value) {
   return nb::arg(name).none() = value;
 }
 
-/// Makes `Class` a context manager that calls `finish` at the end.
+/// Makes `Class` a context manager that calls `finish`, which captures nothing, at the end.
 template <typename Class, typename Finish>
 void define_with(Class& type, Finish finish) {
-  using Self = nb::pointer_and_handle<typename Class::Type>;
-  type.def("__enter__", [](nb::handle self) { return self; });
-  type.def(
-      "__exit__", [finish](Self self, nb::handle, nb::handle, nb::handle) { finish(self); },
-      nb::arg().none(), nb::arg().none(), nb::arg().none());
+  using T = typename Class::Type;
+  static const Finish at_exit = finish;
+  const auto enter = [](PyObject* self, PyObject* /*arguments*/) { return Py_NewRef(self); };
+  const auto exit = [](PyObject* self, PyObject* /*arguments*/) {
+    return for_python([&] {
+      if (nb::inst_ready(self)) at_exit(nb::pointer_and_handle<T>{nb::inst_ptr<T>(self), self});
+      return nb::none();
+    });
+  };
+  make_context_manager(type, enter, exit);
 }
 
 void bind_buffer(nb::module_& module);

@@ -18,6 +18,17 @@ constexpr auto numpy_types =
                         NPY_INT32, NPY_UINT64, NPY_INT64, NPY_FLOAT16, NPY_UINT16, NPY_FLOAT32,
                         NPY_FLOAT64, NPY_BOOL, NPY_COMPLEX64, NPY_COMPLEX128});
 
+/// The base of a view's arrays.
+struct HeldView {
+  explicit HeldView(AnyView&& open) : view(std::move(open)) {}
+  HeldView(HeldView&&) noexcept = default;
+  ~HeldView() {
+    if (WithoutGil::main_thread_is_inside()) [[unlikely]]
+      brief([&] { view = {}; });
+  }
+  AnyView view;
+};
+
 /// Makes arrays over one view. NumPy's C API does it ten times faster than the buffer protocol.
 struct ArrayMaker {
   const std::byte* data;
@@ -111,6 +122,15 @@ nb::object import_dlpack(nb::handle source) {
   return nb::make_tuple(maker(tensor), to_python(to_string(tensor.dtype)));
 }
 
+PyObject* enter_scope(PyObject* self, PyObject* /*arguments*/) {
+  return for_python([&] { return Box<ArrayScope>::of(self).arrays(); });
+}
+
+PyObject* exit_scope(PyObject* self, PyObject* /*arguments*/) {
+  Box<ArrayScope>::of(self).leave();
+  Py_RETURN_NONE;
+}
+
 }  // namespace
 
 ArrayScope::ArrayScope(AnyView view, const Region* region)
@@ -118,10 +138,9 @@ ArrayScope::ArrayScope(AnyView view, const Region* region)
 
 ArrayScope ArrayScope::of_bits(AnyView view) { return {std::move(view), nullptr, true}; }
 
-ArrayScope::ArrayScope(AnyView view, const Region* region, bool bits)
-    : view_(new AnyView(std::move(view))) {
-  const nb::capsule owner(
-      view_, [](void* held) noexcept { brief([&] { delete static_cast<AnyView*>(held); }); });
+ArrayScope::ArrayScope(AnyView view, const Region* region, bool bits) {
+  const nb::object owner = Box<HeldView>::make(HeldView(std::move(view)));
+  view_ = &Box<HeldView>::of(owner).view;
   const auto [bytes, layout] = std::visit(
       [](const auto& open) {
         return std::pair(std::span<const std::byte>(open.bytes()), &open.layout());
@@ -180,13 +199,11 @@ void freeze(nb::handle arrays) {
 
 void bind_scope(nb::module_& module) {
   if (_import_array() < 0) throw nb::python_error();
-  nb::class_<ArrayScope>(module, "Scope",
-                         "CPU access to a buffer or frame. Entering it gives a NumPy array, or a "
-                         "tuple of them for a planar image.")
-      .def("__enter__", &ArrayScope::arrays)
-      .def(
-          "__exit__", [](ArrayScope& scope, nb::handle, nb::handle, nb::handle) { scope.leave(); },
-          nb::arg().none(), nb::arg().none(), nb::arg().none());
+  Box<HeldView>::define("tensorheap._native.View", "Keeps the memory of arrays mapped.");
+  module.attr("Scope") = Box<ArrayScope>::define(
+      "tensorheap._native.Scope",
+      "CPU access to a buffer or frame. Entering it gives a NumPy array, or a tuple of planes.");
+  make_context_manager(Box<ArrayScope>::type, enter_scope, exit_scope);
   module.def("import_dlpack", import_dlpack);
 }
 

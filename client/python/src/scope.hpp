@@ -3,7 +3,7 @@
 
 #include <variant>
 
-#include "calls.hpp"
+#include "direct.hpp"
 #include "tensorheap/tensorheap.hpp"
 
 namespace tensorheap::python {
@@ -42,3 +42,13 @@ void freeze(nb::handle arrays);
 void bind_scope(nb::module_& module);
 
 }  // namespace tensorheap::python
+
+template <>
+struct nanobind::detail::type_caster<tensorheap::python::ArrayScope> {
+  static constexpr auto Name = const_name("Scope");  // NOLINT(readability-identifier-naming)
+  static handle from_cpp(tensorheap::python::ArrayScope scope, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) noexcept {
+    using namespace tensorheap::python;
+    return for_python([&] { return Box<ArrayScope>::make(std::move(scope)); });
+  }
+};

@@ -6,18 +6,21 @@ namespace tensorheap::python {
 namespace {
 
 using PublisherSelf = nb::pointer_and_handle<PyPublisher>;
+using SubscriberSelf = nb::pointer_and_handle<PySubscriber>;
 
 nb::object try_acquire(PublisherSelf self) {
   OutgoingFrame frame = unwrap(brief([&] { return self.p->handle.try_acquire(); }));
-  return frame ? nb::cast(PyOutgoingFrame(std::move(frame), nb::borrow(self.h))) : nb::none();
+  return frame ? make_instance<PyOutgoingFrame>(std::move(frame), nb::borrow(self.h)) : nb::none();
 }
 
-PyOutgoingFrame acquire(PublisherSelf self, nb::handle seconds) {
+nb::object acquire(PublisherSelf self, nb::handle seconds) {
   const Timeout timeout = to_timeout(seconds);
   OutgoingFrame frame = unwrap(brief([&] { return self.p->handle.try_acquire(); }));
   if (!frame) frame = blocking([&] { return self.p->handle.acquire(timeout); });
-  return {std::move(frame), nb::borrow(self.h)};
+  return make_instance<PyOutgoingFrame>(std::move(frame), nb::borrow(self.h));
 }
+
+nb::object plain_acquire(PublisherSelf self) { return acquire(self, nb::none()); }
 
 std::uint64_t forward(PyPublisher& self, PyFrame& frame, nb::handle used, nb::handle timestamp,
                       nb::handle metadata, nb::handle fence, nb::handle seconds) {
@@ -29,9 +32,9 @@ std::uint64_t forward(PyPublisher& self, PyFrame& frame, nb::handle used, nb::ha
       true, [&](Frame& received) { return self.handle.forward(received, options, timeout); });
 }
 
-nb::object try_receive(PySubscriber& self) {
-  Frame frame = unwrap(brief([&] { return self.handle.try_receive(); }));
-  return frame ? nb::cast(PyFrame(std::move(frame))) : nb::none();
+nb::object try_receive(SubscriberSelf self) {
+  Frame frame = unwrap(brief([&] { return self.p->handle.try_receive(); }));
+  return frame ? make_instance<PyFrame>(std::move(frame)) : nb::none();
 }
 
 Result<Frame> wait_for_frame(Subscriber& subscriber, Timeout timeout) {
@@ -41,12 +44,18 @@ Result<Frame> wait_for_frame(Subscriber& subscriber, Timeout timeout) {
   return subscriber.receive(timeout);
 }
 
-PyFrame next_frame(PySubscriber& self) {
+nb::object receive(SubscriberSelf self, nb::handle timeout) {
+  return make_instance<PyFrame>(unwrap(wait_for_frame(self.p->handle, to_timeout(timeout))));
+}
+
+nb::object plain_receive(SubscriberSelf self) { return receive(self, nb::none()); }
+
+nb::object next_frame(PySubscriber& self) {
   Result<Frame> frame = wait_for_frame(self.handle, forever);
   if (!frame && frame.error().code == Code::end_of_stream && PyErr_Occurred() == nullptr) {
     throw nb::stop_iteration();
   }
-  return PyFrame(unwrap(std::move(frame)));
+  return make_instance<PyFrame>(unwrap(std::move(frame)));
 }
 
 /// What publishers and subscribers have in common.
@@ -74,8 +83,8 @@ auto coroutine(const char* name) {
 }
 
 void bind_publisher(nb::module_& module) {
-  bind_endpoint<PyPublisher>(module, "Publisher", "The sending end of a stream.")
-      .def("acquire", acquire, nb::kw_only(), option("timeout", nb::none()),
+  auto type = bind_endpoint<PyPublisher>(module, "Publisher", "The sending end of a stream.");
+  type.def("acquire", acquire, nb::kw_only(), option("timeout", nb::none()),
            "A free frame, and a place in every lossless subscriber's queue.")
       .def("try_acquire", try_acquire, "As acquire(), but gives None rather than wait.")
       .def("acquire_async", coroutine("acquire"), nb::kw_only(), option("timeout", nb::none()),
@@ -105,18 +114,15 @@ void bind_publisher(nb::module_& module) {
             });
           },
           "Closes, and has subscribers get EndOfStream once they have drained their queues.");
+  add_shortcut<plain_acquire>(type, "acquire");
+  add_shortcut<try_acquire>(type, "try_acquire");
 }
 
 void bind_subscriber(nb::module_& module) {
-  bind_endpoint<PySubscriber>(module, "Subscriber",
-                              "A receiving end of a stream. `for` and `async for` give its frames.")
-      .def(
-          "receive",
-          [](PySubscriber& self, nb::handle timeout) {
-            return PyFrame(unwrap(wait_for_frame(self.handle, to_timeout(timeout))));
-          },
-          nb::kw_only(), option("timeout", nb::none()),
-          "The next frame. Raises Timeout, EndOfStream or HoldLimit.")
+  auto type = bind_endpoint<PySubscriber>(
+      module, "Subscriber", "A receiving end of a stream. `for` and `async for` give its frames.");
+  type.def("receive", receive, nb::kw_only(), option("timeout", nb::none()),
+           "The next frame. Raises Timeout, EndOfStream or HoldLimit.")
       .def("try_receive", try_receive, "As receive(), but gives None rather than wait.")
       .def("receive_async", coroutine("receive"), nb::kw_only(), option("timeout", nb::none()),
            "As receive(), for asyncio.")
@@ -129,6 +135,8 @@ void bind_subscriber(nb::module_& module) {
       .def("__aiter__", [](nb::handle self) { return self; })
       .def("__anext__",
            [](nb::handle self) { return imported("tensorheap._asyncio", "next_frame")(self); });
+  add_shortcut<plain_receive>(type, "receive");
+  add_shortcut<try_receive>(type, "try_receive");
 }
 
 }  // namespace

@@ -1,0 +1,95 @@
+// Python's C API, for the few calls and objects that every frame goes through. There, nanobind's
+// argument matching and its table of instances took longer than the hand-off itself.
+#pragma once
+
+#include <array>
+#include <cstring>
+#include <new>
+#include <utility>
+
+#include "calls.hpp"
+
+namespace tensorheap::python {
+
+/// Runs `body` for Python, which expects a new reference, or null and an error.
+template <typename Body>
+PyObject* for_python(Body body) noexcept {
+  try {
+    return body().release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+nb::object make_method(nb::handle type, const PyMethodDef& method);
+
+/// __enter__ or __exit__. It must not look at its arguments.
+using WithStep = PyObject* (*)(PyObject* self, PyObject* arguments);
+void make_context_manager(nb::handle type, WithStep enter, WithStep exit);
+
+/// A Python object with a T inside. Python code cannot make one.
+template <typename T>
+struct Box {
+  PyObject head;
+  T value;
+
+  static inline PyTypeObject* type = nullptr;
+
+  static nb::handle define(const char* name, const char* doc) {
+    std::array<PyType_Slot, 3> slots = {
+        {{Py_tp_dealloc, reinterpret_cast<void*>(destroy)}, {Py_tp_doc, const_cast<char*>(doc)}}};
+    PyType_Spec spec{name, sizeof(Box), 0, Py_TPFLAGS_DISALLOW_INSTANTIATION, slots.data()};
+    type = reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&spec));
+    if (type == nullptr) throw nb::python_error();
+    return type;
+  }
+
+  static nb::object make(T&& value) {
+    Box* box = PyObject_New(Box, type);
+    if (box == nullptr) throw nb::python_error();
+    new (&box->value) T(std::move(value));
+    return nb::steal(&box->head);
+  }
+
+  static T& of(nb::handle object) { return reinterpret_cast<Box*>(object.ptr())->value; }
+
+ private:
+  static void destroy(PyObject* object) {
+    of(object).~T();
+    PyObject_Free(object);
+    Py_DECREF(type);
+  }
+};
+
+/// As nb::cast(T(arguments...)), for a class that nanobind binds.
+template <typename T, typename... Arguments>
+nb::object make_instance(Arguments&&... arguments) {
+  static const nb::handle type = nb::type<T>();
+  nb::object instance = nb::inst_alloc(type);
+  new (nb::inst_ptr<T>(instance)) T(std::forward<Arguments>(arguments)...);
+  nb::inst_mark_ready(instance);
+  return instance;
+}
+
+/// Has calls of a method without arguments go straight to `Plain`. Others go to nanobind as before.
+template <auto Plain, typename Class>
+void add_shortcut(Class& type, const char* name) {
+  using T = typename Class::Type;
+  static const nb::handle general = nb::object(type.attr(name)).release();
+  const auto call = [](PyObject* self, PyObject* const* arguments, Py_ssize_t count,
+                       PyObject* keywords) -> PyObject* {
+    if (count == 0 && keywords == nullptr && nb::inst_ready(self)) [[likely]] {
+      return for_python([&] { return Plain({nb::inst_ptr<T>(self), self}); });
+    }
+    const nb::object bound = nb::steal(PyMethod_New(general.ptr(), self));
+    return bound ? PyObject_Vectorcall(bound.ptr(), arguments, count, keywords) : nullptr;
+  };
+  type.attr(name) = make_method(
+      type, {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(+call)),
+             METH_FASTCALL | METH_KEYWORDS, strdup(nb::str(general.attr("__doc__")).c_str())});
+}
+
+}  // namespace tensorheap::python
