@@ -88,7 +88,7 @@ void add_shortcut(Class& type, const char* name) {
     return bound ? PyObject_Vectorcall(bound.ptr(), arguments, count, keywords) : nullptr;
   };
   type.attr(name) = make_method(
-      type, {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(+call)),
+      type, {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(+call)),
              METH_FASTCALL | METH_KEYWORDS, strdup(nb::str(general.attr("__doc__")).c_str())});
 }
 
