@@ -10,6 +10,7 @@ void add_usage(Usage& sum, const Usage& amount, int sign) {
   sum.connections += sign * amount.connections;
   sum.fds += sign * amount.fds;
   sum.record_bytes += sign * amount.record_bytes;
+  sum.unread_fds += sign * amount.unread_fds;
 }
 
 template <typename Key>

@@ -24,6 +24,8 @@ struct Usage {
   std::uint32_t fds = 0;
   /// Of the daemon's own memory, for layouts, regions and tokens.
   std::uint64_t record_bytes = 0;
+  /// Sent, and not known to have been read.
+  std::uint32_t unread_fds = 0;
   bool operator==(const Usage&) const = default;
 };
 

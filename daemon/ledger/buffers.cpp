@@ -1,5 +1,8 @@
 #include "ledger/buffers.hpp"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <charconv>
 
 #include "base/checked.hpp"
@@ -81,6 +84,31 @@ Buffer* reuse(Ledger& ledger, Client& client, const v1::AllocateRequest& request
   buffer->record.set_created_ns(monotonic_ns());
   ledger.recharge(*buffer);
   return buffer;
+}
+
+/// A caller that waits for memory would otherwise wait for ever.
+Result<> check_could_fit(const Ledger& ledger, const Client& client, const Fitted& fitted) {
+  TH_ASSIGN(const auto suitable, suitable_heaps(ledger, client, fitted.needs));
+  std::uint64_t most = 0;
+  for (const heaps::Heap* heap : suitable) most = std::max(most, ledger.limit_of(*heap));
+  if (capacity_for(fitted) <= most) return {};
+  return fail(Code::too_large, "no wait would make room for ", human_size(capacity_for(fitted)),
+              ": the largest heap that suits has a limit of ", human_size(most));
+}
+
+/// At its default mode, 0777, any reader of a memfd could reopen it for writing through /proc.
+Result<> keep_readers_from_writing(const Memory& memory) {
+  if (memory.kind() != MemoryKind::memfd) return {};
+  for (const Memory::Segment& segment : memory.segments()) {
+    const int fd = segment.fd.get();
+    struct stat status{};
+    if (fstat(fd, &status) != 0) return fail_errno("cannot inspect a memfd");
+    const bool sealed = (fcntl(fd, F_GET_SEALS) & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) != 0;
+    if (sealed || (status.st_mode & 022) == 0 || fchmod(fd, status.st_mode & 0755) == 0) continue;
+    return fail(Code::invalid_argument,
+                "the memfd's mode would let any reader reopen it for writing. fchmod it to 0644");
+  }
+  return {};
 }
 
 }  // namespace
@@ -187,6 +215,7 @@ Result<Grant> allocate(Ledger& ledger, Stock& stock, Client& client,
   } else if (Buffer* buffer = reuse(ledger, client, request, fitted)) {
     return Grant{.buffer = buffer, .writable = true, .reused = true};
   }
+  if (request.notify() && !request.keep()) TH_TRY(check_could_fit(ledger, client, fitted));
   TH_ASSIGN(Lot * lot, stock.reserve({.payer = client.id(),
                                       .name = request.name(),
                                       .fitted = std::move(fitted),
@@ -221,6 +250,7 @@ Result<Grant> import_memory(Ledger& ledger, Client& client, const v1::ImportRequ
     return fail(room.error().code, "cannot import ", human_size(memory.size()), ": ",
                 room.error().message);
   }
+  TH_TRY(keep_readers_from_writing(memory));
   const bool writable = memory.writable();
   const Traits traits{.kind = memory.kind(),
                       .contiguous = request.contiguous(),

@@ -1,6 +1,7 @@
 // What the ledger holds: each a saved record, with the descriptors and indexes that go with it.
 #pragma once
 
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -10,6 +11,13 @@
 #include "ledger/state.pb.h"
 
 namespace tensorheap::daemon {
+
+/// What came on fd.sock for an Import that has yet to be called.
+struct PendingImport {
+  std::uint64_t request_id = 0;
+  Result<Memory> memory;
+  Charge charge;
+};
 
 struct Client {
   state::Client record;
@@ -26,7 +34,7 @@ struct Client {
 
   /// Endpoints whose client may not know how they stand.
   std::set<Id> due;
-  std::size_t unread_fds = 0;
+  Charge unread;
   bool held_back = false;
   bool asked_for_more = false;
   int slow_calls = 0;
@@ -35,8 +43,7 @@ struct Client {
   std::int64_t idle_notes_since_ns = 0;
   bool wants_retry = false;
   bool refusal_logged = false;
-  std::uint64_t import_request = 0;
-  std::vector<UniqueFd> import_fds;
+  std::optional<PendingImport> import;
 
   [[nodiscard]] Id id() const { return record.id(); }
   [[nodiscard]] uid_t uid() const { return record.credentials().uid(); }

@@ -40,8 +40,7 @@ Result<> check_daemon_room(const Ledger& ledger, Payer payer, const Usage& wante
                 " file descriptors in use. Release buffers, or raise its limit on open files "
                 "and the size of its fd store");
   }
-  const bool trusted = payer.uid == 0 || payer.uid == ledger.own_uid;
-  if (!trusted && wanted.fds > left_of(ledger.fd_limit / 4 * 3, user.fds)) {
+  if (!is_trusted(ledger, payer.uid) && wanted.fds > left_of(ledger.fd_limit / 4 * 3, user.fds)) {
     return fail(Code::out_of_fds, "uid ", payer.uid, " takes three quarters of the daemon's ",
                 ledger.fd_limit, " file descriptors, and the rest are for other users");
   }
@@ -118,7 +117,7 @@ std::string largest_holders(const Ledger& ledger, const Client& viewer, const st
     holders.emplace_back(bytes, &client, client.uid());
   }
   for (const auto& [uid, bytes] : without_client) holders.emplace_back(bytes, nullptr, uid);
-  std::ranges::stable_sort(holders, std::greater(), [](auto& one) { return std::get<0>(one); });
+  std::ranges::sort(holders, std::greater(), [](auto& one) { return std::get<0>(one); });
 
   std::vector<std::string> named;
   for (const auto& [bytes, client, uid] : holders) {

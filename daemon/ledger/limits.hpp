@@ -8,6 +8,11 @@ namespace tensorheap::daemon {
 /// Of the daemon's memory, for the layouts, regions and tokens of one user.
 inline constexpr std::uint64_t max_record_bytes_per_user = 64 << 20;
 
+/// Root and the daemon's own user could kill it, so it does not defend itself against them.
+[[nodiscard]] inline bool is_trusted(const Ledger& ledger, uid_t uid) {
+  return uid == 0 || uid == ledger.own_uid;
+}
+
 /// The error's message is only the reason, to follow "cannot ...: ".
 [[nodiscard]] Result<> check_quotas(const Ledger& ledger, Payer payer, const Usage& wanted,
                                     const std::string& heap = {});

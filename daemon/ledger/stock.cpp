@@ -76,8 +76,9 @@ Result<std::vector<heaps::Heap*>> suitable_heaps(const Ledger& ledger, const Cli
   // Reading uncached memory costs tens of milliseconds a frame, which outweighs a preference.
   const bool cpu_reads = needs.cpu == CpuAccess::read || needs.cpu == CpuAccess::read_write;
   const bool want_cached = needs.caching != Caching::prefer_uncached || cpu_reads;
-  std::ranges::stable_sort(suitable, {}, [&](const heaps::Heap* heap) {
-    return std::pair(heap->info().traits.cached != want_cached, heap->info().cost);
+  std::ranges::sort(suitable, {}, [&](const heaps::Heap* heap) {
+    const auto place = std::ranges::find(ledger.heaps, heap, &std::unique_ptr<heaps::Heap>::get);
+    return std::tuple(heap->info().traits.cached != want_cached, heap->info().cost, place);
   });
   return suitable;
 }

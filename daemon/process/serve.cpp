@@ -12,7 +12,10 @@
 #include <boost/asio/steady_timer.hpp>
 
 #include "base/checked.hpp"
+#include "base/deadline.hpp"
+#include "base/unix_socket.hpp"
 #include "inspect/inspector.hpp"
+#include "ledger/limits.hpp"
 #include "process/home.hpp"
 #include "process/startup.hpp"
 #include "rpc/allocator.hpp"
@@ -31,6 +34,24 @@ std::vector<Method> all_methods(Service& service, Inspector& inspector) {
   return methods;
 }
 
+/// Counts each user's new connections, a second at a time.
+class Arrivals {
+ public:
+  static constexpr int per_second = 2048;
+
+  bool admit(uid_t uid) {
+    if (const std::int64_t now = coarse_ns(); now - since_ns_ > 1'000'000'000) {
+      since_ns_ = now;
+      counts_.clear();
+    }
+    return ++counts_[uid] <= per_second;
+  }
+
+ private:
+  std::int64_t since_ns_ = 0;
+  std::map<uid_t, int> counts_;
+};
+
 class Server {
  public:
   Server(Options options, Started started, UniqueFd api, UniqueFd fd)
@@ -46,8 +67,8 @@ class Server {
 
   [[noreturn]] void run() {
     take_turn();
-    when_readable(api_listener_, [this] { accept_caller(); });
-    when_readable(fd_listener_, [this] { accept_client(); });
+    when_readable(api_listener_, [this] { accept_some(api_listener_); });
+    when_readable(fd_listener_, [this] { accept_some(fd_listener_); });
     when_readable(clients_, [this] { take_turn(); });
     await_signal();
     if (const char* period = std::getenv("WATCHDOG_USEC"); period != nullptr && !has_parent()) {
@@ -99,24 +120,36 @@ class Server {
     return socket;
   }
 
-  void accept_client() {
-    if (UniqueFd socket = accept_from(fd_listener_)) {
-      const Service::Turn turn(service_);
-      service_.admit(std::move(socket));
+  /// Turning a connection away must cost less than making it, or a flood would fill the backlog.
+  void accept_some(Descriptor& listener) {
+    for (int count = 0; count < 64; ++count) {
+      UniqueFd socket = accept_from(listener);
+      if (!socket) return;
+      if (hung_up(socket.get())) continue;
+      auto peer = peer_credentials(socket.get());
+      if (peer && !is_trusted(*started_.ledger, peer->uid()) && !arrivals_.admit(peer->uid())) {
+        peer = fail(Code::busy, "uid ", peer->uid(), " has made ", Arrivals::per_second,
+                    " connections within a second, which is the limit");
+      }
+      if (&listener == &api_listener_) {
+        if (peer) accept_caller(std::move(socket), *peer);
+      } else if (peer) {
+        const Service::Turn turn(service_);
+        service_.admit(std::move(socket), *peer);
+      } else {
+        refuse_connection(socket.get(), peer.error());
+      }
     }
   }
 
-  void accept_caller() {
-    UniqueFd socket = accept_from(api_listener_);
-    const auto peer = peer_credentials(socket.get());
-    if (!peer) return;
+  void accept_caller(UniqueFd socket, const state::Credentials& peer) {
     // Only this thread changes the configuration.
     const Ledger& ledger = *started_.ledger;
-    const auto own = ledger.config.users.find(peer->uid());
+    const auto own = ledger.config.users.find(peer.uid());
     const Quota& quota = own == ledger.config.users.end() ? ledger.config.per_user : own->second;
     // Beyond one for each client, a few to look with.
     const std::uint64_t most = saturating_add(std::min(quota.connections, ledger.fd_limit / 4), 16);
-    rpc_.adopt(std::move(socket), *peer, most);
+    rpc_.adopt(std::move(socket), peer, most);
   }
 
   void await_signal() {
@@ -171,6 +204,7 @@ class Server {
   Descriptor clients_{io_, fcntl(service_.fd(), F_DUPFD_CLOEXEC, 0)};
   asio::signal_set signals_{io_, SIGTERM, SIGINT, SIGHUP};
   asio::steady_timer watchdog_{io_};
+  Arrivals arrivals_;
   UniqueFd spare_fd_{open("/", O_PATH | O_CLOEXEC)};
 };
 

@@ -53,23 +53,23 @@ Answer answer(const Result<Endpoint*>& endpoint) {
 }
 
 Answer on_allocate(Context at, const v1::AllocateRequest& request) {
-  TH_TRY(check_reading(at.client));
+  TH_TRY(check_reading(at.ledger, at.client));
   return answer(at.ledger, allocate(at.ledger, at.stock, at.client, request));
 }
 
 Answer on_import(Context at, const v1::ImportRequest& request) {
-  if (at.client.import_request != request.caller().request_id() || at.client.import_fds.empty()) {
+  if (!at.client.import || at.client.import->request_id != request.caller().request_id()) {
     return fail(Code::invalid_argument, "no fds arrived for this import. Send 1 to ", max_planes,
                 " on fd.sock first, in a Note with the request's id");
   }
-  TH_ASSIGN(Memory memory, Memory::adopt(std::exchange(at.client.import_fds, {})));
+  TH_ASSIGN(Memory memory, std::move(std::exchange(at.client.import, std::nullopt)->memory));
   // Its note was no flood after all.
   --at.client.idle_notes;
   return answer(at.ledger, import_memory(at.ledger, at.client, request, std::move(memory)), false);
 }
 
 Answer on_open(Context at, const v1::OpenRequest& request) {
-  TH_TRY(check_reading(at.client));
+  TH_TRY(check_reading(at.ledger, at.client));
   return answer(at.ledger, open_buffer(at.ledger, at.client, request));
 }
 
@@ -148,6 +148,7 @@ Result<Id> identify(Ledger& ledger, const state::Credentials& peer, const v1::Ca
 
 /// One call, with the types taken off.
 struct Call {
+  const char* method = nullptr;
   std::uint64_t request_id = 0;
   /// Of the buffer or stream, for the event if it is refused.
   std::string name;
@@ -175,20 +176,25 @@ Result<> attempt_once(Service& service, Client& client, Stock& stock, Call& call
     return fail(Code::protocol, "request ", call.request_id,
                 " was abandoned or overtaken. Request ids must grow from call to call");
   }
-  if (repeat && before.buffer() != 0) TH_TRY(check_reading(client));
+  if (repeat && before.method() != call.method) {
+    return fail(Code::protocol, "request ", call.request_id, " was a call to ", before.method(),
+                ". Request ids must grow from call to call");
+  }
+  if (repeat && before.buffer() != 0) TH_TRY(check_reading(ledger, client));
   if (!repeat) {
     Answer outcome = call.handle({ledger, client, stock});
     if (!outcome && !stock.waiting()) note_refusal(service, client, call, outcome.error());
     TH_TRY(outcome);
     outcome->set_request_id(call.request_id);
+    outcome->set_method(call.method);
     *ledger.edit(client).mutable_last_call() = std::move(*outcome);
     service.save();
   }
   const state::LastCall& last = client.record.last_call();
   call.reply = last.reply();
   if (!client.holds.contains(last.buffer())) return {};
-  auto sent =
-      send_reply_fds(client, call.request_id, ledger.buffers.at(last.buffer()), last.writable());
+  auto sent = send_reply_fds(ledger, client, call.request_id, ledger.buffers.at(last.buffer()),
+                             last.writable());
   if (!sent) service.undo_last_call(client);
   return sent;
 }
@@ -211,12 +217,13 @@ void serve_call(Service& service, const state::Credentials& peer, const v1::Call
 template <typename Request>
 Method allocator_method(Service& service, const char* name,
                         Answer (*handler)(Context, const Request&)) {
-  const auto unary = [&service, handler](const state::Credentials& peer, const std::string& bytes,
-                                         const Respond& respond) {
+  const auto unary = [&service, name, handler](const state::Credentials& peer,
+                                               const std::string& bytes, const Respond& respond) {
     auto request = parse_request<Request>(bytes);
     if (!request) return respond(Failure(request.error()));
     const v1::Caller caller = request->caller();
     const auto call = std::make_shared<Call>();
+    call->method = name;
     call->request_id = caller.request_id();
     if constexpr (requires { request->name(); }) call->name = request->name();
     if constexpr (requires { request->notify(); }) call->notify = request->notify();

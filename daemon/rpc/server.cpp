@@ -2,6 +2,7 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/impl/service_type.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_context.h>
@@ -23,6 +24,7 @@ namespace tensorheap::daemon {
 namespace {
 
 constexpr int max_request_bytes = 2 << 20;
+constexpr std::size_t max_buffered_bytes = 128 << 20;
 constexpr int max_calls_per_connection = 8;
 constexpr std::size_t max_queued_messages = 1024;
 /// gRPC's own clients refuse more than 8 KiB of trailers, and escaping can triple the text.
@@ -147,7 +149,10 @@ class UnaryCall {
     Route& route = route_;
     grpc::Slice bytes;
     const auto peer = route.peers.of(context_);
-    if (!peer || !request_.DumpToSingleSlice(&bytes).ok()) {
+    if (request_.Length() > max_request_bytes) {
+      respond(fail(Code::too_large, "the request has ", human_size(request_.Length()),
+                   "; the limit is ", human_size(max_request_bytes)));
+    } else if (!peer || !request_.DumpToSingleSlice(&bytes).ok()) {
       respond(fail(Code::protocol, "the call has no request"));
     } else {
       route.method.unary(*peer, std::string(bytes.begin(), bytes.end()),
@@ -253,6 +258,8 @@ RpcServer::RpcServer(std::vector<Method> methods) : state_(std::make_unique<Stat
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   builder.SetMaxReceiveMessageSize(max_request_bytes);
+  // gRPC reads a message whole before anyone can refuse it. Beyond this, it cancels calls.
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(max_buffered_bytes));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, max_calls_per_connection);
   // Bandwidth probes would cost a wake-up on each side, for nothing on a local socket.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);

@@ -8,6 +8,7 @@
 #include "ledger/limits.hpp"
 #include "ledger/sharing.hpp"
 #include "proto/convert.hpp"
+#include "service/allowance.hpp"
 #include "service/log.hpp"
 #include "service/peer.hpp"
 #include "service/service.hpp"
@@ -27,6 +28,17 @@ void stop_lingering(const std::vector<UniqueFd>& fds) {
   for (const UniqueFd& fd : fds) setsockopt(fd.get(), SOL_SOCKET, SO_LINGER, &off, sizeof off);
 }
 
+/// Keeps nothing but memory. A socket could be the client's own, which would then never close.
+PendingImport take_for_import(Ledger& ledger, const Client& client, std::uint64_t request_id,
+                              std::vector<UniqueFd> fds) {
+  const Usage amount{.fds = static_cast<std::uint32_t>(std::min(fds.size(), max_planes))};
+  if (const auto room = check_quotas(ledger, client.payer(), amount); !room) {
+    return {request_id, fail(room.error().code, "cannot import: ", room.error().message)};
+  }
+  return {request_id, Memory::adopt(std::move(fds)),
+          ledger.accounts.charge(client.payer(), amount)};
+}
+
 bool floods(Client& client) {
   if (const std::int64_t now = coarse_ns(); now - client.idle_notes_since_ns > 1'000'000'000) {
     client.idle_notes_since_ns = now;
@@ -43,18 +55,18 @@ void refuse_connection(int socket, const Error& error) {
   std::ignore = send_packet(socket, delivery.SerializeAsString());
 }
 
-void Service::admit(UniqueFd socket) {
+void Service::admit(UniqueFd socket, const state::Credentials& peer) {
   std::erase_if(lingering_, [](const Lingering& one) { return all_read(one.socket.get()); });
-  if (const auto admitted = try_admit(socket); !admitted) {
+  if (const auto admitted = try_admit(socket, peer); !admitted) {
     refuse_connection(socket.get(),
                       {admitted.error().code, "cannot connect: " + admitted.error().message});
   }
 }
 
-Result<> Service::try_admit(UniqueFd& socket) {
+Result<> Service::try_admit(UniqueFd& socket, const state::Credentials& peer) {
   Client fresh;
   state::Client& record = fresh.record;
-  TH_ASSIGN(*record.mutable_credentials(), peer_credentials(socket.get()));
+  *record.mutable_credentials() = peer;
   TH_TRY(check_quotas(ledger_, {0, fresh.uid()}, {.connections = 1, .fds = 4}));
   TH_ASSIGN(fresh.page_fd, create_memfd("th-page", sizeof(abi::ClientPage)));
   TH_ASSIGN(fresh.page_mapping, Mapping::of_control(fresh.page_fd.get(), sizeof(abi::ClientPage)));
@@ -79,7 +91,7 @@ Result<> Service::try_admit(UniqueFd& socket) {
     disconnect(client);
     return {};
   }
-  client.unread_fds = 1;
+  count_unread(ledger_, client, 1);
   // Its name is usually waiting already.
   hear(client);
   if (const Client* same = find(ledger_.clients, id)) {
@@ -100,9 +112,10 @@ void Service::disconnect(Client& client) {
   watch(client, EPOLL_CTL_DEL);
   shutdown(client.socket.get(), SHUT_RDWR);
   if (!all_read(client.socket.get())) {
-    lingering_.push_back(
-        {std::move(client.socket),
-         ledger_.accounts.charge({0, client.uid()}, {.connections = 1, .fds = 1})});
+    // As much as a client, so that hanging up does not earn a user a fresh allowance.
+    lingering_.push_back({std::move(client.socket),
+                          ledger_.accounts.charge({0, client.uid()}, {.connections = 1, .fds = 4}),
+                          std::move(client.unread)});
   }
   end_client(ledger_, client);
 }
@@ -167,9 +180,9 @@ void Service::apply_note(Client& client, const v1::Note& note, std::vector<Uniqu
     last.set_request_id(note.abandon());
     last.set_abandoned(true);
   }
-  if (!fds.empty() && fds.size() <= max_planes && note.import_request() != 0) {
-    client.import_request = note.import_request();
-    client.import_fds = std::move(fds);
+  if (!fds.empty() && note.import_request() != 0) {
+    client.import.reset();
+    client.import = take_for_import(ledger_, client, note.import_request(), std::move(fds));
   }
   if (!note.name().empty() && check_name(note.name(), "a client's name")) {
     ledger_.edit(client).set_name(note.name());

@@ -4,13 +4,13 @@
 #include "base/unix_socket.hpp"
 #include "ledger/buffers.hpp"
 #include "proto/convert.hpp"
+#include "service/allowance.hpp"
 #include "streams/pool.hpp"
 
 namespace tensorheap::daemon {
 namespace {
 
 constexpr std::size_t max_unread_update_fds = 96;
-constexpr std::size_t max_unread_fds = 128;
 /// Descriptions stop being added to a packet beyond this.
 constexpr std::size_t batch_bytes = 32 << 10;
 
@@ -36,15 +36,11 @@ struct Parcel {
   }
 };
 
-std::size_t room_for(Client& client, std::size_t most) {
-  if (client.unread_fds > 0 && all_read(client.socket.get())) client.unread_fds = 0;
-  return most - std::min(most, client.unread_fds);
-}
-
-Result<bool> send_parcel(Client& client, const Parcel& parcel) {
+Result<bool> send_parcel(Ledger& ledger, Client& client, const Parcel& parcel) {
   auto sent = send_packet(client.socket.get(), parcel.message.SerializeAsString(), parcel.fds);
   // A packet without fds counts too, since it takes room that a reply may need.
-  if (sent.value_or(false)) client.unread_fds += std::max<std::size_t>(parcel.fds.size(), 1);
+  if (sent.value_or(false))
+    count_unread(ledger, client, std::max<std::size_t>(parcel.fds.size(), 1));
   return sent;
 }
 
@@ -103,7 +99,7 @@ Progress update_publisher(Ledger& ledger, Client& client, Endpoint& publisher, P
   if (!complete && parcel.fds.empty()) return Progress::stuck;
   *update.mutable_pool() = role.pool();
   list_subscribers(ledger, publisher, update);
-  if (!send_parcel(client, parcel).value_or(false)) return Progress::stuck;
+  if (!send_parcel(ledger, client, parcel).value_or(false)) return Progress::stuck;
 
   if (update.new_buffers_size() > 0) {
     ledger.edit(publisher);
@@ -143,7 +139,7 @@ Progress update_subscriber(Ledger& ledger, Client& client, Endpoint& subscriber,
   if (parcel.fds.empty() && !update.has_refusal()) {
     return complete ? Progress::done : Progress::stuck;
   }
-  if (!send_parcel(client, parcel).value_or(false)) return Progress::stuck;
+  if (!send_parcel(ledger, client, parcel).value_or(false)) return Progress::stuck;
 
   ledger.edit(subscriber);
   role.set_refusal_unsent(false);
@@ -159,7 +155,7 @@ Progress update_subscriber(Ledger& ledger, Client& client, Endpoint& subscriber,
 bool bring_up_to_date(Ledger& ledger, Client& client, Endpoint& endpoint) {
   Progress progress = Progress::more;
   while (progress == Progress::more) {
-    Parcel parcel{.room = room_for(client, max_unread_update_fds)};
+    Parcel parcel{.room = room_for(ledger, client, max_unread_update_fds)};
     if (parcel.room == 0) return false;
     progress = endpoint.record.has_publisher()
                    ? update_publisher(ledger, client, endpoint, parcel)
@@ -175,13 +171,13 @@ Failure stalled(const Client& client) {
 
 }  // namespace
 
-Result<> check_reading(Client& client) {
-  if (room_for(client, max_unread_fds) < max_planes) return stalled(client);
+Result<> check_reading(Ledger& ledger, Client& client) {
+  if (room_for(ledger, client, max_unread_fds) < max_planes) return stalled(client);
   return {};
 }
 
-Result<> send_reply_fds(Client& client, std::uint64_t request_id, const Buffer& buffer,
-                        bool writable) {
+Result<> send_reply_fds(Ledger& ledger, Client& client, std::uint64_t request_id,
+                        const Buffer& buffer, bool writable) {
   Parcel parcel;
   parcel.message.mutable_reply()->set_request_id(request_id);
   if (writable && buffer.memory.kind() != MemoryKind::hardware_buffer) {
@@ -189,7 +185,7 @@ Result<> send_reply_fds(Client& client, std::uint64_t request_id, const Buffer& 
   } else {
     TH_TRY(parcel.add(buffer.memory, {writable}));
   }
-  TH_ASSIGN(const bool sent, send_parcel(client, parcel));
+  TH_ASSIGN(const bool sent, send_parcel(ledger, client, parcel));
   if (!sent) return stalled(client);
   return {};
 }
@@ -203,14 +199,15 @@ void send_updates(Ledger& ledger, Client& client) {
   client.page().held_back = client.held_back ? 1 : 0;
   ++client.page().posted;
   // It may have read its socket empty before the flag was set, and gone back to sleep.
-  if (client.held_back && !knew) send_retry(client);
+  if (client.held_back && !knew) send_retry(ledger, client);
 }
 
-void send_retry(Client& client) {
+void send_retry(Ledger& ledger, Client& client) {
   Parcel parcel;
   parcel.message.mutable_retry();
   client.wants_retry = false;
-  if (room_for(client, max_unread_fds - max_planes) > 0) std::ignore = send_parcel(client, parcel);
+  if (room_for(ledger, client, max_unread_fds - max_planes) > 0)
+    std::ignore = send_parcel(ledger, client, parcel);
 }
 
 }  // namespace tensorheap::daemon

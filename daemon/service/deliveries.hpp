@@ -1,5 +1,5 @@
-// What the daemon sends on fd.sock. Unread descriptors count against the daemon's own limit and pin
-// memory, so each client gets a bounded number, and the rest when it asks.
+// What the daemon sends on fd.sock: as much as each client has allowance for, and the rest when it
+// asks.
 #pragma once
 
 #include "ledger/ledger.hpp"
@@ -8,13 +8,13 @@
 namespace tensorheap::daemon {
 
 /// Code::client_stalled if the client has left too much unread to be sent a reply's fds.
-[[nodiscard]] Result<> check_reading(Client& client);
-[[nodiscard]] Result<> send_reply_fds(Client& client, std::uint64_t request_id,
+[[nodiscard]] Result<> check_reading(Ledger& ledger, Client& client);
+[[nodiscard]] Result<> send_reply_fds(Ledger& ledger, Client& client, std::uint64_t request_id,
                                       const Buffer& buffer, bool writable);
 
 /// Sends the updates that the client is due, as far as its allowance goes. What they describe must
 /// have been saved.
 void send_updates(Ledger& ledger, Client& client);
-void send_retry(Client& client);
+void send_retry(Ledger& ledger, Client& client);
 
 }  // namespace tensorheap::daemon

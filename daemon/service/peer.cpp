@@ -4,16 +4,39 @@
 #include <sys/syscall.h>
 
 #include <fstream>
+#include <optional>
 
 #include "base/fail.hpp"
 
 namespace tensorheap::daemon {
+
+namespace {
+
+/// The id that the kernel reports for all who have none in our user namespace, if there can be any.
+std::optional<std::uint32_t> id_of_the_unmapped() {
+  std::ifstream map("/proc/self/uid_map");
+  std::uint64_t inside = 0;
+  std::uint64_t outside = 0;
+  std::uint64_t count = 0;
+  if (!(map >> inside >> outside >> count) || count == UINT32_MAX) return std::nullopt;
+  std::uint32_t id = 65534;
+  std::ifstream("/proc/sys/kernel/overflowuid") >> id;
+  return id;
+}
+
+}  // namespace
 
 Result<state::Credentials> peer_credentials(int socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
   if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
     return fail_errno("cannot identify a client");
+  }
+  static const auto unmapped_uid = id_of_the_unmapped();
+  if (peer.uid == unmapped_uid) {
+    return fail(Code::permission_denied,
+                "this user has no uid in the daemon's user namespace, so the daemon cannot tell it "
+                "from others. Map it, or run the daemon outside the namespace");
   }
   state::Credentials credentials;
   credentials.set_pid(peer.pid);

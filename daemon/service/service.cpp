@@ -7,7 +7,9 @@
 
 #include "base/deadline.hpp"
 #include "base/fail.hpp"
+#include "base/unix_socket.hpp"
 #include "ledger/buffers.hpp"
+#include "service/allowance.hpp"
 #include "service/deliveries.hpp"
 #include "service/log.hpp"
 #include "streams/streams.hpp"
@@ -23,6 +25,8 @@ Service::Service(Ledger& ledger, Archive& archive)
   epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, expiry_timer_.get(), &timer);
   for (auto& [id, client] : ledger_.clients) {
     watch(client, EPOLL_CTL_ADD);
+    // The last daemon left some unread, and we cannot tell how many.
+    if (!all_read(client.socket.get())) count_unread(ledger_, client, max_unread_fds / 2);
     // The last daemon may have died between sending an update and saying so.
     ledger_.changes.to_update.insert(id);
   }
@@ -94,7 +98,7 @@ void Service::flush() {
   save();
   if (std::exchange(changes.worth_retrying, false)) {
     for (const Id id : std::exchange(waiting_for_retry_, {})) {
-      if (Client* client = find(ledger_.clients, id)) send_retry(*client);
+      if (Client* client = find(ledger_.clients, id)) send_retry(ledger_, *client);
     }
   }
   for (const v1::Event& event : std::exchange(changes.events, {})) report(event);

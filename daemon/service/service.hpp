@@ -43,7 +43,7 @@ class Service {
   [[nodiscard]] Ledger& ledger() { return ledger_; }
   [[nodiscard]] Archive& archive() { return archive_; }
   /// Makes a client of a new connection to fd.sock, or tells it why not.
-  void admit(UniqueFd socket);
+  void admit(UniqueFd socket, const state::Credentials& peer);
   /// `done` is called once, within some Turn, after flush().
   void run(Id client, Attempt attempt, std::function<void(Result<>)> done);
   /// Takes back the hold or the endpoint that the client's last call made.
@@ -68,6 +68,7 @@ class Service {
   struct Lingering {
     UniqueFd socket;
     Charge charge;
+    Charge unread;
   };
 
   void hear_clients();
@@ -75,7 +76,7 @@ class Service {
   void apply_note(Client& client, const v1::Note& note, std::vector<UniqueFd>& fds);
   void watch(const Client& client, int operation) const;
   void disconnect(Client& client);
-  [[nodiscard]] Result<> try_admit(UniqueFd& socket);
+  [[nodiscard]] Result<> try_admit(UniqueFd& socket, const state::Credentials& peer);
   void advance(Job job);
   void ask_for_caches(const Client& needy, Code shortage);
   void report(const v1::Event& event);

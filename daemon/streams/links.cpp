@@ -13,6 +13,10 @@
 
 namespace tensorheap::daemon {
 
+Failure too_many_subscribers() {
+  return fail(Code::too_large, "a stream can have at most ", max_subscribers, " subscribers");
+}
+
 Result<> check_admission(Ledger& ledger, const Endpoint& publisher, const Endpoint& subscriber) {
   const Client& source = ledger.client_of(publisher);
   const Client& joiner = ledger.client_of(subscriber);
@@ -22,6 +26,10 @@ Result<> check_admission(Ledger& ledger, const Endpoint& publisher, const Endpoi
                 " is another user's, and the daemon's configuration does not open it to uid ",
                 joiner.uid());
   }
+  const auto linked = std::ranges::count_if(ledger.streams.at(name).subscribers, [&](Id id) {
+    return ledger.endpoints.at(id).record.subscriber().publisher() == publisher.id();
+  });
+  if (std::cmp_greater_equal(linked, max_subscribers)) return too_many_subscribers();
   const std::uint32_t consent = publisher.record.publisher().lossless();
   if (subscriber.record.subscriber().policy() == v1::LOSSLESS &&
       consent != v1::PublishRequest::ANYONE &&

@@ -1,9 +1,13 @@
 // Who may be linked to whom, and the life of a link.
 #pragma once
 
+#include "base/fail.hpp"
 #include "ledger/ledger.hpp"
 
 namespace tensorheap::daemon {
+
+inline constexpr std::size_t max_subscribers = 256;
+[[nodiscard]] Failure too_many_subscribers();
 
 /// The access rules, consent to the lossless policy, and the layout that the subscriber expects.
 [[nodiscard]] Result<> check_admission(Ledger& ledger, const Endpoint& publisher,

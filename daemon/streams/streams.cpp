@@ -244,8 +244,12 @@ Result<Endpoint*> subscribe(Ledger& ledger, Stock& stock, Client& client,
   Endpoint& subscriber = ledger.add(std::move(draft));
   const Stream& stream = ledger.streams.at(request.name());
   Result<> joined;
-  if (stream.subscribers.size() > max_subscribers) {
-    joined = fail(Code::too_large, "a stream can have at most ", max_subscribers, " subscribers");
+  // Those who wait count for each user, so that nobody can take the places of others.
+  const auto same_user = [&](Id id) {
+    return ledger.client_of(ledger.endpoints.at(id)).uid() == client.uid();
+  };
+  if (std::cmp_greater(std::ranges::count_if(stream.subscribers, same_user), max_subscribers)) {
+    joined = too_many_subscribers();
   } else if (Endpoint* publisher = find(ledger.endpoints, stream.publisher)) {
     joined = join_stream(ledger, stock, *publisher, subscriber);
   }

@@ -5,7 +5,6 @@
 
 namespace tensorheap::daemon {
 
-inline constexpr std::size_t max_subscribers = 256;
 /// A stream's layout travels in one packet with its buffers.
 inline constexpr std::size_t max_stream_layout_bytes = 64 << 10;
 
