@@ -1,0 +1,114 @@
+"""What the tests of faults, quotas and access look at."""
+
+import contextlib
+import os
+import re
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from support.daemon import wait_until
+
+import tensorheap as th
+
+KIB = 1 << 10
+MIB = 1 << 20
+
+
+@contextlib.contextmanager
+def refused(code, *words):
+    """The block must raise th.Error with this code (or one of these), and say all `words`."""
+    with pytest.raises(th.Error) as caught:
+        yield caught
+    message = str(caught.value)
+    codes = (code,) if isinstance(code, str) else code
+    assert caught.value.code in codes, f"{caught.value.code}: {message}"
+    for word in words:
+        assert str(word) in message, message
+
+
+def settles(look, expected):
+    """Waits until look() gives `expected`, and otherwise shows how they differ."""
+    deadline = time.monotonic() + 20
+    while (seen := look()) != expected and time.monotonic() < deadline:
+        time.sleep(0.005)
+    assert seen == expected
+
+
+def fds(pid="self"):
+    """What each open descriptor is, without the numbers that tell one socket from another."""
+    targets = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            targets.append(re.sub(r"\[\d+\]", "", os.readlink(link)))
+    return sorted(targets)
+
+
+def shared_mappings(pid="self"):
+    """The inode of each memfd that is mapped."""
+    lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
+    return sorted(int(line.split()[4]) for line in lines if "/memfd:" in line)
+
+
+def resources(daemon):
+    """What the serving process and its parent's fd store have open and mapped."""
+    return {
+        "daemon": fds(daemon.pid),
+        "store": fds(daemon.process.pid),
+        "mappings": len(shared_mappings(daemon.pid)),
+    }
+
+
+def resources_at_rest(daemon):
+    """As resources(), once connections that have just ended are gone."""
+    seen = resources(daemon)
+    while True:
+        time.sleep(0.1)
+        previous, seen = seen, resources(daemon)
+        if seen == previous:
+            return seen
+
+
+def timeless(value):
+    """The CLI's JSON without what changes by itself."""
+    if isinstance(value, list):
+        return [timeless(each) for each in value]
+    if isinstance(value, dict):
+        changing = re.compile(r"(^|_)(age|rate|ns|seconds)($|_)")
+        return {key: timeless(each) for key, each in value.items() if not changing.search(key)}
+    return value
+
+
+def names(daemon):
+    return sorted(buffer["name"] for buffer in daemon.buffers())
+
+
+def put(handle, value):
+    with handle.write() as array:
+        array[...] = value
+
+
+def holds(handle, value):
+    with handle.read() as array:
+        return bool((array == value).all())
+
+
+def send(publisher, value):
+    frame = publisher.acquire(timeout=30)
+    put(frame, value)
+    frame.send()
+
+
+def receives(subscriber, value):
+    with subscriber.receive(timeout=30) as frame:
+        return holds(frame, value)
+
+
+def reload(daemon, config):
+    """Rewrites the configuration and sends SIGHUP. Returns what the daemon logged about it."""
+    seen = len(daemon.log)
+    daemon.config_file.write_text(config)
+    daemon.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "configuration" in daemon.log[seen:])
+    return daemon.log[seen:]

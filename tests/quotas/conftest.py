@@ -1,0 +1,1 @@
+from faults.children import spawn  # noqa: F401
