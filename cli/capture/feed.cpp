@@ -71,9 +71,9 @@ Result<std::size_t> Feed::slot_for(const OutgoingFrame& frame) {
   TH_ASSIGN(Attachment* const attached,
             frame.attachment(this, [] { return std::make_unique<BufferIdentity>(); }));
   const auto& token = static_cast<BufferIdentity*>(attached)->token;
-  enum Choice { pins_a_dead_buffer, same_buffer, unused, other_buffer, queued };
+  enum Choice { pins_a_dead_buffer, same_buffer, unused, other_buffer, in_use };
   const auto rank = [&](const Slot& slot) {
-    if (slot.frame) return queued;
+    if (slot.frame) return in_use;
     if (!slot.was_used) return unused;
     if (slot.buffer.expired()) return pins_a_dead_buffer;
     return slot.buffer.lock() == token ? same_buffer : other_buffer;
@@ -91,7 +91,7 @@ Result<> Feed::top_up() {
     TH_ASSIGN(const std::size_t slot, slot_for(frame));
     TH_ASSIGN(const int dma_buf, frame.fd());
     heap_ = frame.heap();
-    if (const auto taken = camera_.queue(static_cast<std::uint32_t>(slot), dma_buf); !taken) {
+    if (auto taken = camera_.queue(static_cast<std::uint32_t>(slot), dma_buf); !taken) {
       if (driver_buffers_ || taken.error().code == Code::not_found) return taken;
       return fail(Code::unsupported, taken.error().message, ". It may need contiguous memory, ",
                   "and was given ", printable(heap_), ": try --heap, --device or --memory driver");
