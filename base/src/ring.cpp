@@ -21,6 +21,8 @@ bool wake_subscriber(abi::Link& link) {
 void sleep_on_link(abi::Link& link, std::uint32_t armed, Timeout timeout) {
   const timespec time = to_timespec(timeout);
   syscall(SYS_futex, &link.wake, FUTEX_WAIT, armed, timeout == forever ? nullptr : &time);
+  // The waker has taken this line, and the caller needs it right after the frame's.
+  __builtin_prefetch(&link.wake);
 }
 
 }  // namespace tensorheap

@@ -1,11 +1,24 @@
 // PublisherState: its life, the daemon's news, and acquiring. Sending is in publisher_send.cpp.
 #include "publisher_state.hpp"
 
+#include <sys/resource.h>
+
 #include <bit>
 
 namespace tensorheap::detail {
 
 using namespace std::chrono_literals;
+
+namespace {
+
+/// Two descriptors each, with an eighth of the limit left for the rest of the process.
+std::uint32_t buffers_within_fd_limit() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  return static_cast<std::uint32_t>(std::clamp<rlim_t>(files.rlim_cur / 16 * 7, 1, abi::max_slots));
+}
+
+}  // namespace
 
 Result<std::shared_ptr<PublisherState>> PublisherState::open(
     const std::shared_ptr<Session>& session, std::string_view name, const Layout& layout,
@@ -18,6 +31,7 @@ Result<std::shared_ptr<PublisherState>> PublisherState::open(
   request.hold = options.hold;
   request.lossless = std::bit_cast<decltype(request.lossless)>(options.lossless);
   request.forward_only = options.forward_only;
+  request.max_pool = buffers_within_fd_limit();
   draft.texts(request.n_pool, request.pool, pool);
   TH_ASSIGN(const Place place, enter(session, "Publish", draft, request));
   auto state = std::make_shared<PublisherState>(place, layout, options);

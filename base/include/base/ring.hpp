@@ -96,6 +96,8 @@ class RingSender : public RingEnd {
                                  std::uint64_t{frame.mail} << 32;
     abi::Entry& out = entry(tail_++);
     link().sent.store(tail_, relaxed);
+    // A sleeper has written this line, and fetching it now overlaps with fetching the entry's.
+    __builtin_prefetch(&link().wake);
     // From the end, so that the line on which the receiver spins is taken from it only once.
     for (std::size_t word = (metadata.size() + 7) / 8; word-- > 0;) {
       std::uint64_t bytes = 0;
