@@ -20,13 +20,13 @@ Allocator::Allocator(Pool& pool, OrtMemoryInfo* info) : OrtAllocator{}, pool_(&p
     // As ONNX Runtime's own allocators do, so an empty tensor is never freed.
     if (size == 0) return nullptr;
     // This throws when the pool cannot grow, and ONNX Runtime fails the call with that message.
-    // It does not check for null everywhere.
+    // Returning null would lose it.
     return static_cast<Allocator*>(self)->pool_->allocate(size, tensor_alignment);
   };
   Reserve = Alloc;
   Free = [](OrtAllocator* self, void* address) {
-    Pool& owner = *static_cast<Allocator*>(self)->pool_;
-    if (auto released = owner.release(address); !released) owner.report(released.error());
+    if (address == nullptr) return;
+    static_cast<Allocator*>(self)->pool_->deallocate(address, 0);
   };
   Info = [](const OrtAllocator* self) -> const OrtMemoryInfo* {
     return static_cast<const Allocator*>(self)->info_;

@@ -12,11 +12,12 @@ std::size_t pages_to_skip(const Span& span, std::size_t alignment) {
 }
 
 void place(Span* span, std::size_t first_page, std::size_t pages) {
+  std::atomic<Span*>* entries = &span->chunk->spans[first_page];
+  span->start = span->chunk->bytes.data() + first_page * pool_page;
   span->first_page = first_page;
   span->pages = pages;
-  span->start = span->chunk->bytes.data() + first_page * pool_page;
-  span->chunk->spans[first_page].store(span, std::memory_order_release);
-  span->chunk->spans[first_page + pages - 1].store(span, std::memory_order_release);
+  entries[0].store(span, std::memory_order_release);
+  entries[pages - 1].store(span, std::memory_order_release);
 }
 
 bool is_free(const Span& span) { return span.owner.load(std::memory_order_relaxed) == nullptr; }
@@ -44,8 +45,7 @@ std::vector<std::unique_ptr<Chunk>> Pages::remove_empty() {
     Span* span = free_span_at(*range.chunk, 0);
     if (span == nullptr || span->pages != range.chunk->spans.size()) continue;
     removed.push_back(std::move(range.chunk));
-    unfile(span);
-    span->next = std::exchange(spare_records_, span);
+    retire(span);
   }
   std::erase_if(ranges_, [](const Range& range) { return range.chunk == nullptr; });
   return removed;
@@ -57,31 +57,35 @@ Span* Pages::take(std::size_t pages, std::size_t alignment, Shard* owner) {
   Span* span = bin < bins ? free_[bin].front() : search(pages, alignment);
   if (span == nullptr) return nullptr;
 
-  unfile(span);
+  Chunk* chunk = span->chunk;
+  const std::size_t start = span->first_page;
   const std::size_t skip = pages_to_skip(*span, alignment);
-  const std::size_t first = span->first_page + skip;
   const std::size_t rest = span->pages - skip - pages;
-  if (skip != 0) file(new_span(span->chunk, span->first_page, skip));
-  if (rest != 0) file(new_span(span->chunk, first + pages, rest));
-  place(span, first, pages);
-  span->owner.store(owner, std::memory_order_relaxed);
-  return span;
+  if (rest != 0) {
+    move_free(span, start + skip + pages, rest);
+  } else {
+    retire(span);
+  }
+  if (skip != 0) file(new_span(chunk, start, skip));
+  Span* taken = new_span(chunk, start + skip, pages);
+  taken->owner.store(owner, std::memory_order_relaxed);
+  return taken;
 }
 
 void Pages::give_back(Span* span) {
+  Span* before = free_span_at(*span->chunk, span->first_page - 1);
+  Span* after = free_span_at(*span->chunk, span->first_page + span->pages);
   span->owner.store(nullptr, std::memory_order_relaxed);
-  std::size_t first = span->first_page;
-  std::size_t pages = span->pages;
-  for (Span* neighbour :
-       {free_span_at(*span->chunk, first - 1), free_span_at(*span->chunk, first + pages)}) {
-    if (neighbour == nullptr) continue;
-    unfile(neighbour);
-    first = std::min(first, neighbour->first_page);
-    pages += neighbour->pages;
-    neighbour->next = std::exchange(spare_records_, neighbour);
+  if (before == nullptr && after == nullptr) {
+    file(span);
+    return;
   }
-  place(span, first, pages);
-  file(span);
+  const std::size_t first = (before != nullptr ? before : span)->first_page;
+  const Span* last = after != nullptr ? after : span;
+  const std::size_t pages = last->first_page + last->pages - first;
+  if (before != nullptr && after != nullptr) retire(before);
+  move_free(after != nullptr ? after : before, first, pages);
+  span->next = std::exchange(spare_records_, span);
 }
 
 std::vector<Span*> Pages::owned() const {
@@ -131,14 +135,26 @@ Span* Pages::new_span(Chunk* chunk, std::size_t first_page, std::size_t pages) {
   return span;
 }
 
+void Pages::move_free(Span* span, std::size_t first_page, std::size_t pages) {
+  const bool same_bin = bin_below(pages) == span->bin;
+  if (!same_bin) unfile(span);
+  place(span, first_page, pages);
+  if (!same_bin) file(span);
+}
+
+void Pages::retire(Span* span) {
+  unfile(span);
+  span->next = std::exchange(spare_records_, span);
+}
+
 void Pages::file(Span* span) {
-  const unsigned bin = bin_below(span->pages);
+  const unsigned bin = span->bin = bin_below(span->pages);
   free_[bin].push(span);
   filled_[bin / 64] |= std::uint64_t{1} << (bin % 64);
 }
 
 void Pages::unfile(Span* span) {
-  const unsigned bin = bin_below(span->pages);
+  const unsigned bin = span->bin;
   free_[bin].remove(span);
   if (free_[bin].front() == nullptr) filled_[bin / 64] &= ~(std::uint64_t{1} << (bin % 64));
 }

@@ -44,6 +44,8 @@ struct Span {
   std::uint16_t used = 0;
   std::vector<Slot> slots;
   unsigned size_class = 0;
+  /// While free: the list that it is on.
+  unsigned bin = 0;
 
   Span* previous = nullptr;
   Span* next = nullptr;
@@ -129,8 +131,11 @@ class Pages {
     return nullptr;
   }
   [[nodiscard]] unsigned next_filled_bin(unsigned from) const;
-  [[nodiscard]] Span* search(std::size_t pages, std::size_t alignment) const;
+  [[nodiscard, gnu::noinline]] Span* search(std::size_t pages, std::size_t alignment) const;
   Span* new_span(Chunk* chunk, std::size_t first_page, std::size_t pages);
+  void move_free(Span* span, std::size_t first_page, std::size_t pages);
+  /// Takes a free span off its list, and keeps its record for another.
+  void retire(Span* span);
   void file(Span* span);
   void unfile(Span* span);
 

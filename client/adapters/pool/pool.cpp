@@ -18,6 +18,18 @@ class PoolExhausted : public std::bad_alloc {
   std::string message_;
 };
 
+// These two are apart so that the usual path needs no stack frame for an error.
+[[gnu::noinline]] void* allocate_or_throw(detail::PoolCore& core, std::size_t size,
+                                          std::size_t alignment) {
+  auto address = core.allocate(size, alignment, detail::Use::tracked);
+  if (!address) throw PoolExhausted(address.error().message);
+  return *address;
+}
+
+[[gnu::noinline]] void report_bad_release(detail::PoolCore& core, void* address) {
+  if (address != nullptr) core.report(core.explain("release", address));
+}
+
 Result<PoolLocation> locate_in(detail::PoolCore& core, const void* address) {
   TH_ASSIGN(const detail::Chunk* chunk, core.chunk_at(address));
   const auto offset = static_cast<const std::byte*>(address) - chunk->bytes.data();
@@ -105,13 +117,12 @@ std::uint64_t Pool::trim() { return core_->trim(); }
 void Pool::report(const Error& error) const { core_->report(error); }
 
 void* Pool::do_allocate(std::size_t size, std::size_t alignment) {
-  auto address = try_allocate(size, alignment);
-  if (!address) throw PoolExhausted(address.error().message);
-  return *address;
+  if (void* address = core_->allocate_quickly(size, alignment)) return address;
+  return allocate_or_throw(*core_, size, alignment);
 }
 
 void Pool::do_deallocate(void* address, std::size_t /*size*/, std::size_t /*alignment*/) {
-  if (auto released = release(address); !released) report(released.error());
+  if (!core_->release(address, detail::Use::tracked)) report_bad_release(*core_, address);
 }
 
 bool Pool::do_is_equal(const memory_resource& other) const noexcept { return this == &other; }

@@ -129,7 +129,7 @@ std::unique_lock<SpinLock> PoolCore::guard_pages() {
 void* PoolCore::allocate_in(Shard& shard, const Wanted& wanted) {
   const auto [size, alignment, use] = wanted;
   const unsigned size_class = size_class_of(size, alignment);
-  Span* span = shard.open_span(size_class);
+  Span* span = shard.open_span(size_class, size, alignment);
   if (span == nullptr) {
     const auto guard = guard_pages();
     span = shard.add_span(pages_, size_class, size, alignment);

@@ -22,22 +22,24 @@ class PoolCore {
                                                                 PoolOptions options);
   PoolCore(Client& client, PoolOptions options);
 
-  /// The common case: a free slot, in a shard that is not busy. Null says to call allocate().
-  [[nodiscard]] void* allocate_quickly(std::size_t size, std::size_t alignment) {
+  /// The common case: room in the pool, and a shard that is not busy. Null says to call allocate().
+  [[nodiscard, gnu::always_inline]] void* allocate_quickly(std::size_t size,
+                                                           std::size_t alignment) {
     if ((alignment & (alignment - 1)) != 0 || alignment == 0 || forked()) [[unlikely]]
       return nullptr;
-    const unsigned size_class = size_class_of(size, std::max(alignment, min_alignment_));
+    alignment = std::max(alignment, min_alignment_);
+    const unsigned size_class = size_class_of(size, alignment);
     Shard& shard = own_shard();
-    if (size_class == own_span || !shard.lock.try_lock()) return nullptr;
-    Span* span = shard.open_span(size_class);
-    void* address = span != nullptr && shard.headroom >= size ? shard.occupy(*span, size) : nullptr;
-    shard.lock.unlock();
-    return address;
+    if (!shard.lock.try_lock()) return nullptr;
+    const std::lock_guard guard(shard.lock, std::adopt_lock);
+    if (shard.headroom < size) return nullptr;
+    if (Span* span = shard.open_span(size_class, size, alignment)) return shard.occupy(*span, size);
+    return allocate_in(shard, {size, alignment, Use::tracked});
   }
   [[nodiscard]] Result<void*> allocate(std::size_t size, std::size_t alignment, Use use);
 
   /// False, with nothing changed, unless an allocation in that use starts at `address`.
-  [[nodiscard]] bool release(void* address, Use use) {
+  [[nodiscard, gnu::always_inline]] bool release(void* address, Use use) {
     return with_slot(address, use, [this](Shard& shard, Span& span, Slot& slot) {
       if (shard.vacate(span, slot)) drop_span(shard, &span);
     });
@@ -71,7 +73,7 @@ class PoolCore {
 
   /// Calls `action` under the lock of the shard that owns the allocation.
   template <typename Action>
-  bool with_slot(const void* address, Use use, const Action& action) {
+  [[gnu::always_inline]] bool with_slot(const void* address, Use use, const Action& action) {
     if (forked()) [[unlikely]]
       return false;
     for (Shard* shard = &own_shard(); shard != nullptr;) {
@@ -91,9 +93,9 @@ class PoolCore {
 
   Shard& lock_a_shard();
   std::unique_lock<SpinLock> guard_pages();
-  void* allocate_in(Shard& shard, const Wanted& wanted);
+  [[gnu::noinline, gnu::flatten]] void* allocate_in(Shard& shard, const Wanted& wanted);
   void* allocate_past_headroom(Shard& shard, const Wanted& wanted);
-  void drop_span(Shard& shard, Span* span);
+  [[gnu::noinline, gnu::flatten]] void drop_span(Shard& shard, Span* span);
   void drop_empty_spans();
   Result<std::unique_ptr<Chunk>> new_chunk(std::uint64_t size, std::size_t alignment);
   Result<std::unique_ptr<Chunk>> chunk_for(std::size_t size, std::size_t alignment);

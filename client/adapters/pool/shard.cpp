@@ -8,10 +8,6 @@ namespace {
 constexpr std::size_t min_slots = 8;
 constexpr std::size_t min_slotted_span = 16384;
 
-std::size_t pages_for(std::size_t bytes) {
-  return (std::max<std::size_t>(bytes, 1) + pool_page - 1) / pool_page;
-}
-
 void cut_into_slots(Span& span, std::size_t slot_size) {
   span.slot_size = slot_size;
   span.reciprocal = static_cast<std::uint32_t>((std::uint64_t{1} << 32) / slot_size + 1);
@@ -26,6 +22,8 @@ void cut_into_slots(Span& span, std::size_t slot_size) {
 }  // namespace
 
 Span* Shard::add_span(Pages& pages, unsigned size_class, std::size_t size, std::size_t alignment) {
+  // One that was kept, and has turned out not to suit.
+  if (Span* kept = open_[size_class].front()) drop_span(pages, kept);
   const std::size_t slot_size = bin_start(size_class) * slot_unit;
   const std::size_t bytes =
       size_class == own_span ? size : std::max(min_slotted_span, min_slots * slot_size);

@@ -18,9 +18,20 @@ inline constexpr unsigned own_span = 0;
 
 /// The slots of a class are aligned to every power of two that divides the padded size.
 inline unsigned size_class_of(std::size_t size, std::size_t alignment) {
+  static constexpr auto classes = [] {
+    std::array<std::uint8_t, max_slot_size / slot_unit> table{};
+    for (std::size_t index = 0; index < table.size(); ++index) {
+      table[index] = static_cast<std::uint8_t>(bin_above(index + 1));
+    }
+    return table;
+  }();
   if (size > max_slot_size || alignment > pool_page) return own_span;
   const std::size_t last_byte = (size - (size != 0 ? 1 : 0)) | (alignment - 1);
-  return bin_above(last_byte / slot_unit + 1);
+  return classes[last_byte / slot_unit];
+}
+
+inline std::size_t pages_for(std::size_t bytes) {
+  return bytes == 0 ? 1 : (bytes - 1) / pool_page + 1;
 }
 
 /// The slot of `span` that starts at `address`, or null.
@@ -45,8 +56,13 @@ class alignas(128) Shard {
   std::uint64_t headroom = 0;
   std::uint64_t allocations = 0;
 
-  /// A span of that class with a free slot, or null.
-  [[nodiscard]] Span* open_span(unsigned size_class) const { return open_[size_class].front(); }
+  /// A span with a free slot that suits, or null.
+  [[nodiscard]] Span* open_span(unsigned size_class, std::size_t size,
+                                std::size_t alignment) const {
+    Span* span = open_[size_class].front();
+    if (size_class != own_span || span == nullptr) return span;
+    return span->pages == pages_for(size) && alignment <= pool_page ? span : nullptr;
+  }
   /// Takes pages for a span of that class; null if there are none. The caller guards `pages`.
   [[nodiscard]] Span* add_span(Pages& pages, unsigned size_class, std::size_t size,
                                std::size_t alignment);
@@ -65,14 +81,14 @@ class alignas(128) Shard {
     return span.start + index * span.slot_size;
   }
 
-  /// Returns whether the span should now be dropped. The only open one of a class is kept.
+  /// Returns whether the span should now be dropped. The only open one of a class is kept, since
+  /// the next allocation is often like the last.
   bool vacate(Span& span, Slot& slot) {
     headroom += size_asked(span, slot);
     slot = {span.first_free, Use::free};
     span.first_free = static_cast<std::uint16_t>(&slot - span.slots.data());
     if (span.used-- == span.slots.size()) open_[span.size_class].push(&span);
-    return span.used == 0 &&
-           (span.size_class == own_span || span.next != nullptr || span.previous != nullptr);
+    return span.used == 0 && (span.next != nullptr || span.previous != nullptr);
   }
 
  private:
