@@ -12,6 +12,7 @@
 #include <random>
 #include <thread>
 
+#include "android/stand_in.hpp"
 #include "support/daemon.hpp"
 
 namespace tensorheap::testing {
@@ -196,6 +197,23 @@ TEST(Pool, AtItsQuotaItTradesEmptyBuffersAndThenSaysWhy) {
   must(pool->try_allocate(100));
   must(pool->release(large));
   must(pool->try_allocate(2 * mib));
+}
+
+TEST(Pool, CanBeMadeOfHardwareBuffers) {
+  offer_stand_ins_to_daemons();
+  const Daemon daemon;
+  Client client = daemon.connect();
+  Client other = daemon.connect();
+  const auto pool = must(Pool::create(client, {.heap = "ahwb", .buffer_size = mib}));
+  for (const std::size_t size : {std::size_t{100}, 2 * mib}) {
+    auto* address = static_cast<std::byte*>(must(pool->try_allocate(size)));
+    *address = std::byte{7};
+    const PoolLocation place = must(pool->locate(address));
+    EXPECT_EQ(place.fd, -1);
+    EXPECT_NE(place.buffer->hardware_buffer(), nullptr);
+    const Buffer same = must(other.open(must(place.buffer->share())));
+    EXPECT_EQ(must(same.read()).data()[place.offset], std::byte{7});
+  }
 }
 
 TEST_F(PoolTest, ThreadsReleaseEachOthersAllocations) {

@@ -11,7 +11,6 @@ namespace {
 
 /// Kernels such as XNNPACK's read a little past a tensor.
 constexpr std::uint64_t tail_padding = 64;
-constexpr std::size_t usual_chunk_alignment = 65536;
 constexpr std::uint64_t min_buffer_size = 65536;
 constexpr std::uint64_t max_growth = std::uint64_t{256} << 20;
 
@@ -57,8 +56,14 @@ Result<std::shared_ptr<PoolCore>> PoolCore::create(Client& client, PoolOptions o
   options.needs.cpu = CpuAccess::read_write;
 
   auto core = std::make_shared<PoolCore>(client, std::move(options));
-  TH_ASSIGN(auto chunk, core->new_chunk(core->options_.buffer_size, core->min_alignment_));
-  core->pages_.add(std::move(chunk));
+  auto chunk = core->new_chunk(core->options_.buffer_size, core->min_alignment_);
+  if (!chunk && chunk.error().code == Code::no_suitable_heap) {
+    // Android chooses where an AHardwareBuffer is mapped.
+    core->least_chunk_alignment_ = pool_page;
+    chunk = core->new_chunk(core->options_.buffer_size, core->min_alignment_);
+  }
+  TH_TRY(chunk);
+  core->pages_.add(std::move(*chunk));
   return core;
 }
 
@@ -170,7 +175,7 @@ void PoolCore::drop_empty_spans() {
 
 Result<std::unique_ptr<Chunk>> PoolCore::new_chunk(std::uint64_t size, std::size_t alignment) {
   auto chunk = std::make_unique<Chunk>();
-  chunk->alignment = std::clamp(alignment, usual_chunk_alignment, max_offset_alignment);
+  chunk->alignment = std::clamp(alignment, least_chunk_alignment_, max_offset_alignment);
   AllocateOptions request{options_.name, options_.heap, options_.devices, options_.needs};
   request.needs.address_alignment = static_cast<std::uint32_t>(chunk->alignment);
   TH_ASSIGN(chunk->buffer, client_->allocate(size, request));

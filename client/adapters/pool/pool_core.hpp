@@ -112,6 +112,8 @@ class PoolCore {
   SpinLock pages_lock_;
   /// Held across the call to the daemon, so that threads that run out together add one buffer.
   std::mutex growth_;
+  /// Ample, so that an allocation with a large alignment seldom needs a buffer of its own.
+  std::size_t least_chunk_alignment_ = 65536;
   Client* client_;
   PoolOptions options_;
 };
