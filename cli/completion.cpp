@@ -55,7 +55,7 @@ Result<> offer_live_names(const Option& option, const Context& context, Candidat
   }
   if (kept) {
     TH_ASSIGN(const auto entries, inspector.buffers());
-    for (const auto& entry : entries) {
+    for (const auto& entry : *entries) {
       if (ids) candidates.offer(entry.buffer().id(), entry.buffer().name());
       if (entry.kept()) candidates.offer(entry.buffer().name(), describe(entry.buffer().layout()));
     }

@@ -1,6 +1,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -14,6 +15,10 @@ namespace {
 
 bool name_matches(const std::string& pattern, const std::string& text) {
   return pattern.empty() || pattern == text || fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
+}
+
+std::uint64_t id_number(const v1::BufferEntry& entry) {
+  return std::strtoull(entry.buffer().id().c_str(), nullptr, 10);
 }
 
 class Ls : public Command {
@@ -42,13 +47,12 @@ class Ls : public Command {
     TH_ASSIGN(Inspector inspector, Inspector::connect(context));
     TH_ASSIGN(const auto all, inspector.buffers());
     std::vector<const v1::BufferEntry*> chosen;
-    for (const v1::BufferEntry& entry : all) {
+    for (const v1::BufferEntry& entry : *all) {
       if (wanted(entry)) chosen.push_back(&entry);
     }
     if (sort_ != "id") {
-      // Equals stay in order of id, which is that of their addresses.
       std::ranges::sort(chosen, [&](auto* a, auto* b) {
-        return precedes(*a, *b) || (!precedes(*b, *a) && a < b);
+        return precedes(*a, *b) || (!precedes(*b, *a) && id_number(*a) < id_number(*b));
       });
     }
     if (reverse_) std::ranges::reverse(chosen);

@@ -28,7 +28,7 @@ struct Finding {
 struct Records {
   v1::Status status;
   std::vector<v1::HeapEntry> heaps;
-  std::vector<v1::BufferEntry> buffers;
+  BufferEntries buffers;
   std::vector<v1::ClientEntry> clients;
   std::vector<v1::StreamEntry> streams;
 };

@@ -25,7 +25,7 @@ struct Stock {
 bool survivors_throughout(const Stock& stock, std::uint64_t period) {
   std::bitset<trend_length> parts;
   for (const std::uint64_t age : stock.ages) parts.set(age / (period / trend_length + 1));
-  return stock.ages.size() >= trend_length && parts.count() >= trend_length - 1;
+  return parts.count() >= trend_length - 1;
 }
 
 template <typename Map>
@@ -92,7 +92,7 @@ Result<Records> read_records(Inspector& inspector) {
 
 std::vector<Finding> growing_clients(const Records& records, Timeout time) {
   std::map<std::uint64_t, Stock> stocks;
-  for (const v1::BufferEntry& entry : records.buffers) {
+  for (const v1::BufferEntry& entry : *records.buffers) {
     if (entry.cached() || entry.kept() || !entry.stream().empty()) continue;
     Stock& stock = stocks[entry.owner().client_id()];
     stock.ages.push_back(entry.age_ns());
@@ -102,20 +102,21 @@ std::vector<Finding> growing_clients(const Records& records, Timeout time) {
   std::vector<Finding> findings;
   for (const v1::ClientEntry& client : records.clients) {
     const Stock& stock = stocks[client.process().client_id()];
-    if (stock.ages.empty()) continue;
+    if (stock.ages.size() < trend_length) continue;
     const auto [youngest, oldest] = std::ranges::minmax(stock.ages);
+    // The streak also counts what the client has added to pools.
+    const auto streak = std::min<std::uint64_t>(client.growth_streak(), stock.ages.size());
     const std::uint64_t span = client.growth_span_ns();
     // One that has stopped was only starting up, unless a limit is what stopped it.
-    const bool only_grows = client.growth_streak() >= trend_length && span >= least &&
-                            (youngest <= span || client.refusals() != 0);
+    const bool only_grows =
+        streak >= trend_length && span >= least && (youngest <= span || client.refusals() != 0);
     const bool piles_up =
         oldest >= std::max(least, client.age_ns() / 2) && survivors_throughout(stock, oldest);
     if (!only_grows && !piles_up) continue;
-    const std::string trend =
-        only_grows
-            ? concat("has allocated ", client.growth_streak(), " buffers in ", human_age(span),
-                     " and released none")
-            : concat("has piled up ", stock.ages.size(), " buffers over ", human_age(oldest));
+    const std::string trend = only_grows ? concat("has allocated ", streak, " buffers in ",
+                                                  human_age(span), " and released none")
+                                         : concat("has piled up ", stock.ages.size(),
+                                                  " buffers over ", human_age(oldest));
     const auto& [name, bytes] = largest_item(stock.bytes_by_name);
     findings.push_back(
         {.kind = "growing",
@@ -161,7 +162,7 @@ std::vector<Finding> full_heaps(const Records& records) {
     std::map<std::uint32_t, std::map<std::int32_t, std::uint64_t>> by_user_and_pid;
     std::map<std::pair<std::uint32_t, std::int32_t>, const v1::Process*> processes;
     std::uint64_t visible = 0;
-    for (const v1::BufferEntry& entry : records.buffers) {
+    for (const v1::BufferEntry& entry : *records.buffers) {
       if (entry.buffer().heap() != heap.name()) continue;
       const v1::Process& owner = entry.owner();
       visible += entry.buffer().capacity();

@@ -14,8 +14,8 @@ constexpr std::string_view daemon_name = "tensorheapd";
 /// By pid; 0 stands for drivers, and processes that cannot be seen.
 using Suspects = std::map<pid_t, ExaminedProcess>;
 
-void add_identities(const std::vector<v1::BufferEntry>& buffers, std::set<Identity>& identities) {
-  for (const v1::BufferEntry& entry : buffers) {
+void add_identities(const BufferEntries& buffers, std::set<Identity>& identities) {
+  for (const v1::BufferEntry& entry : *buffers) {
     identities.insert({entry.buffer().traits().kind() == v1::Traits::DMA_BUF, entry.inode()});
   }
 }

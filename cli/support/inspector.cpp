@@ -10,8 +10,8 @@ std::string method_path(std::string_view method) {
   return concat("/tensorheap.v1.Inspector/", method);
 }
 
-Result<> decode_reply(std::string_view bytes, google::protobuf::MessageLite& message) {
-  if (message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return {};
+Result<> decode_reply(const std::string& bytes, google::protobuf::MessageLite& message) {
+  if (message.MergeFromString(bytes)) return {};
   return fail(Code::protocol, "the daemon's reply is malformed. See `tensorheap doctor`");
 }
 
@@ -49,18 +49,15 @@ Result<> Inspector::call(std::string_view method, const google::protobuf::Messag
   }
 }
 
-template <typename List, typename Entry>
-Result<std::vector<Entry>> Inspector::all_pages(
-    std::string_view method, google::protobuf::RepeatedPtrField<Entry>* (List::*field)()) {
-  std::vector<Entry> entries;
+template <typename List>
+Result<> Inspector::read_pages(std::string_view method, List& list) {
   v1::ListRequest request;
   do {
-    List page;
-    TH_TRY(call(method, request, page));
-    for (Entry& entry : *(page.*field)()) entries.push_back(std::move(entry));
-    request.set_page_token(page.next_page_token());
+    list.clear_next_page_token();
+    TH_TRY(call(method, request, list));
+    request.set_page_token(list.next_page_token());
   } while (request.page_token() != 0);
-  return entries;
+  return {};
 }
 
 Result<v1::Status> Inspector::status() {
@@ -75,8 +72,13 @@ Result<std::vector<v1::HeapEntry>> Inspector::heaps() {
   return std::vector(reply.heaps().begin(), reply.heaps().end());
 }
 
-Result<std::vector<v1::BufferEntry>> Inspector::buffers() {
-  return all_pages("ListBuffers", &v1::BufferList::mutable_buffers);
+Result<BufferEntries> Inspector::buffers() {
+  google::protobuf::ArenaOptions options;
+  options.max_block_size = 1 << 20;
+  const auto arena = std::make_shared<google::protobuf::Arena>(options);
+  auto* list = google::protobuf::Arena::CreateMessage<v1::BufferList>(arena.get());
+  TH_TRY(read_pages("ListBuffers", *list));
+  return BufferEntries(arena, &list->buffers());
 }
 
 Result<v1::BufferDetail> Inspector::buffer(const std::string& id) {
@@ -89,11 +91,15 @@ Result<v1::BufferDetail> Inspector::buffer(const std::string& id) {
 }
 
 Result<std::vector<v1::ClientEntry>> Inspector::clients() {
-  return all_pages("ListClients", &v1::ClientList::mutable_clients);
+  v1::ClientList list;
+  TH_TRY(read_pages("ListClients", list));
+  return std::vector(list.clients().begin(), list.clients().end());
 }
 
 Result<std::vector<v1::StreamEntry>> Inspector::streams() {
-  return all_pages("ListStreams", &v1::StreamList::mutable_streams);
+  v1::StreamList list;
+  TH_TRY(read_pages("ListStreams", list));
+  return std::vector(list.streams().begin(), list.streams().end());
 }
 
 Result<> Inspector::watch(const Deadline& deadline,
@@ -101,7 +107,7 @@ Result<> Inspector::watch(const Deadline& deadline,
   Result<> decoded;
   TH_TRY(channel_.stream(method_path("Watch"), "", deadline, [&](std::string_view bytes) {
     v1::Event event;
-    decoded = decode_reply(bytes, event);
+    decoded = decode_reply(std::string(bytes), event);
     return decoded && on_event(event);
   }));
   return decoded;

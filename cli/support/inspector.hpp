@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,9 @@
 #include "tensorheap/v1/inspector.pb.h"
 
 namespace tensorheap::cli {
+
+/// There can be tens of thousands, so they lie in one arena, which this owns.
+using BufferEntries = std::shared_ptr<const google::protobuf::RepeatedPtrField<v1::BufferEntry>>;
 
 /// The daemon's Inspector service. Lists are complete, and in order of id.
 class Inspector {
@@ -22,7 +26,7 @@ class Inspector {
 
   [[nodiscard]] Result<v1::Status> status();
   [[nodiscard]] Result<std::vector<v1::HeapEntry>> heaps();
-  [[nodiscard]] Result<std::vector<v1::BufferEntry>> buffers();
+  [[nodiscard]] Result<BufferEntries> buffers();
   [[nodiscard]] Result<v1::BufferDetail> buffer(const std::string& id);
   [[nodiscard]] Result<std::vector<v1::ClientEntry>> clients();
   [[nodiscard]] Result<std::vector<v1::StreamEntry>> streams();
@@ -32,11 +36,11 @@ class Inspector {
  private:
   explicit Inspector(const std::string& dir) : dir_(dir), channel_(dir) {}
 
+  /// Merges the answer into `reply`.
   Result<> call(std::string_view method, const google::protobuf::MessageLite& request,
                 google::protobuf::MessageLite& reply);
-  template <typename List, typename Entry>
-  Result<std::vector<Entry>> all_pages(std::string_view method,
-                                       google::protobuf::RepeatedPtrField<Entry>* (List::*field)());
+  template <typename List>
+  Result<> read_pages(std::string_view method, List& list);
 
   std::string dir_;
   rpc::Channel channel_;

@@ -79,6 +79,7 @@ std::string styled(std::string_view text, Style style) {
 }
 
 std::size_t display_width(std::string_view text) {
+  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) return text.size();
   std::size_t columns = 0;
   while (!text.empty()) {
     const Glyph glyph = first_glyph(text);

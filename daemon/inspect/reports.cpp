@@ -135,15 +135,22 @@ v1::SubscriberEntry subscriber_entry(const Viewer& viewer, const Endpoint& subsc
   return entry;
 }
 
+/// A publisher makes a mark with its first frame that comes a second or more after the last mark.
 double frame_rate(const abi::PublisherCounters& counters) {
+  constexpr std::uint64_t second_ns = 1'000'000'000;
   const auto age_of = [](const abi::Mark& mark) {
     return age_ns(static_cast<std::int64_t>(mark.time_ns.load() & INT64_MAX));
   };
-  const bool stalled = age_of(counters.newer) > 2'000'000'000 || counters.older.time_ns == 0;
-  const abi::Mark& from = stalled ? counters.newer : counters.older;
+  const abi::Mark& from = counters.older.time_ns == 0 ? counters.newer : counters.older;
   const std::uint64_t before = from.sent;
   const std::uint64_t frames = std::max(counters.sent.load(), before) - before;
-  return static_cast<double>(frames) * 1e9 / static_cast<double>(age_of(from) + 1);
+  const std::uint64_t since_mark_ns = age_of(counters.newer);
+  const std::uint64_t period_ns = age_of(from) + 1;
+  // The next mark is overdue once it is later than the last one was, by half a second.
+  const std::uint64_t usual_ns =
+      std::max(second_ns, period_ns - std::min(period_ns, since_mark_ns));
+  if (since_mark_ns > usual_ns + second_ns / 2) return 0;
+  return static_cast<double>(frames) * second_ns / static_cast<double>(period_ns);
 }
 
 void describe_pool(const Viewer& viewer, const Endpoint& publisher, v1::StreamEntry& entry) {

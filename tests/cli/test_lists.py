@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 
 import pytest
 from cli.stage import NOBODY, needs_root, run_as
@@ -150,8 +151,10 @@ def test_the_rate_follows_the_publisher(daemon, stage):
             time.sleep(max(0, start + count / 100 - time.monotonic()))
             publisher.acquire().send()
     """
-    stage("camera", code)
+    camera = stage("camera", code)
     wait_until(lambda: 90 < daemon.json("streams")["streams"][0]["rate"] < 110)
+    camera.process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: daemon.json("streams")["streams"][0]["rate"] == 0)
 
 
 def test_rm_frees_the_name_and_leaves_holders_alone(daemon, client):
