@@ -17,6 +17,8 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 
 set(CPACK_DEBIAN_DAEMON_PACKAGE_NAME tensorheap)
 set(CPACK_DEBIAN_DAEMON_PACKAGE_SECTION admin)
+# The unit reloads with /bin/kill, and the udev rules run setfacl.
+set(CPACK_DEBIAN_DAEMON_PACKAGE_DEPENDS "acl, procps")
 set(CPACK_DEBIAN_DAEMON_DESCRIPTION "The daemon, its command-line tool and its service units.")
 set(CPACK_DEBIAN_DAEMON_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_LIST_DIR}/debian/postinst
     ${CMAKE_CURRENT_LIST_DIR}/debian/prerm ${CMAKE_CURRENT_LIST_DIR}/debian/postrm)
