@@ -26,7 +26,7 @@ target_link_libraries(tensorheap_service PUBLIC tensorheap_ledger tensorheap_met
                       PRIVATE spdlog::spdlog Threads::Threads)
 
 file(GLOB process_sources CONFIGURE_DEPENDS process/*.cpp)
-add_executable(tensorheapd main.cpp rpc/server.cpp ${process_sources})
+add_executable(tensorheapd main.cpp rpc/server.cpp rpc/tuning.cpp ${process_sources})
 target_link_libraries(tensorheapd PRIVATE tensorheap_service tensorheap_health Boost::headers
                       ${GRPC_REFLECTION} PkgConfig::grpcpp)
 install(TARGETS tensorheapd COMPONENT daemon)

@@ -19,6 +19,7 @@
 #include <thread>
 
 #include "grpc/health/v1/health.pb.h"
+#include "rpc/tuning.hpp"
 
 namespace tensorheap::daemon {
 namespace {
@@ -255,6 +256,7 @@ class RpcServer::State {
 };
 
 RpcServer::RpcServer(std::vector<Method> methods) : state_(std::make_unique<State>()) {
+  tune_grpc_before_start();
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   builder.SetMaxReceiveMessageSize(max_request_bytes);
@@ -275,6 +277,7 @@ RpcServer::RpcServer(std::vector<Method> methods) : state_(std::make_unique<Stat
     builder.RegisterService(&route);
   }
   state_->server = builder.BuildAndStart();
+  tune_grpc_after_start();
   for (Route& route : state_->routes) {
     if (route.method.unary) {
       new UnaryCall(route);

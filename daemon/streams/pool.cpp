@@ -153,13 +153,18 @@ Result<> check_agreement(Ledger& ledger, const Endpoint& publisher) {
   const state::Publisher& role = publisher.record.publisher();
   if (role.fixed()) return check_fixed_pool(ledger, publisher, demand);
   TH_ASSIGN(const Fitted fitted, fit(from_proto(publisher.record.layout()), demand.parties));
-  if (lent_at_most(demand) + role.hold() > max_pool_buffers) {
+  const std::uint64_t pool_size = lent_at_most(demand) + role.hold();
+  if (pool_size > max_pool_buffers) {
     return fail(Code::too_large, "the pool of ", quote(publisher.record.stream()),
                 " would have more than ", max_pool_buffers, " buffers");
   }
-  if (!role.forward_only()) {
-    TH_TRY(suitable_heaps(ledger, ledger.client_of(publisher), fitted.needs));
+  if (role.forward_only()) return {};
+  if (role.max_pool() != 0 && pool_size > role.max_pool()) {
+    return fail(Code::out_of_fds, "the pool of ", quote(publisher.record.stream()), " would have ",
+                pool_size, " buffers, and its publisher has descriptors for ", role.max_pool(),
+                ". Ask for a smaller depth or hold, or raise the publisher's limit (ulimit -n)");
   }
+  TH_TRY(suitable_heaps(ledger, ledger.client_of(publisher), fitted.needs));
   return {};
 }
 

@@ -209,6 +209,7 @@ Result<Endpoint*> publish(Ledger& ledger, Stock& stock, Client& client,
   role.set_hold(request.hold());
   role.set_lossless(request.lossless());
   role.set_forward_only(request.forward_only());
+  role.set_max_pool(request.max_pool());
   TH_ASSIGN(const std::uint32_t slot, free_counter_slot(ledger, client));
   role.set_counter_slot(slot);
   if (!request.pool().empty()) TH_TRY(name_fixed_pool(ledger, client, request, role));

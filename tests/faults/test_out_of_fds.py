@@ -119,3 +119,22 @@ def test_a_daemon_that_runs_out_refuses_new_work_and_keeps_the_old(start_daemon)
         with th.connect() as newcomer:
             newcomer.subscribe("camera")
     settles(lambda: resources(daemon), empty)
+
+
+def test_a_join_that_would_run_the_publisher_out_is_refused(daemon, spawn):
+    def publisher():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+        with th.connect() as client:
+            frames = client.publish("camera", 64)
+            yield
+            send(frames, 1)
+
+    child = spawn(publisher)
+    child.result()
+    daemon.crash()
+    with th.connect() as client:
+        with refused("out_of_fds", "publisher", "ulimit"):
+            client.subscribe("camera", depth=1024)
+        subscriber = client.subscribe("camera", depth=400)
+        child.step()
+        assert receives(subscriber, 1)
