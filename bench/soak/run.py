@@ -153,7 +153,7 @@ def rows_of(record: Record) -> list[report.Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=os.environ.get("SOAK_SECONDS", "600"))
-    parser.add_argument("--fps", type=float, default=5)
+    parser.add_argument("--fps", type=float, default=3)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--with-daemon", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -22,6 +22,7 @@ set_target_properties(tensorheap_python PROPERTIES OUTPUT_NAME _native UNITY_BUI
 if(SKBUILD)
   install(TARGETS tensorheap_python DESTINATION tensorheap COMPONENT wheel)
   if(TENSORHEAP_DAEMON)
+    add_dependencies(tensorheap_python tensorheapd tensorheap_cli)
     install(PROGRAMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/tensorheap
                      ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/tensorheapd
             DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)

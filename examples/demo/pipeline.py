@@ -78,7 +78,7 @@ class Pipeline:
             ["setpriv", "--pdeathsig", "KILL", *map(str, self._commands[stage])],
             env={**os.environ, "PYTHONPATH": str(ROOT)},
             stdin=subprocess.DEVNULL,
-            start_new_session=True,
+            process_group=0,
         )
 
     def kill(self, stage: str) -> None:

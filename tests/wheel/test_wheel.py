@@ -25,6 +25,8 @@ def pip(*arguments, folder):
     env = {
         **os.environ,
         "TMPDIR": str(folder),
+        "CC": "cc",
+        "CXX": "c++",
         "CMAKE_C_COMPILER_LAUNCHER": launcher,
         "CMAKE_CXX_COMPILER_LAUNCHER": launcher,
         "CMAKE_ARGS": "-DTENSORHEAP_WERROR=ON",
