@@ -5,10 +5,14 @@ build/release/bin/tensorheap run -c build/top.toml -- build/venv/bin/python cli/
 """
 
 import html
+import itertools
+import multiprocessing
 import os
 import re
+import signal
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import tensorheap as th
@@ -20,29 +24,39 @@ PLAIN = "#d0d0d0"
 COLOURS = {1: "#ffffff", 2: "#707070", 31: "#f25d5d", 32: "#5fc76a", 33: "#e8c547"}
 
 
-def run_pipeline(seconds: float) -> list[object]:
-    """A camera at 30 frames a second, a detector that keeps up and a recorder that is stuck."""
-    camera, detector, recorder, overlay = clients = [
-        th.connect(name=name) for name in ("camera", "detector", "recorder", "overlay")
-    ]
-    frames = camera.publish("camera", th.Image("NV12", 1920, 1080))
-    boxes = detector.publish("boxes", th.Tensor((100, 6), "float32"))
-    detecting, recording = detector.subscribe("camera"), recorder.subscribe("camera")
-    drawing = overlay.subscribe("boxes")
-    held: list[object] = [clients, frames, boxes, detecting, recording, drawing]
-    held.append(detector.allocate(44 << 20, name="weights"))
+def camera(client: th.Client) -> None:
+    frames = client.publish("camera", th.Image("NV12", 1920, 1080))
     start = time.monotonic()
-    for count in range(int(seconds * 30)):
+    for count in itertools.count():
         time.sleep(max(0, start + count / 30 - time.monotonic()))
         frames.acquire().send()
-        detecting.receive().release()
-        boxes.acquire().send()
-        drawing.receive().release()
-        if count == 0:
-            held.append(recording.receive())
-        if count % 15 == 0:
-            held.append(overlay.allocate(th.Image("RGBA", 1920, 1080), name="canvas"))
-    return held
+
+
+def detector(client: th.Client) -> None:
+    boxes = client.publish("boxes", th.Tensor((100, 6), "float32"))
+    with client.allocate(44 << 20, name="weights"):
+        for frame in client.subscribe("camera"):
+            frame.release()
+            boxes.acquire().send()
+
+
+def recorder(client: th.Client) -> None:
+    """It is stuck on its first frame."""
+    with client.subscribe("camera") as frames, frames.receive():
+        signal.pause()
+
+
+def overlay(client: th.Client) -> None:
+    """It leaks."""
+    canvases = []
+    for boxes in client.subscribe("boxes"):
+        if boxes.sequence % 15 == 0:
+            canvases.append(client.allocate(th.Image("RGBA", 1920, 1080), name="canvas"))
+        boxes.release()
+
+
+def play(stage: Callable[[th.Client], None]) -> None:
+    stage(th.connect(name=stage.__name__))
 
 
 def to_svg(screen: str) -> str:
@@ -70,10 +84,11 @@ def main() -> None:
     tmux = ["tmux", "-S", f"{os.environ['TENSORHEAP_DIR']}/tmux", "-f", os.devnull]
     top = ["env", "LC_ALL=C.UTF-8", "NO_COLOR=", f"{ROOT}/build/release/bin/tensorheap", "top"]
     subprocess.run([*tmux, "new", "-d", "-x", str(COLUMNS), "-y", str(ROWS), *top], check=True)
-    held = run_pipeline(8)
+    for stage in (camera, detector, recorder, overlay):
+        multiprocessing.Process(target=play, args=[stage], daemon=True).start()
+    time.sleep(8.5)
     screen = subprocess.check_output([*tmux, "capture-pane", "-p", "-e"], encoding="utf-8")
     subprocess.run([*tmux, "kill-server"], check=True)
-    held.clear()
     (ROOT / "docs" / "top.svg").write_text(to_svg(screen), encoding="utf-8")
 
 
