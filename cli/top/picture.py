@@ -66,7 +66,7 @@ def to_svg(screen: str) -> str:
         column = 0
         for codes, text in re.findall(r"\x1b\[([\d;]*)m|([^\x1b ]+| )", line):
             for code in [] if text else map(int, (codes or "0").split(";")):
-                colour = PLAIN if code == 0 else COLOURS.get(code, colour)
+                colour = PLAIN if code in (0, 39) else COLOURS.get(code, colour)
             if text.strip():
                 x, y = MARGIN + column * CELL_WIDTH, MARGIN + row * CELL_HEIGHT
                 place = f'x="{x:.1f}" y="{y}" textLength="{len(text) * CELL_WIDTH:.1f}"'
