@@ -16,6 +16,7 @@ LIBRARIES = [
     "libprotobuf-c-dev",
     "libprotobuf-c1",
     "libexpected-dev",
+    "libflatbuffers-dev",
     "libgtest-dev",
     "libgmock-dev",
 ]

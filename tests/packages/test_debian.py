@@ -27,6 +27,9 @@ setpriv --reuid tensorheap --regid tensorheap --clear-groups $start &
 build/pipeline send &
 build/pipeline receive
 tensorheap doctor >&2
+if dpkg -L libtensorheap-adapters0 | grep -q libgst && command -v gst-inspect-1.0 >&2; then
+  GST_REGISTRY=$PWD/registry gst-inspect-1.0 tensorheapsink >&2
+fi
 
 dpkg --purge tensorheap libtensorheap0 libtensorheap-adapters0 libtensorheap-dev >&2
 test -z "$(find /etc /usr/bin /usr/include /usr/lib/systemd -name '*tensorheap*')"
