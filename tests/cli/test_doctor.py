@@ -42,6 +42,7 @@ def test_stale_sockets(daemon):
     wait_until(lambda: "stale" in examine(daemon)["socket api.sock"]["detail"])
 
 
+@pytest.mark.full
 def test_a_stopped_daemon(daemon):
     os.kill(daemon.pid, signal.SIGSTOP)
     try:

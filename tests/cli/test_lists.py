@@ -142,6 +142,7 @@ def test_streams_give_lag_drops_and_the_oldest_held_frame(daemon, client):
     assert "waiting for a publisher" in text
 
 
+@pytest.mark.full
 def test_the_rate_follows_the_publisher(daemon, stage):
     code = """
         publisher = client.publish("camera", 64)
