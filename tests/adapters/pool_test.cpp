@@ -199,6 +199,8 @@ TEST(Pool, AtItsQuotaItTradesEmptyBuffersAndThenSaysWhy) {
   must(pool->try_allocate(2 * mib));
 }
 
+// That preset's daemon is the release one, which cannot load a stand-in that is built for TSan.
+#ifndef __SANITIZE_THREAD__
 TEST(Pool, CanBeMadeOfHardwareBuffers) {
   offer_stand_ins_to_daemons();
   const Daemon daemon;
@@ -215,6 +217,7 @@ TEST(Pool, CanBeMadeOfHardwareBuffers) {
     EXPECT_EQ(must(same.read()).data()[place.offset], std::byte{7});
   }
 }
+#endif
 
 TEST_F(PoolTest, ThreadsReleaseEachOthersAllocations) {
   struct Filled {
