@@ -1,0 +1,24 @@
+find_program(FLATC flatc REQUIRED)
+find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h REQUIRED)
+
+set(schema_header ${CMAKE_CURRENT_BINARY_DIR}/generated/tflite_generated.h)
+add_custom_command(OUTPUT ${schema_header} DEPENDS formats/tflite.fbs
+  COMMAND ${FLATC} --cpp --scoped-enums --no-warnings -o generated
+          ${CMAKE_CURRENT_SOURCE_DIR}/formats/tflite.fbs)
+add_custom_target(tensorheap_tflite_schema DEPENDS ${schema_header})
+add_dependencies(generated tensorheap_tflite_schema)
+
+# Programs outside this project get it as part of libtensorheap-arena (client/arena).
+file(GLOB sources CONFIGURE_DEPENDS packing/*.cpp model/*.cpp formats/*.cpp)
+add_library(tensorheap_planner_static STATIC ${sources})
+add_dependencies(tensorheap_planner_static tensorheap_tflite_schema)
+target_include_directories(tensorheap_planner_static
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE .)
+target_include_directories(tensorheap_planner_static SYSTEM PRIVATE
+  ${CMAKE_CURRENT_BINARY_DIR}/generated ${FLATBUFFERS_INCLUDE_DIR})
+target_link_libraries(tensorheap_planner_static PUBLIC tensorheap_base)
+install(DIRECTORY include/tensorheap DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} COMPONENT headers)
+
+if(TENSORHEAP_DAEMON)
+  add_subdirectory(onnx_reader)
+endif()

@@ -1,0 +1,10 @@
+# libonnx brings C++ protobuf, which must stay out of the client. Only the CLI links this.
+find_package(Protobuf REQUIRED GLOBAL)
+find_package(ONNX REQUIRED GLOBAL)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(tensorheap_onnx_reader STATIC ${sources})
+target_include_directories(tensorheap_onnx_reader PUBLIC include PRIVATE ..)
+target_link_libraries(tensorheap_onnx_reader PUBLIC tensorheap_planner_static PRIVATE onnx)
+# Most of the compile time goes into protobuf's headers, so they are read once.
+set_target_properties(tensorheap_onnx_reader PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 32)

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "value.hpp"
+
+namespace tensorheap::planner {
+
+/// Reads a subgraph, given what is known of its inputs, and returns what is known of its outputs.
+using ReadSubgraph =
+    std::function<Result<std::vector<Value>>(const onnx::GraphProto&, const std::vector<Value>&)>;
+
+[[nodiscard]] bool has_subgraphs(const onnx::NodeProto& node);
+
+/// Reads those subgraphs of `node` that can run, and returns what is known of its outputs.
+[[nodiscard]] Result<std::vector<Value>> follow_subgraphs(const onnx::NodeProto& node,
+                                                          const Arguments& arguments,
+                                                          const ReadSubgraph& read);
+
+}  // namespace tensorheap::planner

@@ -1,0 +1,133 @@
+#include "inference.hpp"
+
+#include <algorithm>
+#include <deque>
+
+#include <onnx/defs/schema.h>
+#include <onnx/shape_inference/implementation.h>
+
+#include "base/fail.hpp"
+
+namespace tensorheap::planner {
+namespace {
+
+/// Operators of later opsets whose output is like their first input.
+constexpr std::string_view later_shape_keepers =
+    "Gelu Mish Swish GroupNormalization RMSNormalization RotaryEmbedding BitwiseNot";
+
+/// Rewrites a node of a later opset as the one with the same shapes that libonnx knows.
+void backdate(onnx::NodeProto& node, const Arguments& arguments) {
+  auto& attributes = *node.mutable_attribute();
+  const auto is_idle = [](const onnx::AttributeProto& entry) {
+    return is_among(entry.name(), "saturate antialias num_outputs") ||
+           (is_among(entry.name(), "noop_with_empty_axes block_size output_dtype") &&
+            entry.i() == 0) ||
+           (entry.name() == "keep_aspect_ratio_policy" && entry.s() == "stretch");
+  };
+  attributes.erase(std::remove_if(attributes.begin(), attributes.end(), is_idle), attributes.end());
+
+  if (node.op_type().starts_with("Reduce") && node.op_type() != "ReduceSum" &&
+      arguments.size() == 2 && arguments[1] != nullptr && arguments[1]->numbers) {
+    auto& axes = *node.add_attribute();
+    axes.set_name("axes");
+    axes.set_type(onnx::AttributeProto::INTS);
+    for (const double axis : *arguments[1]->numbers) axes.add_ints(to_integer(axis));
+    node.mutable_input()->RemoveLast();
+  }
+}
+
+std::string domain_of(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
+
+}  // namespace
+
+std::string describe(const onnx::NodeProto& node) {
+  const bool is_named = !node.name().empty() || node.output_size() == 0;
+  return concat(is_named ? "node " : "the node that makes ",
+                quote(is_named ? node.name() : node.output(0)), " (", printable(node.op_type()),
+                ')');
+}
+
+Inference::Inference(const onnx::ModelProto& model, Whereabouts& whereabouts)
+    : whereabouts_(whereabouts) {
+  for (const auto& opset : model.opset_import()) {
+    opsets_[domain_of(opset.domain())] =
+        static_cast<int>(std::clamp<std::int64_t>(opset.version(), 0, 1000));
+  }
+  for (const auto& function : model.functions()) {
+    functions_[function.domain() + ':' + function.name()] = &function;
+  }
+  const auto& known = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map();
+  is_behind_ = opsets_[""] > known.at("").second;
+}
+
+Result<std::vector<Value>> Inference::outputs_of(const onnx::NodeProto& node,
+                                                 const Arguments& arguments) const {
+  whereabouts_[describe(node).copy(whereabouts_.data(), whereabouts_.size() - 1)] = '\0';
+  Result<std::vector<Value>> outputs;
+  try {
+    outputs = infer(node, arguments);
+  } catch (const std::exception& error) {
+    const std::string_view reason = error.what();
+    outputs = fail(Code::bad_file, printable(reason.substr(0, reason.find('\n'))));
+  }
+  whereabouts_[0] = '\0';
+  return outputs;
+}
+
+Result<std::vector<Value>> Inference::infer(onnx::NodeProto node,
+                                            const Arguments& arguments) const {
+  std::deque<onnx::TypeProto> types;
+  std::deque<onnx::TensorProto> constants;
+  std::unordered_map<std::string, onnx::TypeProto*> type_by_name;
+  std::unordered_map<std::string, const onnx::TensorProto*> constant_by_name;
+  for (int index = 0; index < node.input_size(); ++index) {
+    const Value* value = arguments[index];
+    if (value == nullptr) continue;
+    if (!value->shape) return fail(Code::bad_file, "the shape of an input is not known");
+    type_by_name[node.input(index)] = &types.emplace_back(type_proto(*value));
+    if (value->numbers) {
+      constant_by_name[node.input(index)] = &constants.emplace_back(tensor_proto(*value));
+    }
+  }
+  if (is_standard(node) && node.op_type() == "Dropout" && opsets_.at("") < 10 && !types.empty()) {
+    // libonnx leaves out the mask, which in these opsets is like the input.
+    return std::vector(2, value_of(types.front(), {}));
+  }
+  if (is_behind_ && is_standard(node)) {
+    if (is_among(node.op_type(), later_shape_keepers) && node.output_size() == 1 &&
+        !types.empty()) {
+      return std::vector{value_of(types.front(), {})};
+    }
+    backdate(node, arguments);
+  }
+
+  const std::string domain = domain_of(node.domain());
+  const auto opset = opsets_.find(domain);
+  const onnx::OpSchema* schema =
+      opset == opsets_.end()
+          ? nullptr
+          : onnx::OpSchemaRegistry::Schema(node.op_type(), opset->second, domain);
+  const auto function = functions_.find(node.domain() + ':' + node.op_type());
+  const auto* registry = onnx::OpSchemaRegistry::Instance();
+  if (schema != nullptr) schema->Verify(node);
+  onnx::shape_inference::InferenceContextImpl context(node, type_by_name, constant_by_name, {});
+  if (schema != nullptr && schema->has_type_and_shape_inference_function()) {
+    schema->GetTypeAndShapeInferenceFunction()(context);
+  } else if (schema != nullptr && schema->HasFunction()) {
+    onnx::shape_inference::InferShapeForFunctionNode(*schema->GetFunction(), registry, context);
+  } else if (function != functions_.end()) {
+    onnx::shape_inference::InferShapeForFunctionNode(*function->second, registry, context, {},
+                                                     functions_);
+  } else {
+    return fail(Code::unsupported, "libonnx does not know this operator");
+  }
+
+  std::vector<Value> outputs;
+  outputs.reserve(context.allOutputTypes_.size());
+  for (const onnx::TypeProto& type : context.allOutputTypes_) outputs.push_back(value_of(type, {}));
+  return outputs;
+}
+
+void Inference::load_operators() { onnx::OpSchemaRegistry::Schema("Add"); }
+
+}  // namespace tensorheap::planner

@@ -1,0 +1,53 @@
+#include "rehearsal.hpp"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "base/fail.hpp"
+
+namespace tensorheap::planner {
+namespace {
+
+[[noreturn]] void run_rehearsal(const std::function<void(Whereabouts&)>& work,
+                                Whereabouts& whereabouts) {
+  constexpr rlimit no_core{0, 0};
+  constexpr rlimit cpu_seconds{20, 20};
+  setrlimit(RLIMIT_CORE, &no_core);
+  setrlimit(RLIMIT_CPU, &cpu_seconds);
+  close(STDERR_FILENO);
+  for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) std::signal(signal, SIG_DFL);
+  try {
+    work(whereabouts);
+  } catch (...) {
+    _exit(1);
+  }
+  _exit(0);
+}
+
+}  // namespace
+
+Result<> rehearse(const std::function<void(Whereabouts&)>& work) {
+  void* shared =
+      mmap(nullptr, sizeof(Whereabouts), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (shared == MAP_FAILED) return fail_errno("cannot map memory for shape inference");
+  auto& whereabouts = *new (shared) Whereabouts{};
+
+  const pid_t child = fork();
+  if (child == 0) run_rehearsal(work, whereabouts);
+  Result<> result;
+  if (child < 0) result = fail_errno("cannot start a process for shape inference");
+  while (child > 0 && waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  if (whereabouts[0] != '\0') {
+    result = fail(Code::bad_file, "the ONNX model is malformed: shape inference broke down at ",
+                  printable(whereabouts.data()), ". Check its attributes and its inputs' ranks");
+  }
+  munmap(shared, sizeof(Whereabouts));
+  return result;
+}
+
+}  // namespace tensorheap::planner
