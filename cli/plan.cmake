@@ -1,0 +1,1 @@
+target_link_libraries(tensorheap_cli PRIVATE tensorheap_onnx_reader)
