@@ -58,10 +58,14 @@ from tensorheap._native import (
     connect,
 )
 from tensorheap._native import version as __version__
+from tensorheap.arena import Arena, ArenaGroup, ArenaUsage, Placement
 
 __all__ = [
     "MAX_METADATA_SIZE",
     "AlreadyPublished",
+    "Arena",
+    "ArenaGroup",
+    "ArenaUsage",
     "BadFile",
     "Blob",
     "Buffer",
@@ -89,6 +93,7 @@ __all__ = [
     "OutOfFds",
     "OutgoingFrame",
     "PermissionDenied",
+    "Placement",
     "Plane",
     "ProtocolError",
     "Publisher",

@@ -1,0 +1,1 @@
+tensorheap_test(arena_test SOURCES arena_test.cpp LIBRARIES tensorheap_arena tensorheap_test_support)
