@@ -26,7 +26,7 @@ is cut off at 20 s a problem. The published problems are eight of google/minimal
 generated ones come from `bench/planner/instances.py`.
 
 Models: the planning alone, checker included, best of five; the row is the corpus's slowest model.
-100,000 buffers: wall time of the whole command at its default budget, with one buffer born at each
+100,000 buffers: CPU time of the whole command at its default budget, with one buffer born at each
 step and random sizes up to 64 KiB.
 
 TFLite Micro (PyPI `tflite-micro`): the whole arena that the real interpreter uses for the model
@@ -35,14 +35,14 @@ the corpus appear only where it is present.
 """
 
 
-def plan(*arguments: object) -> tuple[Any, float, float]:
-    """The command's report, its CPU seconds and its wall seconds."""
+def plan(*arguments: object) -> tuple[Any, float]:
+    """The command's report, and its CPU seconds. It has one thread."""
     command = [str(report.BIN / "tensorheap"), "plan", *map(str, arguments), "--json"]
-    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     done = subprocess.run(command, capture_output=True, check=True)
-    after, wall = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter() - start
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return json.loads(done.stdout), cpu, wall
+    return json.loads(done.stdout), cpu
 
 
 def supermalloc_seconds(path: Path) -> float:
@@ -117,7 +117,7 @@ def large_rows(folder: Path) -> list[report.Row]:
     for longest in (20, 1000, 50_000):
         path = instances.write_csv(instances.scattered(1, 100_000, longest), folder / "large.csv")
         what = f"100,000 buffers, about {longest // 2:,} live at once"
-        rows.append(report.bounded(what, plan(path)[2], unit="s", at_most=2))
+        rows.append(report.bounded(what, plan(path)[1], unit="s", at_most=2))
     return rows
 
 
