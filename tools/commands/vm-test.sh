@@ -14,7 +14,7 @@ Runs the device tests on real kernel drivers, in QEMU.
   --kernel stock  Debian's kernel: the system heap, udmabuf, vgem and vivid (the default)
   --kernel full   built once from Debian's source: adds CMA, vkms, vim2m and sw_sync.
                   On this kernel a test that skips is a failure
-  --full          also run the slow tests, which start the service under systemd
+  --full          also run the slow tests: the service under systemd, and the CLI's totals
   -- COMMAND...   run this in the guest instead of the tests
 USAGE
 }
@@ -38,5 +38,7 @@ if [ "${job[*]}" = "bash tools/vm/run-tests.sh" ]; then
   build release vm_tests
 else
   build release
+  # The guest cannot keep bytecode, and would take minutes to compile it.
+  env -u PYTHONDONTWRITEBYTECODE "$venv/bin/python" -m pytest -m vm tests/systemd --collect-only -q > /dev/null
 fi
 exec bash tools/vm/boot.sh "$kernel" "${job[@]}"

@@ -14,6 +14,8 @@ for program in heaps_test vm_test; do
   fi
 done
 if [ "${1:-}" = --full ]; then
-  bash tools/vm/with-service.sh build/venv/bin/python -m pytest -m vm tests/systemd || status=1
+  pytest=(build/venv/bin/python -m pytest -p no:cacheprovider -m vm)
+  "${pytest[@]}" tests/cli/test_kernel.py || status=1
+  bash tools/vm/with-service.sh "${pytest[@]}" tests/systemd || status=1
 fi
 exit "$status"
