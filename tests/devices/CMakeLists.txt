@@ -1,2 +1,7 @@
+# The stand-ins are loaded into the daemon, which must be built with the same sanitizer.
+if(NOT TARGET tensorheapd)
+  return()
+endif()
+
 tensorheap_test(devices_test SOURCES hardware_buffer_test.cpp import_test.cpp needs_test.cpp
                 LIBRARIES tensorheap_test_support on_android)

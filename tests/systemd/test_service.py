@@ -37,7 +37,7 @@ def client():
         with th.connect(timeout=60, call_timeout=60, cache_bytes=0) as connected:
             yield connected
     finally:
-        print(run("journalctl", "--no-pager", "--lines=40"))
+        print(run("journalctl", "--no-pager", "--lines=40", "--unit=tensorheapd"))
 
 
 def test_a_client_starts_the_service_which_reaches_every_heap_from_its_sandbox(client):
@@ -72,6 +72,8 @@ def test_everything_survives(client, how):
         for token in tokens:
             with other.open(token).read() as array:
                 assert (array == 7).all()
+    # A view would keep its dma-buf alive.
+    del array
     client.close()
     wait_until(lambda: "Total 0 objects" in Path("/sys/kernel/debug/dma_buf/bufinfo").read_text())
 
