@@ -17,10 +17,11 @@ pytestmark = pytest.mark.full
 SINK = "tensorheapsink stream=video sync=false"
 COUNT = 40
 # MPEG-4's decoder asks for padding, writes frames out of order, and reads them after they are sent.
+# A run of B-frames that is longer than the stream's pool makes it read one that has come free.
 CODECS = {
     "vp8": ("vp8enc deadline=1", "vp8dec"),
     "jpeg": ("jpegenc", "jpegdec"),
-    "mpeg4": ("avenc_mpeg4 max-bframes=2 gop-size=30", "avdec_mpeg4 max-threads=2"),
+    "mpeg4": ("avenc_mpeg4 max-bframes=16 gop-size=100", "avdec_mpeg4 max-threads=2"),
 }
 
 
@@ -52,6 +53,7 @@ def test_a_decoder_writes_straight_into_padded_frames(launch, client, codec):
     [
         (16, None, range(1)),
         (2, None, range(1, COUNT)),
+        (5, None, range(COUNT)),
         (0, th.Needs(packed_rows=True), [COUNT]),
         (16, th.Needs(stride_alignment=128), [COUNT]),
     ],
