@@ -12,9 +12,9 @@ need_conda() {
 
   if [ ${#missing[@]} -gt 0 ]; then
     if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
-      say "cannot install ${missing[*]}: it comes from conda-forge, and none of micromamba, mamba"
-      say "and conda is on PATH. What needs it is left out. Install one of them (micromamba is a"
-      say "single file), or set ONNXRUNTIME_ROOT to an unpacked release of ONNX Runtime."
+      say "cannot install ${missing[*]} from conda-forge: none of micromamba, mamba and conda is"
+      say "on PATH, so what needs them is left out. Install one (micromamba is a single file)."
+      say "For ONNX Runtime you can instead set ONNXRUNTIME_ROOT to an unpacked release."
       return 0
     fi
     say "installing ${missing[*]}"
