@@ -19,7 +19,7 @@ from bench.harness import (
     serving_pid,
 )
 
-RESTARTS = 30
+RESTARTS = 20
 IDLE_SECONDS = 15
 FDS_NEEDED = 14_000
 METHOD = f"""
