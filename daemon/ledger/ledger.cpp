@@ -12,7 +12,7 @@ namespace {
 
 std::string fd_roles(const Client& client) {
   std::string roles = {FdKey::socket, FdKey::shared};
-  if (client.pidfd) roles += FdKey::pidfd;
+  if (client.pidfd) roles.push_back(FdKey::pidfd);
   return roles;
 }
 
@@ -22,8 +22,8 @@ std::string fd_roles(const Buffer& buffer) {
 
 std::string fd_roles(const Link& link) {
   std::string roles = {FdKey::shared};
-  if (link.publisher_end) roles += FdKey::publisher_end;
-  if (link.subscriber_end) roles += FdKey::subscriber_end;
+  if (link.publisher_end) roles.push_back(FdKey::publisher_end);
+  if (link.subscriber_end) roles.push_back(FdKey::subscriber_end);
   return roles;
 }
 
@@ -248,6 +248,7 @@ Result<std::vector<Party>> parties_of(const Ledger& ledger, const std::string& w
   for (const std::string& name : parties[0].needs.heaps) {
     if (ledger.find_heap(name) != nullptr) continue;
     std::vector<std::string> known;
+    known.reserve(ledger.heaps.size());
     for (const auto& heap : ledger.heaps) known.push_back(heap->info().name);
     // Where several heaps will do, the list may well be written for other machines too.
     if (std::ranges::find_first_of(parties[0].needs.heaps, known) != parties[0].needs.heaps.end()) {
@@ -261,6 +262,7 @@ Result<std::vector<Party>> parties_of(const Ledger& ledger, const std::string& w
     const auto found = ledger.config.devices.find(name);
     if (found == ledger.config.devices.end()) {
       std::vector<std::string> known;
+      known.reserve(ledger.config.devices.size());
       for (const auto& device : ledger.config.devices) known.push_back(quote(device.first));
       return fail(Code::unknown_device, "the daemon's configuration has no device ", quote(name),
                   ". It has ", known.empty() ? "none" : join(known),

@@ -51,8 +51,8 @@ Result<> restore_one(Ledger& ledger, state::Client record, Claim& claim) {
 Result<> restore_one(Ledger& ledger, state::Endpoint record, Claim& /*claim*/) {
   const bool publisher_fits = record.has_publisher() && record.publisher().hold() > 0 &&
                               record.publisher().counter_slot() < abi::max_publishers &&
-                              !(ledger.streams.contains(record.stream()) &&
-                                ledger.streams.at(record.stream()).publisher != 0);
+                              (!ledger.streams.contains(record.stream()) ||
+                               ledger.streams.at(record.stream()).publisher == 0);
   if (!ledger.clients.contains(record.client()) || record.parties().empty() ||
       !(publisher_fits || record.has_subscriber())) {
     return fail(Code::not_found);

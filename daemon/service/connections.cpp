@@ -116,8 +116,18 @@ void Service::disconnect(Client& client) {
     lingering_.push_back({std::move(client.socket),
                           ledger_.accounts.charge({0, client.uid()}, {.connections = 1, .fds = 4}),
                           std::move(client.unread)});
+    // Most are in the middle of closing, and an idle daemon would otherwise keep them.
+    lingering_check_ns_ = monotonic_ns() + 1'000'000'000;
   }
   end_client(ledger_, client);
+}
+
+void Service::on_timer() {
+  const std::int64_t now = monotonic_ns();
+  expire_tokens(ledger_, now);
+  if (lingering_check_ns_ == 0 || now < lingering_check_ns_) return;
+  lingering_check_ns_ = 0;
+  std::erase_if(lingering_, [](const Lingering& one) { return all_read(one.socket.get()); });
 }
 
 void Service::hear_clients() {
@@ -131,7 +141,7 @@ void Service::hear_clients() {
     const int count = std::max(epoll_wait(epoll_.get(), events.data(), events.size(), 0), 0);
     for (const epoll_event& event : std::span(events).first(count)) {
       const std::uint64_t key = event.data.u64;
-      if (key == 0) expire_tokens(ledger_, monotonic_ns());
+      if (key == 0) on_timer();
       Client* client = find(ledger_.clients, key / 2);
       if (client != nullptr && key % 2 == 1) disconnect(*client);
       if (client != nullptr && key % 2 == 0) hear(*client);

@@ -127,7 +127,9 @@ void Service::report(const v1::Event& event) {
 }
 
 void Service::set_expiry_timer() {
-  const std::int64_t next = ledger_.expiries.empty() ? 0 : ledger_.expiries.begin()->first;
+  std::int64_t next = ledger_.expiries.empty() ? 0 : ledger_.expiries.begin()->first;
+  if (lingering_check_ns_ != 0 && (next == 0 || lingering_check_ns_ < next))
+    next = lingering_check_ns_;
   if (next == std::exchange(expiry_ns_, next)) return;
   const itimerspec time{.it_value = to_timespec(Timeout(next))};
   timerfd_settime(expiry_timer_.get(), TFD_TIMER_ABSTIME, &time, nullptr);

@@ -72,6 +72,7 @@ class Service {
   };
 
   void hear_clients();
+  void on_timer();
   void hear(Client& client);
   void apply_note(Client& client, const v1::Note& note, std::vector<UniqueFd>& fds);
   void watch(const Client& client, int operation) const;
@@ -89,6 +90,8 @@ class Service {
   UniqueFd expiry_timer_;
   std::int64_t expiry_ns_ = 0;
   std::vector<Lingering> lingering_;
+  /// When to look at them all again; 0 for not until there is other work.
+  std::int64_t lingering_check_ns_ = 0;
   std::vector<Id> waiting_for_retry_;
   bool save_failed_ = false;
 };

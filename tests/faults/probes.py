@@ -33,7 +33,7 @@ def settles(look, expected):
     deadline = time.monotonic() + 20
     while (seen := look()) != expected and time.monotonic() < deadline:
         time.sleep(0.005)
-    assert seen == expected
+    assert seen == expected, f"\n    seen: {seen}\nexpected: {expected}"
 
 
 def fds(pid="self"):
@@ -62,6 +62,8 @@ def resources(daemon):
 
 def resources_at_rest(daemon):
     """As resources(), once connections that have just ended are gone."""
+    # Any call has the daemon look at a socket that it has kept for its unread fds.
+    daemon.run("heaps")
     seen = resources(daemon)
     while True:
         time.sleep(0.1)

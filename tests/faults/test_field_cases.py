@@ -1,6 +1,7 @@
 """Faults that people have met in other shared-memory systems."""
 
 import errno
+import gc
 import mmap
 import os
 import re
@@ -43,6 +44,7 @@ def test_a_stream_torn_down_2000_times_with_frames_in_it_leaks_nothing(daemon):
 
     with th.connect() as sender, th.connect() as receiver:
         cycle(0)
+        gc.collect()
         before = resources_at_rest(daemon), fds(), len(shared_mappings())
         for number in range(2000):
             cycle(number)

@@ -1,6 +1,7 @@
 """Running out of fds, on either side, is a clear error that leaks nothing."""
 
 import contextlib
+import gc
 import os
 import resource
 
@@ -31,6 +32,7 @@ def only_spare_fds(count):
 
 def succeeds_with_enough(daemon, attempt):
     """Tries with no fd to spare, then one, and so on. Each failure must leave nothing behind."""
+    gc.collect()
     before = resources_at_rest(daemon), fds()
     for spare in range(40):
         try:
@@ -50,6 +52,8 @@ def test_a_client_that_cannot_connect(daemon):
         with th.connect() as client:
             client.release_all()
 
+    # The first use of the package imports modules, which takes fds too.
+    connect_and_call()
     succeeds_with_enough(daemon, connect_and_call)
 
 

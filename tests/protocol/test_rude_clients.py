@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from access.users import BOB, needs_root
-from faults.probes import MIB, fds, settles
+from faults.probes import MIB, fds, resources, settles
 from protocol.raw import Channel, GrpcFailure, RawClient, blob, dial, message
 
 import tensorheap as th
@@ -200,3 +200,12 @@ def test_garbage_on_either_socket_ends_only_that_connection(bystander):
                     connection.sendall(chance.randbytes(size))
             bystander.is_served()
     bystander.finds_nothing_left()
+
+
+def test_an_idle_daemon_lets_go_of_a_client_that_hung_up_with_fds_unread(bystander):
+    raw = RawClient(bystander.daemon.dir)
+    raw.call("Allocate", layout=blob(64))
+    raw.socket.shutdown(socket.SHUT_RDWR)
+    raw.channel.call("GetStatus")
+    raw.close()
+    settles(lambda: resources(bystander.daemon), bystander.before)
