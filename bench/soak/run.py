@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import csv
 import json
 import os
 import random
@@ -64,10 +65,12 @@ def daemon_pid() -> int:
 
 def sample(pipeline: "Pipeline", latency: float) -> list[float]:
     """In the order of GAUGES."""
+    # First, since the daemon may take a moment to close the connection of `ls`.
+    daemon = usage(daemon_pid(), status(daemon_pid(), "PPid"))
     listing = subprocess.check_output([report.BIN / "tensorheap", "ls", "--json"])
     sizes = [buffer["size"] for buffer in json.loads(listing)["buffers"]]
     return [
-        *usage(daemon_pid(), status(daemon_pid(), "PPid")),
+        *daemon,
         *usage(*(stage.pid for stage in pipeline.stages.values())),
         *usage(os.getpid()),
         len(sizes),
@@ -166,15 +169,18 @@ def main() -> None:
         cli = str(report.BIN / "tensorheap")
         again = [sys.executable, "-m", "bench.soak.run", "--with-daemon", *sys.argv[1:]]
         os.execv(cli, [cli, "run", "--", *again])
-    rows = rows_of(soak(options.seconds, options.fps, options.seed))
+    record = soak(options.seconds, options.fps, options.seed)
     method = f"""
 `./dev bench soak`: the demo's pipeline for {options.seconds:g} s (`SOAK_SECONDS` sets that) at
 {options.fps:g} frames a second, with the `latest` policy. Every 1 to 4 s a stage or the daemon gets
 SIGKILL at a random moment (seed {options.seed}) and is started again. A sample is taken before each
 kill; the rows compare the median of the last fifth of the samples with that of the first fifth.
 Private memory is `RssAnon`. A result is wrong if it differs in any bit from its picture's first.
+All samples go to `build/bench/soak.csv`.
 """
-    report.publish("soak", rows, title="Soak, with random kills", method=method)
+    report.publish("soak", rows_of(record), title="Soak, with random kills", method=method)
+    with (report.RESULTS / "soak.csv").open("w", newline="") as table:
+        csv.writer(table).writerows([GAUGES, *record.samples])
 
 
 if __name__ == "__main__":

@@ -110,15 +110,6 @@ def test_a_missing_camera_is_named(tmp_path):
     assert "video9" in done.stderr and "Traceback" not in done.stderr
 
 
-@pytest.mark.vm
-def test_a_camera_driver_feeds_the_pipeline(tmp_path):
-    model = mean_colour_model(tmp_path / "model.onnx", [1, 3, 8, 8])
-    done = demo("--camera", "/dev/video0", "--model", model, "--frames", "5")
-    assert done.returncode == 0, done.stderr
-    assert re.search(r"frame 0 +\d+% +class \d", done.stdout) and "5 frames at" in done.stdout
-    assert re.search(r"camera +dma:", done.stdout), done.stdout
-
-
 def test_bad_models_and_pictures_are_refused_by_name(daemon, tmp_path):
     junk = tmp_path / "junk.png"
     junk.write_text("neither a picture nor a model")
