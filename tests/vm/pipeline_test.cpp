@@ -110,6 +110,7 @@ TEST_F(Pipeline, VividToVim2mToAReaderWithoutACopy) {
 
   std::set<ino_t> seen;
   std::vector<std::byte> previous;
+  std::string previous_origin;
   for (std::uint64_t sequence = 0; sequence < frame_count; ++sequence) {
     SCOPED_TRACE(concat("frame ", sequence, '\n', capture.output()));
     const Frame picture = must(pictures.receive(patience));
@@ -126,8 +127,11 @@ TEST_F(Pipeline, VividToVim2mToAReaderWithoutACopy) {
     ASSERT_TRUE(mirrors(view.data(), must(result.read()).data()));
     const auto last_row = view.plane(0).row(frame_height - 1);
     ASSERT_TRUE(last_row.front() == std::byte{191} && last_row.back() == std::byte{0});
+    const std::string origin = concat("inode ", inode, " at ", picture.timestamp(), " ns");
     // vivid prints a counter on each frame, so a stale one would show.
-    ASSERT_TRUE(previous.empty() || std::memcmp(previous.data(), view.data(), view.size()) != 0);
+    ASSERT_TRUE(previous.empty() || std::memcmp(previous.data(), view.data(), view.size()) != 0)
+        << "the same pixels in " << origin << " as in " << previous_origin;
+    previous_origin = origin;
     previous.assign(view.data(), view.data() + view.size());
   }
   EXPECT_LE(seen.size(), 16);
