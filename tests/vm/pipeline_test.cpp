@@ -4,6 +4,7 @@
 #include <linux/videodev2.h>
 
 #include <filesystem>
+#include <map>
 #include <set>
 
 #include "vm/drivers.hpp"
@@ -109,8 +110,7 @@ TEST_F(Pipeline, VividToVim2mToAReaderWithoutACopy) {
   Subscriber results = must(client.subscribe("mirrored", {.policy = Policy::lossless}));
 
   std::set<ino_t> seen;
-  std::vector<std::byte> previous;
-  std::string previous_origin;
+  std::map<ino_t, std::vector<std::byte>> last_contents;
   for (std::uint64_t sequence = 0; sequence < frame_count; ++sequence) {
     SCOPED_TRACE(concat("frame ", sequence, '\n', capture.output()));
     const Frame picture = must(pictures.receive(patience));
@@ -127,11 +127,10 @@ TEST_F(Pipeline, VividToVim2mToAReaderWithoutACopy) {
     ASSERT_TRUE(mirrors(view.data(), must(result.read()).data()));
     const auto last_row = view.plane(0).row(frame_height - 1);
     ASSERT_TRUE(last_row.front() == std::byte{191} && last_row.back() == std::byte{0});
-    const std::string origin = concat("inode ", inode, " at ", picture.timestamp(), " ns");
-    // vivid prints a counter on each frame, so a stale one would show.
-    ASSERT_TRUE(previous.empty() || std::memcmp(previous.data(), view.data(), view.size()) != 0)
-        << "the same pixels in " << origin << " as in " << previous_origin;
-    previous_origin = origin;
+    // vivid prints a counter on each frame, so a buffer that it has not refilled would show. Two
+    // neighbouring frames can be equal: on a busy host it sometimes draws one count twice.
+    std::vector<std::byte>& previous = last_contents[inode];
+    ASSERT_TRUE(previous.empty() || std::memcmp(previous.data(), view.data(), view.size()) != 0);
     previous.assign(view.data(), view.data() + view.size());
   }
   EXPECT_LE(seen.size(), 16);
