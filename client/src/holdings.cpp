@@ -156,8 +156,12 @@ Result<Buffer> Holdings::allocate(const Layout& layout, const AllocateOptions& o
     holding->layout = layout;
     holding->options = options;
   }
+  // The daemon declines the short cut for a device's heap, which is slow.
+  const bool by_note = !keep && options.devices.empty() && !options.needs.dma_buf &&
+                       !options.needs.contiguous &&
+                       (options.heap.empty() || options.heap == "host");
   auto buffer =
-      session->call({.method = "Allocate", .expects_fds = true}, draft, request)
+      session->call({.method = "Allocate", .expects_fds = true, .by_note = by_note}, draft, request)
           .and_then([&](Packet reply) { return adopt(*session, std::move(reply), holding); });
   if (!buffer) {
     const std::lock_guard lock(mutex_);

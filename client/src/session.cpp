@@ -110,6 +110,7 @@ Result<Packet> Session::call(const Call& how, const ProtobufCMessage& request,
   {
     const std::lock_guard lock(inbox_mutex_);
     awaited_request_ = last_request_;
+    reply_by_note_.reset();
   }
   auto outcome = finish_call(how, exchange(how, bytes, until));
   calling_thread_ = std::thread::id();
@@ -122,6 +123,9 @@ Result<std::string> Session::exchange(const Call& how, const std::string& reques
   if (request.size() > max_request_bytes) {
     return fail(Code::too_large, "the request has ", human_size(request.size()), "; the limit is ",
                 human_size(max_request_bytes));
+  }
+  if (how.by_note && !lost_) {
+    if (std::string reply = allocate_by_note(request); !reply.empty()) return reply;
   }
   const std::string method = concat("/tensorheap.v1.Allocator/", how.method);
   for (Timeout pause = 100us; !lost_; pause = std::min<Timeout>(pause * 2, 20ms)) {
@@ -149,7 +153,7 @@ Result<std::string> Session::exchange(const Call& how, const std::string& reques
 
 Result<Packet> Session::finish_call(const Call& how, Result<std::string> reply) {
   std::unique_lock lock(inbox_mutex_);
-  const Result<> read = read_socket();
+  const Result<> read = reply && !reply_fds_.empty() ? Result<>() : read_socket();
   // Only a reply's own fds cannot wait until there is room for them.
   const bool unreadable = reply && !read && how.expects_fds && reply_fds_.empty();
   if (unreadable) reply = Failure(read.error());

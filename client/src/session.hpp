@@ -23,6 +23,8 @@ class Session {
     bool expects_fds = false;
     /// If the reply is an EndpointReply: rung whenever that endpoint has news.
     std::shared_ptr<Doorbell> doorbell;
+    /// An Allocate that is worth trying on fd.sock first.
+    bool by_note = false;
   };
 
   /// Waits for a daemon for up to `options.timeout`.
@@ -81,6 +83,10 @@ class Session {
 
   [[nodiscard]] Result<> send_note(const wire::Note& note, const Deadline& until,
                                    std::span<const int> fds = {});
+  /// The reply; or nothing, and then the same call must be made by gRPC.
+  [[nodiscard]] std::string allocate_by_note(std::string request);
+  /// Sleeping and being woken would be a fifth of an allocation.
+  void spin_for_answer();
   [[nodiscard]] Result<> send_backlog(const Deadline& until);
   void send_backlog_soon();
 
@@ -101,12 +107,14 @@ class Session {
   std::atomic<std::thread::id> calling_thread_;
   rpc::Channel channel_;
   std::uint64_t last_request_ = 0;
+  int spins_to_skip_ = 0;
 
   std::mutex inbox_mutex_;
   std::map<std::uint64_t, Mailbox> mailboxes_;
   /// 0 between calls.
   std::uint64_t awaited_request_ = 0;
   std::vector<UniqueFd> reply_fds_;
+  std::optional<std::string> reply_by_note_;
   /// The value of the page's counter at which the daemon was last asked for more.
   std::optional<std::uint32_t> asked_at_;
   std::optional<std::uint32_t> gave_up_at_;

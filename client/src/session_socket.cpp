@@ -1,8 +1,6 @@
 // Session: what goes each way on fd.sock.
 #include <sys/socket.h>
 
-#include <array>
-
 #include "session.hpp"
 
 namespace tensorheap::detail {
@@ -10,13 +8,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Reads the next packet's bytes and none of its fds.
+/// Reads the next packet's first byte, which is its field's tag, and none of its fds.
 bool reply_is_next(int socket) {
-  std::array<char, 32> bytes{};
-  const ssize_t size = recv(socket, bytes.data(), bytes.size(), MSG_PEEK | MSG_DONTWAIT);
-  const auto delivery =
-      wire::unpack<wire::Delivery>({bytes.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))});
-  return delivery && (*delivery)->kind_case == TENSORHEAP__V1__DELIVERY__KIND_REPLY;
+  unsigned char tag = 0;
+  return recv(socket, &tag, 1, MSG_PEEK | MSG_DONTWAIT) == 1 &&
+         tag >> 3 == TENSORHEAP__V1__DELIVERY__KIND_REPLY;
 }
 
 }  // namespace
@@ -31,6 +27,30 @@ Result<> Session::send_note(const wire::Note& note, const Deadline& until,
     TH_TRY(sent);
     TH_TRY(until.poll(socket(), POLLOUT));
   }
+}
+
+void Session::spin_for_answer() {
+  if (spins_to_skip_-- > 0) return;
+  pollfd answer{socket(), POLLIN, 0};
+  for (const Deadline until(150us); poll(&answer, 1, 0) == 0 && !until.passed();) {
+  }
+  // A daemon that is busy, or that needs this very core, is better slept for.
+  spins_to_skip_ = answer.revents != 0 ? 0 : 4;
+}
+
+std::string Session::allocate_by_note(std::string request) {
+  constexpr std::size_t max_request_bytes = 16 << 10;
+  auto note = wire::blank<wire::Note>();
+  note.allocate = {request.size(), reinterpret_cast<std::uint8_t*>(request.data())};
+  const Deadline now(0s);
+  if (request.size() > max_request_bytes || !send_backlog(now) || !send_note(note, now)) return {};
+  spin_for_answer();
+  // Briefly: the daemon may be down, or another thread may be the one to read the answer.
+  for (const Deadline until(10ms); until.poll(socket());) {
+    const std::lock_guard lock(inbox_mutex_);
+    if (!read_socket() || reply_by_note_) return reply_by_note_.value_or("");
+  }
+  return {};
 }
 
 Result<> Session::send_backlog(const Deadline& until) {
@@ -121,7 +141,10 @@ void Session::sort(const wire::Delivery& delivery, std::vector<UniqueFd>& fds) {
   };
   switch (delivery.kind_case) {
     case TENSORHEAP__V1__DELIVERY__KIND_REPLY:
-      if (delivery.reply->request_id == awaited_request_) reply_fds_ = std::move(fds);
+      if (delivery.reply->request_id != awaited_request_) return;
+      if (!fds.empty()) reply_fds_ = std::move(fds);
+      reply_by_note_.emplace(delivery.reply->reply.data,
+                             delivery.reply->reply.data + delivery.reply->reply.len);
       return;
     case TENSORHEAP__V1__DELIVERY__KIND_PUBLISHER:
       return post(*delivery.publisher);

@@ -110,7 +110,7 @@ Result<Lot*> Stock::reserve(const Order& order) {
     }
   }
   state::HeapTotals& totals = ledger_.totals_of(candidates[0]->info().name);
-  totals.set_failures(totals.failures() + 1);
+  if (!tentative) totals.set_failures(totals.failures() + 1);
   return fail(first->code, first->message,
               others.empty() ? "" : concat(". Also tried: ", join(others)));
 }

@@ -49,6 +49,9 @@ class Stock {
   Stock& operator=(const Stock&) = delete;
   ~Stock();
 
+  /// The call will be made again if it fails, so a failure is not counted.
+  bool tentative = false;
+
   /// The same new id on every run of the call.
   Id new_id();
   [[nodiscard]] Result<Lot*> reserve(const Order& order);

@@ -153,6 +153,8 @@ struct Call {
   /// Of the buffer or stream, for the event if it is refused.
   std::string name;
   bool notify = false;
+  /// It came on fd.sock, and is answered there.
+  bool by_note = false;
   std::function<Answer(Context)> handle;
   std::string reply;
 };
@@ -183,7 +185,8 @@ Result<> attempt_once(Service& service, Client& client, Stock& stock, Call& call
   if (repeat && before.buffer() != 0) TH_TRY(check_reading(ledger, client));
   if (!repeat) {
     Answer outcome = call.handle({ledger, client, stock});
-    if (!outcome && !stock.waiting()) note_refusal(service, client, call, outcome.error());
+    if (!outcome && !stock.waiting() && !call.by_note)
+      note_refusal(service, client, call, outcome.error());
     TH_TRY(outcome);
     outcome->set_request_id(call.request_id);
     outcome->set_method(call.method);
@@ -192,11 +195,29 @@ Result<> attempt_once(Service& service, Client& client, Stock& stock, Call& call
   }
   const state::LastCall& last = client.record.last_call();
   call.reply = last.reply();
-  if (!client.holds.contains(last.buffer())) return {};
-  auto sent = send_reply_fds(ledger, client, call.request_id, ledger.buffers.at(last.buffer()),
-                             last.writable());
+  const Buffer* buffer =
+      client.holds.contains(last.buffer()) ? &ledger.buffers.at(last.buffer()) : nullptr;
+  if (buffer == nullptr && !call.by_note) return {};
+  auto sent = send_reply_fds(ledger, client, call.request_id, buffer, last.writable(),
+                             call.by_note ? call.reply : "");
   if (!sent) service.undo_last_call(client);
   return sent;
+}
+
+/// gRPC costs more than the allocation itself. Whatever does not succeed at once is left to it,
+/// because only then have all other clients' releases and deaths been heard.
+bool serve_allocate_note(Service& service, Client& client, const std::string& bytes) {
+  Ledger& ledger = service.ledger();
+  const auto request = parse_request<v1::AllocateRequest>(bytes);
+  if (!request || !check_reading(ledger, client)) return false;
+  Call call{.method = "Allocate", .request_id = request->caller().request_id(), .by_note = true};
+  call.handle = [&](Context at) {
+    return answer(ledger, allocate(ledger, at.stock, client, *request));
+  };
+  Stock stock(ledger);
+  stock.tentative = true;
+  return attempt_once(service, client, stock, call) ||
+         send_reply_fds(ledger, client, call.request_id, nullptr, false, "");
 }
 
 void serve_call(Service& service, const state::Credentials& peer, const v1::Caller& caller,
@@ -236,6 +257,7 @@ Method allocator_method(Service& service, const char* name,
 }  // namespace
 
 std::vector<Method> allocator_methods(Service& service) {
+  service.on_allocate = std::bind_front(serve_allocate_note, std::ref(service));
   return {allocator_method(service, "Allocate", on_allocate),
           allocator_method(service, "Import", on_import),
           allocator_method(service, "Open", on_open),

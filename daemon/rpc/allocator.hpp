@@ -5,7 +5,8 @@
 
 namespace tensorheap::daemon {
 
-/// The methods of tensorheap.v1.Allocator. `service` is borrowed.
+/// The methods of tensorheap.v1.Allocator, and the short cut to Allocate on fd.sock.
+/// `service` is borrowed.
 [[nodiscard]] std::vector<Method> allocator_methods(Service& service);
 
 }  // namespace tensorheap::daemon

@@ -157,6 +157,7 @@ void Service::hear(Client& client) {
     log(Level::warning, concat("disconnecting ", label(client), ", which ", offence));
     disconnect(client);
   };
+  bool allocated = false;
   for (int count = 0; count < notes_per_turn; ++count) {
     auto packet = peek_packet(client.socket.get(), max_note_bytes);
     if (packet && !*packet) return;
@@ -169,9 +170,12 @@ void Service::hear(Client& client) {
       stop_lingering((*packet)->fds);
       v1::Note note;
       if (!note.ParseFromString((*packet)->bytes)) return expel("sent a malformed note");
+      // One for each Turn, or a client that is quick enough could keep the others out.
+      if (!note.allocate().empty() && std::exchange(allocated, true)) return;
       const std::size_t before = client.holds.size() + client.endpoints.size();
       apply_note(client, note, (*packet)->fds);
       effective = client.holds.size() + client.endpoints.size() != before;
+      if (!note.allocate().empty()) effective = on_allocate(client, note.allocate());
       save();
     }
     // Only now, so that a crash has the next daemon read the note again.

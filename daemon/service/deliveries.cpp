@@ -177,13 +177,14 @@ Result<> check_reading(Ledger& ledger, Client& client) {
 }
 
 Result<> send_reply_fds(Ledger& ledger, Client& client, std::uint64_t request_id,
-                        const Buffer& buffer, bool writable) {
+                        const Buffer* buffer, bool writable, const std::string& reply) {
   Parcel parcel;
   parcel.message.mutable_reply()->set_request_id(request_id);
-  if (writable && buffer.memory.kind() != MemoryKind::hardware_buffer) {
-    for (const auto& segment : buffer.memory.segments()) parcel.fds.push_back(segment.fd.get());
-  } else {
-    TH_TRY(parcel.add(buffer.memory, {writable}));
+  parcel.message.mutable_reply()->set_reply(reply);
+  if (buffer != nullptr && writable && buffer->memory.kind() != MemoryKind::hardware_buffer) {
+    for (const auto& segment : buffer->memory.segments()) parcel.fds.push_back(segment.fd.get());
+  } else if (buffer != nullptr) {
+    TH_TRY(parcel.add(buffer->memory, {writable}));
   }
   TH_ASSIGN(const bool sent, send_parcel(ledger, client, parcel));
   if (!sent) return stalled(client);

@@ -56,6 +56,8 @@ class Service {
   void flush();
 
   std::function<void(const v1::Event&)> on_event;
+  /// Serves a Note's `allocate`. False if it went unanswered.
+  std::function<bool(Client&, const std::string& request)> on_allocate;
 
  private:
   struct Job {
