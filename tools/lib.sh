@@ -10,8 +10,8 @@ die() {
   exit 1
 }
 
-# shellcheck source=/dev/null
-[ ! -f "$root/tools/conda.sh" ] || source "$root/tools/conda.sh"
+# shellcheck source=tools/conda.sh
+source "$root/tools/conda.sh"
 
 as_root() {
   if [ "$(id -u)" = 0 ]; then
@@ -66,7 +66,7 @@ install_python_packages() {
 need() {
   install_debian_packages "$@"
   install_python_packages "$@"
-  if declare -F need_conda > /dev/null; then need_conda "$@"; fi
+  need_conda "$@"
 }
 
 # build PRESET [TARGET...]

@@ -18,10 +18,9 @@ broker is a process that answers a size with a new memfd over `SCM_RIGHTS`, and 
 They take turns in batches of 20, 4,000 samples each. "Pinned" puts the client on one core, and the
 daemon and the broker on another.
 
-That target is not met. The daemon's profile is flat: about a third of its time is in gRPC, a third
-in the kernel (the memfd, three sockets, and saving the change before the reply), and the rest in
-the ledger, protobuf and malloc. A trial that sent the request past gRPC, on `fd.sock`, still took
-2.4 times the pinned broker's time. Streams and the reuse cache do not pay this cost.
+The request goes on `fd.sock`, past gRPC, and the client spins for up to 150 us before it sleeps.
+Beyond the broker's work, the daemon seals the memfd, checks quotas and saves the change before it
+replies, and the client checks and commits the memory.
 
 The library's rows come from {STARTS} starts of a program that links `libtensorheap.so`, connects
 and writes to one 4 KiB buffer. Added RSS is the median, over a C++ program that does not.

@@ -6,13 +6,9 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(tensorheap_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tensorheap ${sources})
 target_compile_options(nanobind-static PRIVATE -w)
-target_link_libraries(tensorheap_python PRIVATE tensorheap_client_static Python::NumPy)
+target_link_libraries(tensorheap_python PRIVATE tensorheap_arena tensorheap_client_static Python::NumPy)
 # A process may also load libtensorheap.so, of any version, so the copy in here stays private.
 target_link_options(tensorheap_python PRIVATE -Wl,--exclude-libs,ALL)
-if(TARGET tensorheap_arena AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/src/arena.cpp)
-  target_link_libraries(tensorheap_python PRIVATE tensorheap_arena)
-  target_compile_definitions(tensorheap_python PRIVATE TENSORHEAP_PYTHON_ARENA)
-endif()
 
 # Most of the compile time goes into nanobind's headers, so they are read once.
 set(package ${PROJECT_BINARY_DIR}/python/tensorheap)

@@ -39,9 +39,7 @@ NB_MODULE(_native, module) {
   bind_frames(module);
   bind_streams(module);
   bind_client(module);
-#ifdef TENSORHEAP_PYTHON_ARENA
   nb::module_ arena = module.def_submodule("arena");
   imported("sys", "modules")["tensorheap._arena"] = arena;
   bind_arena(arena);
-#endif
 }
