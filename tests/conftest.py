@@ -1,10 +1,14 @@
 """Fixtures for every test: real, private daemons."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
 from support.daemon import Daemon
+
+# A shell starts a background job with SIGINT ignored, and every program here would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

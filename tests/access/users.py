@@ -10,6 +10,7 @@ import pytest
 from protocol.raw import Channel, message
 
 import tensorheap as th
+import tensorheap._queues  # Likewise; connect() would import it.
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as two other users")
 

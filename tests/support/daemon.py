@@ -29,13 +29,16 @@ class Daemon:
     def __init__(self, config=None, *, prefix=(), arguments=(), **popen):
         self.dir = Path(tempfile.mkdtemp(prefix="tensorheap-"))
         self.dir.chmod(0o755)
+        program = BIN / "tensorheapd"
         if "user" in popen:
+            # That user may not be able to reach the checkout.
+            program = shutil.copy(program, self.dir)
             shutil.chown(self.dir, popen["user"])
         self.config_file = self.dir / "config.toml"
         self.config_file.write_text(config or "")
         self.log_file = self.dir / "log"
         options = ["--dir", self.dir, "--config", self.config_file, *arguments]
-        self._command = [*prefix, BIN / "tensorheapd", *options]
+        self._command = [*prefix, program, *options]
         self._popen = popen
         self.start()
 
