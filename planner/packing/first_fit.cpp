@@ -5,8 +5,6 @@
 #include <numeric>
 #include <utility>
 
-#include "base/checked.hpp"
-
 namespace tensorheap::planner {
 namespace {
 
@@ -18,8 +16,20 @@ struct Range {
 /// Sorted, and merged where they touch.
 using Ranges = std::vector<Range>;
 
+/// As std::lower_bound by `end`. The lists are seldom in a cache, so it fetches both ways ahead.
+Ranges::iterator first_reaching(Ranges& ranges, Bytes offset) {
+  auto first = ranges.begin();
+  auto count = std::ssize(ranges);
+  for (; count > 1; count -= count / 2) {
+    __builtin_prefetch(&first[count / 4]);
+    __builtin_prefetch(&first[count / 2 + count / 4]);
+    first += first[count / 2].end < offset ? count / 2 : 0;
+  }
+  return first + (count == 1 && first->end < offset ? 1 : 0);
+}
+
 void unite(Ranges& ranges, Range added) {
-  const auto first = std::ranges::lower_bound(ranges, added.begin, {}, &Range::end);
+  const auto first = first_reaching(ranges, added.begin);
   auto last = first;
   for (; last != ranges.end() && last->begin <= added.end; ++last) {
     added = {std::min(added.begin, last->begin), std::max(added.end, last->end)};
@@ -218,11 +228,10 @@ Order order_by(const std::vector<std::int64_t>& keys) {
   return order;
 }
 
-Offsets greedy(const Problem& problem) {
+Offsets greedy(const Problem& problem, Budget& endless) {
   std::vector<std::int64_t> sizes;
   sizes.reserve(problem.items.size());
   for (const Item& item : problem.items) sizes.push_back(item.size);
-  Budget endless(overflowed);
   return *first_fit(problem, order_by(sizes), endless);
 }
 

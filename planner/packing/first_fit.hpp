@@ -20,6 +20,6 @@ using Order = std::vector<int>;
 [[nodiscard]] Order order_by(const std::vector<std::int64_t>& keys);
 
 /// The plan that TFLite Micro's GreedyMemoryPlanner makes.
-[[nodiscard]] Offsets greedy(const Problem& problem);
+[[nodiscard]] Offsets greedy(const Problem& problem, Budget& endless);
 
 }  // namespace tensorheap::planner

@@ -99,7 +99,10 @@ Result<Plan> plan(std::span<const Request> requests, const Options& options) {
 
   std::vector<Offsets> offsets;
   offsets.reserve(division.groups.size());
-  for (const Group& group : division.groups) offsets.push_back(greedy(group.problem));
+  Budget endless(overflowed);
+  for (const Group& group : division.groups) offsets.push_back(greedy(group.problem, endless));
+  // Where one pass costs more than the whole default budget, a search would get nowhere.
+  if (!options.steps && endless.spent() > step_limit(options)) budget.spend(budget.left());
   record(requests, division.groups, offsets, result);
   result.greedy_bytes = result.arena_bytes;
 
