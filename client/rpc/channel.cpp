@@ -195,7 +195,8 @@ class Channel::Connection {
     Call& call = call_of(self);
     if (name == "grpc-status") call.status = to_number(value);
     if (name == "grpc-message") call.message = percent_decoded(value);
-    if (name == "tensorheap-code" && to_number(value) != 0) call.code = static_cast<Code>(to_number(value));
+    if (name == "tensorheap-code" && to_number(value) != 0)
+      call.code = static_cast<Code>(to_number(value));
     return 0;
   }
 

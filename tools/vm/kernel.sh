@@ -39,6 +39,9 @@ modules_for() {
 make_stock() {
   local files file position=10
   unpack linux-image-6.12-amd64 linux-image-amd64
+  grep -q ^CONFIG_DMABUF_HEAPS_SYSTEM=y deb/boot/config-* ||
+    die "the kernel that apt offers has no dma-heap. On Debian 12, add bookworm-security to apt's" \
+      "sources and run apt-get update: it has linux-image-6.12-amd64"
   mv deb/boot/vmlinuz-* kernel/vmlinuz
   files=$(modules_for virtio_pci 9pnet_virtio 9p overlay vgem vivid | awk '!seen[$0]++')
   for file in $files; do
