@@ -33,3 +33,7 @@ install(TARGETS tensorheapd COMPONENT daemon)
 
 # Protobuf's headers are most of what these files cost to compile, so read them once for several.
 set_target_properties(tensorheap_ledger tensorheap_service PROPERTIES UNITY_BUILD ON)
+if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC takes a source file that a unity batch includes for a header.
+  target_compile_options(tensorheapd PRIVATE -Wno-subobject-linkage)
+endif()
