@@ -75,7 +75,7 @@ Result<Scope> Block::begin(bool write, std::shared_ptr<Block> owner, Loan* loan)
   return scope;
 }
 
-Result<std::byte*> Block::start_access(bool write, Scope& scope) {
+[[gnu::noinline]] Result<std::byte*> Block::start_access(bool write, Scope& scope) {
   const bool locks = memory_.kind() == MemoryKind::hardware_buffer;
   TH_ASSIGN(std::byte * start, locks ? memory_.hardware_buffer().lock(write) : address());
   if (!bracketed_) return start;
@@ -86,7 +86,7 @@ Result<std::byte*> Block::start_access(bool write, Scope& scope) {
   return start;
 }
 
-void Block::end(std::uint64_t ticket) {
+[[gnu::noinline]] void Block::end(std::uint64_t ticket) {
   const std::lock_guard lock(mutex_);
   std::erase_if(open_scopes_, [&](const OpenScope& scope) {
     if (ticket != every_ticket && scope.ticket != ticket) return false;

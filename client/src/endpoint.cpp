@@ -2,7 +2,7 @@
 
 namespace tensorheap::detail {
 
-Result<> Endpoint::sleep_on_doorbell(std::unique_lock<std::mutex>& lock, const Deadline& deadline) {
+[[gnu::noinline]] Result<> Endpoint::sleep_on_doorbell(std::unique_lock<SpinLock>& lock, const Deadline& deadline) {
   ++sleepers_;
   lock.unlock();
   auto woken = deadline.poll(doorbell_->fd());
@@ -11,7 +11,7 @@ Result<> Endpoint::sleep_on_doorbell(std::unique_lock<std::mutex>& lock, const D
   return woken;
 }
 
-void Endpoint::leave() {
+[[gnu::noinline]] void Endpoint::leave() {
   if (!session_) return;
   doorbell_->forget(session_->socket());
   std::exchange(session_, nullptr)->close_endpoint(id);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "session.hpp"
+#include "spin_lock.hpp"
 
 namespace tensorheap::detail {
 
@@ -52,7 +53,7 @@ class Endpoint {
   [[nodiscard]] News take_news() { return session_->take_news(id, posted_seen_); }
 
   /// Sleeps, with `lock` released, until the doorbell rings.
-  [[nodiscard]] Result<> sleep_on_doorbell(std::unique_lock<std::mutex>& lock,
+  [[nodiscard]] Result<> sleep_on_doorbell(std::unique_lock<SpinLock>& lock,
                                            const Deadline& deadline);
   /// For a thread that has cleared the doorbell, and so may have taken another's wake-up.
   void wake_sleepers() const {
@@ -61,7 +62,7 @@ class Endpoint {
   /// Tells the daemon, and lets go of the session.
   void leave();
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   const Wait wait_;
   std::shared_ptr<Session> session_;
   /// It stays until the endpoint is destroyed, since its descriptor may be in the user's event

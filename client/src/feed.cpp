@@ -48,7 +48,7 @@ void Feed::give_back(Loan& loan) {
   wake_sender();
 }
 
-Result<> Feed::read_mail() {
+[[gnu::noinline]] Result<> Feed::read_mail() {
   // More than a socket holds, and a bound on a publisher that never stops.
   for (int count = 0; count < 4096 && !hung_up_; ++count) {
     auto packet = receive_packet(end.socket.get(), abi::max_packet_bytes);

@@ -26,6 +26,7 @@ class Loan {
   /// Among its subscriber's loans.
   const std::uint32_t index;
   std::atomic<std::uint32_t> references = 0;
+  /// It stays between frames for as long as the feed is read, which spares two locked steps.
   std::shared_ptr<Feed> feed;
   std::shared_ptr<Block> block;
   UniqueFd fence;

@@ -60,7 +60,7 @@ void Outlet::take_back(std::uint32_t slot) {
   slots_.release(slot);
 }
 
-void Outlet::await_fences() {
+[[gnu::noinline]] void Outlet::await_fences() {
   if (std::ranges::any_of(fences_, [](const auto& entry) { return !entry.second; })) read_socket();
   for (auto at = fences_.begin(); at != fences_.end();) {
     auto& [slot, fence] = *at;
@@ -130,7 +130,7 @@ bool Outlet::suits(const Block& block) const {
          needs.address_alignment <= std::max<std::uint64_t>(buffer.address_alignment, page_size());
 }
 
-Result<bool> Outlet::send_introductions(std::uint32_t slot) {
+[[gnu::noinline]] Result<bool> Outlet::send_introductions(std::uint32_t slot) {
   places_.resize(slots_.size());
   if (!suits(*slots_[slot].block)) {
     places_[slot].standing = Standing::unsuitable;
@@ -177,7 +177,7 @@ Result<bool> Outlet::send_introductions(std::uint32_t slot) {
   return true;
 }
 
-Result<bool> Outlet::send_fence(int fence) {
+[[gnu::noinline]] Result<bool> Outlet::send_fence(int fence) {
   auto mail = wire::blank<wire::Mail>();
   mail.fence = ring_.position() + 1;
   return send_mail(mail, {&fence, 1});
@@ -185,7 +185,7 @@ Result<bool> Outlet::send_fence(int fence) {
 
 std::uint32_t Outlet::unread_mail() const { return mail_sent_ - ring_.link().mail_read.load(); }
 
-Result<bool> Outlet::send_mail(wire::Mail& mail, std::span<const int> fds) {
+[[gnu::noinline]] Result<bool> Outlet::send_mail(wire::Mail& mail, std::span<const int> fds) {
   if (!lossless() && unread_mail() >= max_unread_mail) return false;
   mail.n_retired = to_retire_.size();
   mail.retired = to_retire_.data();

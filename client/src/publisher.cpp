@@ -13,7 +13,7 @@ OutgoingFrame& OutgoingFrame::operator=(OutgoingFrame&& other) noexcept {
   return *this;
 }
 
-Result<WriteView> OutgoingFrame::write() {
+[[gnu::flatten]] Result<WriteView> OutgoingFrame::write() {
   TH_TRY(detail::check_handle(block_, "the frame"));
   TH_ASSIGN(detail::Scope scope, block_->begin(true, block_->shared_from_this()));
   return WriteView(std::move(scope));
@@ -25,7 +25,7 @@ Result<ReadView> OutgoingFrame::read() const {
   return ReadView(std::move(scope));
 }
 
-Result<std::uint64_t> OutgoingFrame::send(const SendOptions& options) {
+[[gnu::flatten]] Result<std::uint64_t> OutgoingFrame::send(const SendOptions& options) {
   TH_TRY(detail::check_handle(block_, "the frame"));
   auto sequence = publisher_->send(slot_, options);
   if (sequence) block_ = nullptr;
@@ -45,12 +45,12 @@ Publisher& Publisher::operator=(Publisher&& other) noexcept {
 
 Publisher::~Publisher() { detail::drop_handle(state_); }
 
-Result<OutgoingFrame> Publisher::acquire(Timeout timeout) {
+[[gnu::flatten]] Result<OutgoingFrame> Publisher::acquire(Timeout timeout) {
   TH_TRY(detail::check_handle(state_.get(), "the publisher"));
   return state_->acquire(timeout);
 }
 
-Result<OutgoingFrame> Publisher::try_acquire() {
+[[gnu::flatten]] Result<OutgoingFrame> Publisher::try_acquire() {
   TH_TRY(detail::check_handle(state_.get(), "the publisher"));
   return state_->try_acquire();
 }

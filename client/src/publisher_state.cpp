@@ -58,7 +58,7 @@ PublisherState::PublisherState(const Place& place, Layout layout, const PublishO
   counters_->older.time_ns = 0;
 }
 
-Result<> PublisherState::read_news() {
+[[gnu::noinline]] Result<> PublisherState::read_news() {
   if (closed_) return fail(Code::closed, "the publisher is closed");
   News news = take_news();
   for (LinkEnd& link : news.links) {
@@ -98,7 +98,7 @@ void PublisherState::collect_all() {
   tidy();
 }
 
-void PublisherState::report_losses() {
+[[gnu::noinline]] void PublisherState::report_losses() {
   for (const auto& outlet : outlets_) outlet->retire(slots_.retired);
   slots_.retired.clear();
   // Again now and then, in case there was no room for a new pool.
@@ -174,7 +174,7 @@ Result<OutgoingFrame> PublisherState::acquire(Timeout timeout) {
               ": ", obstacle());
 }
 
-std::string PublisherState::obstacle() {
+[[gnu::noinline]] std::string PublisherState::obstacle() {
   if (const Outlet* full = full_outlet()) {
     return concat("the lossless subscriber ", full->peer(), " has ", full->queued(),
                   " frames queued and holds ", full->lent() - full->queued(),
@@ -197,7 +197,7 @@ std::string PublisherState::obstacle() {
   return "every buffer is in use: " + join(holders);
 }
 
-Result<> PublisherState::wait_until(Lock& lock, Timeout timeout,
+[[gnu::noinline]] Result<> PublisherState::wait_until(Lock& lock, Timeout timeout,
                                     const std::function<Result<bool>()>& ready) {
   // Another thread may close the publisher while this one waits.
   const std::shared_ptr<Session> session = session_;
@@ -236,7 +236,7 @@ Result<> PublisherState::open_doorbell() {
   return {};
 }
 
-Result<> PublisherState::arm() {
+[[gnu::noinline]] Result<> PublisherState::arm() {
   TH_TRY(open_doorbell());
   doorbell_->clear();
   TH_TRY(read_news());

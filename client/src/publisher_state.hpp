@@ -31,7 +31,7 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   void give_up(std::uint32_t slot);
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<SpinLock>;
 
   // These need `mutex_`.
 

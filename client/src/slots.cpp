@@ -64,7 +64,7 @@ void Slots::sweep_forwarded() {
   }
 }
 
-void Slots::settle(std::uint32_t number) {
+[[gnu::noinline]] void Slots::settle(std::uint32_t number) {
   Slot& slot = slots_[number];
   for (Loan* loan : slot.loans) loan->release();
   slot.loans.clear();
@@ -77,7 +77,7 @@ void Slots::vacate(std::uint32_t number) {
   retired.push_back(number);
 }
 
-void Slots::spoil(std::uint32_t number) {
+[[gnu::noinline]] void Slots::spoil(std::uint32_t number) {
   Slot& slot = slots_[number];
   for (Loan* loan : slot.loans) loan->spoiled = true;
   if (slot.in_pool && !fixed_) {

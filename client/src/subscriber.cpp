@@ -26,7 +26,7 @@ std::span<const std::byte> Frame::metadata() const {
   return loan_ != nullptr ? loan_->frame.metadata() : std::span<const std::byte>();
 }
 
-Result<ReadView> Frame::read(Timeout timeout) const {
+[[gnu::flatten]] Result<ReadView> Frame::read(Timeout timeout) const {
   TH_TRY(detail::check_handle(block_, "the frame"));
   if (loan_->fence) [[unlikely]] {
     const auto signalled = loan_->subscriber.deadline(timeout).poll(loan_->fence.get());
@@ -64,12 +64,12 @@ Subscriber& Subscriber::operator=(Subscriber&& other) noexcept {
 
 Subscriber::~Subscriber() { detail::drop_handle(state_); }
 
-Result<Frame> Subscriber::receive(Timeout timeout) {
+[[gnu::flatten]] Result<Frame> Subscriber::receive(Timeout timeout) {
   TH_TRY(detail::check_handle(state_.get(), "the subscriber"));
   return state_->receive(timeout);
 }
 
-Result<Frame> Subscriber::try_receive() {
+[[gnu::flatten]] Result<Frame> Subscriber::try_receive() {
   TH_TRY(detail::check_handle(state_.get(), "the subscriber"));
   return state_->try_receive();
 }

@@ -32,7 +32,7 @@ SubscriberState::SubscriberState(Place place, const SubscribeOptions& options)
   for (Loan& loan : loans_) free_loans_.push_back(&loan);
 }
 
-Result<> SubscriberState::read_news() {
+[[gnu::noinline]] Result<> SubscriberState::read_news() {
   News news = take_news();
   for (const Memory& memory : news.to_commit) commit_by_reading(memory);
   for (LinkEnd& link : news.links) {
@@ -84,14 +84,14 @@ Result<Loan*> SubscriberState::take() {
   ++held_;
   loan.held = true;
   loan.references.store(1, std::memory_order_relaxed);
-  loan.feed = feeds_.front();
+  if (loan.feed.get() != first_feed_) loan.feed = feeds_.front();
   abi::Held& record = first_feed_->ring.link().held[loan.index % abi::max_hold];
   record.sequence.store(loan.frame.sequence, std::memory_order_relaxed);
   record.since_ns.store(coarse_ns(), std::memory_order_relaxed);
   return &loan;
 }
 
-Result<Loan*> SubscriberState::take_from_next_feed() {
+[[gnu::noinline]] Result<Loan*> SubscriberState::take_from_next_feed() {
   // The end of a stream is told once, even if the next publisher is there already.
   if (!std::exchange(end_untold_, false)) {
     if (has_news()) TH_TRY(read_news());
@@ -102,7 +102,7 @@ Result<Loan*> SubscriberState::take_from_next_feed() {
   return fail(Code::end_of_stream, "the stream ", quote(name), " has ended");
 }
 
-void SubscriberState::drop_first_feed() {
+[[gnu::noinline]] void SubscriberState::drop_first_feed() {
   Feed& feed = *first_feed_;
   end_untold_ = feed.finished();
   dropped_on_old_feeds_ += feed.ring.dropped();
@@ -110,6 +110,7 @@ void SubscriberState::drop_first_feed() {
   doorbell_->forget(feed.end.socket.get());
   // Another thread may be asleep on it.
   wake_subscriber(feed.ring.link());
+  for (Loan* loan : free_loans_) loan->feed.reset();
   feeds_.pop_front();
   first_feed_ = feeds_.empty() ? nullptr : feeds_.front().get();
   ended_ = end_untold_ && feeds_.empty();
@@ -202,7 +203,7 @@ Result<> SubscriberState::sleep_on_feed(Lock& lock, const Deadline& deadline) {
   return outcome;
 }
 
-Result<> SubscriberState::open_doorbell() {
+[[gnu::noinline]] Result<> SubscriberState::open_doorbell() {
   TH_ASSIGN(const bool opened, doorbell_->open());
   if (!opened) return {};
   doorbell_->watch(session_->socket());
@@ -210,7 +211,7 @@ Result<> SubscriberState::open_doorbell() {
   return {};
 }
 
-bool SubscriberState::arm() {
+[[gnu::noinline]] bool SubscriberState::arm() {
   doorbell_->clear();
   if (!read_news() || feeds_.size() > 1) return false;
   if (first_feed_ == nullptr) return !pending_error_ && !ended_ && !session_->lost();
@@ -259,14 +260,14 @@ void SubscriberState::hand_on(Loan& loan) {
   end_hold(loan);
 }
 
-void SubscriberState::give_back(Loan& loan) {
+[[gnu::flatten]] void SubscriberState::give_back(Loan& loan) {
   // Destroyed after the lock is released.
   std::shared_ptr<SubscriberState> last_reference;
   std::shared_ptr<Block> block = std::move(loan.block);
   const Lock lock(mutex_);
   end_hold(loan);
   loan.feed->give_back(loan);
-  loan.feed.reset();
+  if (loan.feed.get() != first_feed_) loan.feed.reset();
   free_loans_.push_back(&loan);
   if (self_ && free_loans_.size() == loans_.size()) [[unlikely]] {
     leave();

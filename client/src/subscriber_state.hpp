@@ -27,7 +27,7 @@ class SubscriberState : public Endpoint, public std::enable_shared_from_this<Sub
   void give_back(Loan& loan);
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<SpinLock>;
 
   // These need `mutex_`. A null loan means that no frame is waiting.
   [[nodiscard]] Result<Loan*> take();

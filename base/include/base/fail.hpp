@@ -17,6 +17,11 @@ template <typename... Parts>
   return Failure(Error{code, concat(parts...)});
 }
 
+/// Out of line, so that passing an error up costs its caller little code.
+[[nodiscard, gnu::cold, gnu::noinline]] inline Failure pass_on(const Error& error) {
+  return Failure(error);
+}
+
 [[nodiscard]] Failure fail_with_errno(int number, const std::string& what);
 
 /// The error for a system call that has just set errno: "<parts>: <reason>".
@@ -32,7 +37,7 @@ template <typename... Parts>
 #define TH_TRY(expression)                                          \
   do {                                                              \
     if (auto&& th_outcome = (expression); !th_outcome) [[unlikely]] \
-      return ::tensorheap::Failure(th_outcome.error());             \
+      return ::tensorheap::pass_on(th_outcome.error());             \
   } while (false)
 
 #define TH_JOIN_EXPANDED(a, b) a##b
@@ -43,6 +48,6 @@ template <typename... Parts>
 #define TH_ASSIGN(target, expression)                                    \
   auto TH_JOIN(th_result_, __LINE__) = (expression);                     \
   if (!TH_JOIN(th_result_, __LINE__)) [[unlikely]]                       \
-    return ::tensorheap::Failure(TH_JOIN(th_result_, __LINE__).error()); \
+    return ::tensorheap::pass_on(TH_JOIN(th_result_, __LINE__).error()); \
   target = std::move(*TH_JOIN(th_result_, __LINE__))
 // NOLINTEND(bugprone-macro-parentheses)

@@ -81,6 +81,7 @@ class RingSender : public RingEnd {
 
   /// Reads how far the receiver has come. That costs a cache miss, so do it only when short.
   void refresh() {
+    __builtin_prefetch(&link().returns[collected_ % abi::return_capacity]);
     accept_head(link().head.load());
     const std::uint32_t returned = link().returned.load();
     if (returned - collected_ > abi::return_capacity) broken_ = true;

@@ -6,7 +6,7 @@
 
 namespace tensorheap::detail {
 
-/// For sections of a few nanoseconds. It costs one atomic instruction, where a mutex costs two.
+/// For sections that nearly always last a few nanoseconds. It costs one atomic instruction, where a mutex costs two.
 class SpinLock {
  public:
   bool try_lock() { return !locked_.exchange(true, std::memory_order_acquire); }
