@@ -16,20 +16,30 @@ struct Range {
 /// Sorted, and merged where they touch.
 using Ranges = std::vector<Range>;
 
-/// As std::lower_bound by `end`. The lists are seldom in a cache, so it fetches both ways ahead.
-Ranges::iterator first_reaching(Ranges& ranges, Bytes offset) {
-  auto first = ranges.begin();
-  auto count = std::ssize(ranges);
-  for (; count > 1; count -= count / 2) {
-    __builtin_prefetch(&first[count / 4]);
-    __builtin_prefetch(&first[count / 2 + count / 4]);
-    first += first[count / 2].end < offset ? count / 2 : 0;
+/// A list that is to take in a range, and the part of it in which that range's place must be.
+struct Addition {
+  Ranges* ranges = nullptr;
+  Ranges::iterator first;
+  std::ptrdiff_t count = 0;
+};
+
+/// Moves each `first` to the first range that reaches `offset`. The lists are seldom in a cache, so
+/// they are all searched in step, and their misses overlap.
+void find_places(std::span<Addition> additions, Bytes offset) {
+  std::ptrdiff_t longest = 0;
+  for (const Addition& one : additions) longest = std::max(longest, one.count);
+  for (; longest > 1; longest -= longest / 2) {
+    for (Addition& one : additions) {
+      if (one.count == 0) continue;
+      const std::ptrdiff_t half = one.count / 2;
+      one.first += half & -static_cast<std::ptrdiff_t>(one.first[half].end < offset);
+      one.count -= half;
+    }
   }
-  return first + (count == 1 && first->end < offset ? 1 : 0);
+  for (Addition& one : additions) one.first += one.count == 1 && one.first->end < offset ? 1 : 0;
 }
 
-void unite(Ranges& ranges, Range added) {
-  const auto first = first_reaching(ranges, added.begin);
+void unite(Ranges& ranges, Ranges::iterator first, Range added) {
   auto last = first;
   for (; last != ranges.end() && last->begin <= added.end; ++last) {
     added = {std::min(added.begin, last->begin), std::max(added.end, last->end)};
@@ -55,13 +65,17 @@ class Occupancy {
       widths += item.span.width();
     }
     std::partial_sum(edges_up_to.begin(), edges_up_to.end(), edges_up_to.begin());
-    widest_cover_ = std::max<std::int64_t>(widths / std::ssize(problem.items) / 8, 1);
+    widest_cover_ = std::max<std::int64_t>(widths / std::ssize(problem.items) / 4, 1);
     root_ = grow({0, problem.sections}, edges_up_to);
   }
 
   void take(std::span<const Piece> pieces, Bytes offset) {
     for (const Piece& piece : pieces) {
-      take(root_, {piece.span, offset + piece.begin, offset + piece.end});
+      const Range range{offset + piece.begin, offset + piece.end};
+      additions_.clear();
+      take(root_, {piece.span, range.begin, range.end});
+      find_places(additions_, range.begin);
+      for (const Addition& one : additions_) unite(*one.ranges, one.first, range);
     }
   }
 
@@ -120,7 +134,7 @@ class Occupancy {
   /// What a search of a list and a likely cache miss cost, in steps.
   static constexpr std::uint64_t visit_steps = 40;
   /// Scanning this many neighbours in a row is quicker than following pointers to the right few.
-  static constexpr int most_edges_in_leaf = 512;
+  static constexpr int most_edges_in_leaf = 1024;
 
   static bool within(Span inner, Span outer) {
     return outer.first <= inner.first && inner.last <= outer.last;
@@ -138,16 +152,18 @@ class Occupancy {
 
   /// Few spans contain a very wide node, so its list would cost more to keep than it saves.
   [[nodiscard]] bool keeps_any(const Node& node) const {
-    return node.time.width() <= 32 * widest_cover_;
+    return node.time.width() <= 16 * widest_cover_;
   }
 
   void take(Node& node, const Piece& taken) {
-    const Range range{taken.begin, taken.end};
+    const auto add_to = [&](Ranges& ranges) {
+      additions_.push_back({&ranges, ranges.begin(), std::ssize(ranges)});
+    };
     budget_.spend(visit_steps);
-    if (keeps_any(node)) unite(node.any, range);
+    if (keeps_any(node)) add_to(node.any);
     const bool is_leaf = node.halves.empty();
     if (within(node.time, taken.span) && (is_leaf || node.time.width() <= widest_cover_)) {
-      unite(node.cover, range);
+      add_to(node.cover);
     } else if (is_leaf) {
       node.partial.insert(std::ranges::upper_bound(node.partial, taken.begin, {}, &Piece::begin),
                           taken);
@@ -195,6 +211,7 @@ class Occupancy {
   Node root_;
   /// Spans are handed down to nodes this narrow, so that the lists of wider ones are complete.
   std::int64_t widest_cover_ = 1;
+  std::vector<Addition> additions_;
   std::vector<Cursor> cursors_;
   std::deque<Ranges> filtered_;
   std::size_t filtered_in_use_ = 0;
