@@ -3,6 +3,12 @@
 #include <chrono>
 #include <cstdio>
 #include <string>
+#include <type_traits>
+
+/// What a call returns if this much of its time does not count.
+struct SetAside {
+  std::chrono::nanoseconds time;
+};
 
 /// Times `ours` and `peer` in turn, changing who goes first. Each round prints a line of
 /// "<what> TAB <ours> TAB <peer>", in nanoseconds for each of the `count` things that a call does.
@@ -11,8 +17,13 @@ void interleave(const std::string& what, int rounds, int count, const Ours& ours
                 const Peer& peer) {
   const auto time = [&](const auto& call) {
     const auto start = std::chrono::steady_clock::now();
-    call();
-    const std::chrono::duration<double, std::nano> taken = std::chrono::steady_clock::now() - start;
+    std::chrono::duration<double, std::nano> taken{};
+    if constexpr (std::is_same_v<decltype(call()), SetAside>) {
+      taken -= call().time;
+    } else {
+      call();
+    }
+    taken += std::chrono::steady_clock::now() - start;
     return taken.count() / count;
   };
   constexpr int warm_up_rounds = 3;

@@ -42,7 +42,13 @@ void measure(const std::string& what, const th::Tensor& layout, th::Client& clie
     must(server.execute(request));
     if (scores[9] != 3 * gain[0]) std::abort();
   };
-  interleave(what, 200, 1, ours, grpc_caller(grpc_address, image.size()));
+  const auto inference_aside = [&] {
+    ours();
+    return SetAside{server.inference};
+  };
+  const auto peer = grpc_caller(grpc_address, image.size());
+  interleave(what + ", inference aside", 200, 1, inference_aside, peer);
+  interleave(what + ", with the model's run", 200, 1, ours, peer);
 }
 
 }  // namespace

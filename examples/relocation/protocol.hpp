@@ -1,9 +1,11 @@
 // How the model server and its clients talk. Each client has a name, and two streams:
 //
 //   NAME/calls     a frame that holds a serialised request opens it; an empty one executes it
-//   NAME/replies   one frame for each call, with the call's timestamp; empty, or an error's text
+//   NAME/replies   one frame for each call, with the call's timestamp; empty, or an error's text.
+//                  Its metadata is how many nanoseconds the model ran
 #pragma once
 
+#include <cstring>
 #include <string>
 #include <string_view>
 #include <tensorheap/relocation.hpp>
@@ -16,7 +18,7 @@ inline constexpr th::Blob message_layout{65536};
 inline constexpr th::Timeout patience = std::chrono::seconds(60);
 
 inline th::Result<> send_text(th::Publisher& publisher, std::string_view text,
-                              std::int64_t timestamp) {
+                              std::int64_t timestamp, th::Timeout inference = {}) {
   if (text.size() > message_layout.size) {
     return tl::unexpected(th::Error{th::Code::too_large, "a message is at most 64 KiB"});
   }
@@ -25,7 +27,11 @@ inline th::Result<> send_text(th::Publisher& publisher, std::string_view text,
         .map([&](const th::WriteView& view) {
           text.copy(reinterpret_cast<char*>(view.data()), text.size());
         })
-        .and_then([&] { return frame.send({.used = text.size(), .timestamp = timestamp}); })
+        .and_then([&] {
+          return frame.send({.used = text.size(),
+                             .timestamp = timestamp,
+                             .metadata = as_bytes(std::span(&inference, 1))});
+        })
         .map([](std::uint64_t /*sequence*/) {});
   });
 }
@@ -40,6 +46,8 @@ inline th::Result<std::string> text_of(const th::Frame& frame) {
 struct Connection {
   th::Subscriber replies;
   th::Publisher calls;
+  /// How much of the last call the model took.
+  th::Timeout inference{};
 
   /// Waits for the server, so either may start first.
   static th::Result<Connection> open(th::Client& client, const std::string& name) {
@@ -71,6 +79,11 @@ struct Connection {
     while (reply && reply->timestamp() != now) {
       reply->release();
       reply = replies.receive(patience);
+    }
+    if (reply && reply->metadata().size() == sizeof(th::Timeout::rep)) {
+      th::Timeout::rep nanoseconds = 0;
+      std::memcpy(&nanoseconds, reply->metadata().data(), sizeof nanoseconds);
+      inference = th::Timeout(nanoseconds);
     }
     return reply.and_then(text_of).and_then([](const std::string& error) -> th::Result<> {
       if (error.empty()) return {};

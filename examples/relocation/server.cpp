@@ -22,7 +22,8 @@ th::Layout layout_of(const th::Placement& argument) {
   return th::Blob{argument.length};
 }
 
-th::Result<> execute(th::ort::Binding& binding, th::OpenedRequest& request) {
+th::Result<> execute(th::ort::Binding& binding, th::OpenedRequest& request,
+                     th::Timeout& inference) {
   auto execution = request.begin();
   if (!execution) return tl::unexpected(execution.error());
   binding.clear();
@@ -35,7 +36,11 @@ th::Result<> execute(th::ort::Binding& binding, th::OpenedRequest& request) {
     const th::Placement& output = request.outputs()[index];
     bound = binding.bind_output(output.name, execution->outputs[index], layout_of(output));
   }
-  return bound.and_then([&] { return binding.run(); });
+  if (!bound) return bound;
+  const auto start = std::chrono::steady_clock::now();
+  auto outcome = binding.run();
+  inference = std::chrono::steady_clock::now() - start;
+  return outcome;
 }
 
 /// Answers the calls that are waiting. False once the peer has finished.
@@ -46,16 +51,17 @@ bool serve(th::Client& client, th::ort::Binding& binding, Peer& peer) {
     if (!call) std::cerr << call.error().message << '\n';
     if (!call || !*call) return true;
 
+    th::Timeout inference{};
     // A bad request is that client's error, and no reason to stop.
     const auto outcome = text_of(*call).and_then([&](const std::string& text) {
-      if (text.empty()) return execute(binding, peer.request);
+      if (text.empty()) return execute(binding, peer.request, inference);
       peer.request = {};
       return th::open_request(client, text).map([&](th::OpenedRequest opened) {
         peer.request = std::move(opened);
       });
     });
     const std::string error = outcome ? "" : outcome.error().message.substr(0, message_layout.size);
-    must(send_text(peer.replies, error, call->timestamp()));
+    must(send_text(peer.replies, error, call->timestamp(), inference));
   }
 }
 
