@@ -2,7 +2,8 @@
 
 namespace tensorheap::detail {
 
-[[gnu::noinline]] Result<> Endpoint::sleep_on_doorbell(std::unique_lock<SpinLock>& lock, const Deadline& deadline) {
+[[gnu::noinline]] Result<> Endpoint::sleep_on_doorbell(std::unique_lock<SpinLock>& lock,
+                                                       const Deadline& deadline) {
   ++sleepers_;
   lock.unlock();
   auto woken = deadline.poll(doorbell_->fd());

@@ -198,7 +198,7 @@ Result<OutgoingFrame> PublisherState::acquire(Timeout timeout) {
 }
 
 [[gnu::noinline]] Result<> PublisherState::wait_until(Lock& lock, Timeout timeout,
-                                    const std::function<Result<bool>()>& ready) {
+                                                      const std::function<Result<bool>()>& ready) {
   // Another thread may close the publisher while this one waits.
   const std::shared_ptr<Session> session = session_;
   const Deadline deadline = session->deadline(timeout);

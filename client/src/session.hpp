@@ -73,6 +73,9 @@ class Session {
     std::shared_ptr<Doorbell> doorbell;
   };
 
+  /// How far to read the socket.
+  enum class Reach { all, reply };
+
   [[nodiscard]] Result<> greet(const Deadline& until);
   [[nodiscard]] Result<Packet> call(const Call& how, const ProtobufCMessage& request,
                                     wire::Caller*& caller);
@@ -85,13 +88,13 @@ class Session {
                                    std::span<const int> fds = {});
   /// The reply; or nothing, and then the same call must be made by gRPC.
   [[nodiscard]] std::string allocate_by_note(std::string request);
-  /// Sleeping and being woken would be a fifth of an allocation.
-  void spin_for_answer();
+  /// Sleeping and being woken would be a fifth of an allocation. True if a packet has come.
+  bool spin_for_answer();
   [[nodiscard]] Result<> send_backlog(const Deadline& until);
   void send_backlog_soon();
 
   // These need `inbox_mutex_`.
-  [[nodiscard]] Result<> read_socket();
+  [[nodiscard]] Result<> read_socket(Reach reach = Reach::all);
   void sort(const wire::Delivery& delivery, std::vector<UniqueFd>& fds);
 
   const ClientOptions options_;

@@ -29,13 +29,14 @@ Result<> Session::send_note(const wire::Note& note, const Deadline& until,
   }
 }
 
-void Session::spin_for_answer() {
-  if (spins_to_skip_-- > 0) return;
+bool Session::spin_for_answer() {
+  if (spins_to_skip_-- > 0) return false;
   pollfd answer{socket(), POLLIN, 0};
   for (const Deadline until(150us); poll(&answer, 1, 0) == 0 && !until.passed();) {
   }
   // A daemon that is busy, or that needs this very core, is better slept for.
   spins_to_skip_ = answer.revents != 0 ? 0 : 4;
+  return answer.revents != 0;
 }
 
 std::string Session::allocate_by_note(std::string request) {
@@ -44,11 +45,11 @@ std::string Session::allocate_by_note(std::string request) {
   note.allocate = {request.size(), reinterpret_cast<std::uint8_t*>(request.data())};
   const Deadline now(0s);
   if (request.size() > max_request_bytes || !send_backlog(now) || !send_note(note, now)) return {};
-  spin_for_answer();
+  bool readable = spin_for_answer();
   // Briefly: the daemon may be down, or another thread may be the one to read the answer.
-  for (const Deadline until(10ms); until.poll(socket());) {
+  for (const Deadline until(10ms); std::exchange(readable, false) || until.poll(socket());) {
     const std::lock_guard lock(inbox_mutex_);
-    if (!read_socket() || reply_by_note_) return reply_by_note_.value_or("");
+    if (!read_socket(Reach::reply) || reply_by_note_) return reply_by_note_.value_or("");
   }
   return {};
 }
@@ -107,8 +108,8 @@ void Session::renew_pool(std::uint64_t publisher) {
   std::ignore = send_note(note, Deadline(0s));
 }
 
-Result<> Session::read_socket() {
-  while (true) {
+Result<> Session::read_socket(Reach reach) {
+  while (reach == Reach::all || !reply_by_note_) {
     auto packet = peek_packet(socket(), abi::max_packet_bytes);
     if (packet && !*packet) break;
     if (!packet && packet.error().code == Code::closed) {

@@ -4,12 +4,26 @@
 #include <chrono>
 #include <thread>
 
+#if __has_include(<sys/single_threaded.h>)
+#include <sys/single_threaded.h>
+#endif
+
 namespace tensorheap::detail {
 
-/// For sections that nearly always last a few nanoseconds. It costs one atomic instruction, where a mutex costs two.
+/// For sections that nearly always last a few nanoseconds. It costs one atomic instruction, where a
+/// mutex costs two.
 class SpinLock {
  public:
-  bool try_lock() { return !locked_.exchange(true, std::memory_order_acquire); }
+  bool try_lock() {
+#if __has_include(<sys/single_threaded.h>)
+    // As glibc's own locks do, until the process has had a second thread.
+    if (__libc_single_threaded != 0 && !locked_.load(std::memory_order_relaxed)) {
+      locked_.store(true, std::memory_order_relaxed);
+      return true;
+    }
+#endif
+    return !locked_.exchange(true, std::memory_order_acquire);
+  }
   void lock() {
     if (!try_lock()) [[unlikely]]
       wait_for_it();

@@ -61,15 +61,14 @@ Result<std::vector<heaps::Heap*>> suitable_heaps(const Ledger& ledger, const Cli
     forbidden = true;
     return concat("is closed to uid ", client.uid(), " by the daemon's configuration");
   };
-  std::vector<std::string> objections;
   for (const auto& heap : ledger.heaps) {
-    if (const auto reason = objection(heap->info())) {
-      objections.push_back(concat(heap->info().name, ' ', *reason));
-    } else {
-      suitable.push_back(heap.get());
-    }
+    if (heap->info().unusable.empty() && !objection(heap->info())) suitable.push_back(heap.get());
   }
   if (suitable.empty()) {
+    std::vector<std::string> objections;
+    for (const auto& heap : ledger.heaps) {
+      objections.push_back(concat(heap->info().name, ' ', objection(heap->info()).value_or("")));
+    }
     return fail(forbidden ? Code::permission_denied : Code::no_suitable_heap,
                 "no heap meets the needs: ", join(objections, "; "), ". See `tensorheap heaps`");
   }
