@@ -53,6 +53,7 @@ class Outlet {
   [[nodiscard]] Result<bool> send_fence(int fence);
   /// Drops the oldest frames of a `latest` queue until one more fits. False if it cannot.
   [[nodiscard]] bool make_room() { return has_room(0) || drop_for_room(); }
+  void prepare() const { ring_.prepare(); }
   /// Needs room, and the slot introduced.
   void offer(FrameHeader frame, std::span<const std::byte> metadata);
   void skip() { ring_.skip(); }

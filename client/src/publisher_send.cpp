@@ -43,6 +43,8 @@ Result<std::uint64_t> PublisherState::offer(std::uint32_t slot, const SendOption
     return fail(Code::busy, "the lossless subscriber ", outlet->peer(),
                 " has a full socket of fences unread. Send the frame again once it has received");
   }
+  // The lines arrive while the clock is read.
+  for (const auto& outlet : outlets_) outlet->prepare();
   const std::int64_t now = options.timestamp ? coarse_ns() : monotonic_ns();
   const FrameHeader frame{.sequence = sequence_++,
                           .timestamp = options.timestamp.value_or(now),

@@ -174,11 +174,13 @@ Result<> SubscriberState::spin(Lock& lock, Spinner& spinner, const Deadline& dea
   const abi::Word64& ticket = feed->ring.next_ticket();
   const std::uint64_t position = feed->ring.position();
   const abi::Word32& status = feed->ring.link().publisher_status;
+  const auto next_writes = feed->ring.next_writes();
   lock.unlock();
   Result<> outcome;
   while (ticket.load(std::memory_order_relaxed) <= position &&
          status.load(std::memory_order_relaxed) == abi::publishing &&
          !closed_.load(std::memory_order_relaxed)) {
+    for (const void* line : next_writes) claim_line(line);
     if (spinner.step()) continue;
     if (spinner.spins()) outcome = deadline.check();
     break;

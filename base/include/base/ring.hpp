@@ -39,6 +39,16 @@ struct Returned {
   bool spoiled = false;
 };
 
+/// Starts to take a cache line from the other core, so that a write soon after need not wait.
+inline void claim_line(const void* address) {
+#if defined(__x86_64__)
+  // The builtin would only fetch it for reading, unless the whole build asked for PREFETCHW.
+  asm volatile("prefetchw (%0)" : : "r"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 /// Wakes a subscriber that sleeps on the link. True if it also wants a packet on the socket.
 bool wake_subscriber(abi::Link& link);
 /// Sleeps until wake_subscriber(), a signal or the timeout. `armed` is from RingReceiver::arm().
@@ -87,6 +97,9 @@ class RingSender : public RingEnd {
     if (returned - collected_ > abi::return_capacity) broken_ = true;
     if (!broken_) returned_ = returned;
   }
+
+  /// Makes a push() that follows soon quicker.
+  void prepare() const { claim_line(&entry(tail_)); }
 
   /// Needs queued() below the capacity, and at most 256 bytes of metadata. True if the receiver
   /// has asked to be woken.
@@ -161,6 +174,11 @@ class RingReceiver : public RingEnd {
   [[nodiscard]] const abi::Word64& next_ticket() const { return entry(next_).ticket; }
   [[nodiscard]] std::uint64_t position() const { return next_; }
   [[nodiscard]] bool ready() const { return next_ticket().load() > next_; }
+
+  /// What take() and give_back() write next. The sender's refresh() takes them from this core.
+  [[nodiscard]] std::array<const void*, 2> next_writes() const {
+    return {&link().head, &link().returns[returned_ % abi::return_capacity]};
+  }
 
   /// Copies the oldest frame. The copy can be torn, and counts only if take() then succeeds.
   bool peek(ReceivedFrame& frame) {
