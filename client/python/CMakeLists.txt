@@ -5,7 +5,9 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(tensorheap_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tensorheap ${sources})
-target_compile_options(nanobind-static PRIVATE -w)
+# A frame makes dozens of calls into Python, and each would go by way of a stub.
+target_compile_options(tensorheap_python PRIVATE -fno-plt)
+target_compile_options(nanobind-static PRIVATE -w -fno-plt)
 target_link_libraries(tensorheap_python PRIVATE tensorheap_arena tensorheap_client_static Python::NumPy)
 # A process may also load libtensorheap.so, of any version, so the copy in here stays private.
 target_link_options(tensorheap_python PRIVATE -Wl,--exclude-libs,ALL)

@@ -14,10 +14,10 @@ namespace tensorheap::python {
 namespace nb = nanobind;
 
 /// Throws the exception class that `error.code` stands for.
-[[noreturn]] void raise(const Error& error);
+[[noreturn, gnu::cold, gnu::noinline]] void raise(const Error& error);
 
 template <typename... Parts>
-[[noreturn, gnu::cold]] void raise(Code code, const Parts&... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void raise(Code code, const Parts&... parts) {
   raise(Error{code, concat(parts...)});
 }
 

@@ -13,7 +13,7 @@ namespace tensorheap::python {
 
 /// Runs `body` for Python, which expects a new reference, or null and an error.
 template <typename Body>
-PyObject* for_python(Body body) noexcept {
+[[gnu::flatten]] PyObject* for_python(Body body) noexcept {
   try {
     return body().release().ptr();
   } catch (nb::python_error& error) {
@@ -48,7 +48,8 @@ struct Box {
   }
 
   static nb::object make(T&& value) {
-    Box* box = PyObject_New(Box, type);
+    Box* box = spare_count > 0 ? reinterpret_cast<Box*>(PyObject_Init(spares[--spare_count], type))
+                               : PyObject_New(Box, type);
     if (box == nullptr) throw nb::python_error();
     new (&box->value) T(std::move(value));
     return nb::steal(&box->head);
@@ -57,9 +58,17 @@ struct Box {
   static T& of(nb::handle object) { return reinterpret_cast<Box*>(object.ptr())->value; }
 
  private:
-  static void destroy(PyObject* object) {
+  // Freed boxes, for the next frame. Guarded by the GIL.
+  static inline std::array<PyObject*, 4> spares;
+  static inline std::size_t spare_count = 0;
+
+  [[gnu::flatten]] static void destroy(PyObject* object) {
     of(object).~T();
-    PyObject_Free(object);
+    if (spare_count < spares.size()) {
+      spares[spare_count++] = object;
+    } else {
+      PyObject_Free(object);
+    }
     Py_DECREF(type);
   }
 };
