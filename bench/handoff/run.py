@@ -30,6 +30,10 @@ iceoryx does not do. All routes take turns in the same two processes, in batches
 The peer is iceoryx 2.0.3 through its untyped API. The floors are one word of shared memory that the
 two sides count up in turn, by spinning or by `FUTEX_WAKE` and `FUTEX_WAIT`. "Asleep" is
 `Wait::sleep`, which never spins. The two streams that compare sizes have a depth and hold of 1.
+
+Most of a polled hand-off is work on the core, of which reading the clock is the largest part. So
+its ratio to the cache line depends on how near the two cores are. A virtual machine's host moves
+them, and that floor then ranges from 35 to 240 ns.
 """
 
 
