@@ -20,9 +20,9 @@ daemon and the broker on another.
 
 The request goes on `fd.sock`, past gRPC, and the client spins for up to 150 us before it sleeps.
 Beyond the broker's work, the daemon seals the memfd, checks quotas and saves the change before it
-replies, and the client checks and commits the memory. The profile is flat: a fifth of the time is
-waking the daemon, nearly half is some twenty system calls, and no function has 2% of it. Streams
-and the reuse cache do not pay this cost.
+replies, and the client checks and commits the memory. About half of the time is in fifteen system
+calls, an eighth is the daemon waking, and the rest is spread thinly over the ledger, protobuf and
+malloc. Streams and the reuse cache do not pay this cost.
 
 The library's rows come from {STARTS} starts of a program that links `libtensorheap.so`, connects
 and writes to one 4 KiB buffer. Added RSS is the median, over a C++ program that does not.

@@ -1,6 +1,8 @@
 import ctypes
+import fcntl
 import os
 import re
+import struct
 import subprocess
 import sys
 
@@ -101,6 +103,21 @@ def test_users_own_model_labels_and_pictures(corpus):
     assert done.returncode == 0, done.stderr
     for picture, label in [("chelsea_cat", "cat"), ("kitten_224", "cat"), ("parrot", "macaw")]:
         assert re.search(rf"{picture}\.\w+ +\d+% .*{label}", done.stdout), done.stdout
+
+
+@pytest.mark.vm
+def test_a_green_picture_from_a_real_camera_driver_is_called_green(tmp_path):
+    set_control, vivid_test_pattern, green = 0xC008561C, 0x00F0F000, 8
+    with open("/dev/video0") as camera:
+        fcntl.ioctl(camera, set_control, struct.pack("Ii", vivid_test_pattern, green))
+    model = mean_colour_model(tmp_path / "model.onnx", [1, 3, 8, 8])
+    labels = tmp_path / "labels.txt"
+    labels.write_text("red\ngreen\nblue\n")
+    done = demo("--camera", "/dev/video0", "--model", model, "--labels", labels, "--frames", "5")
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"frame \d+ +\d+% +(\w+)", done.stdout) == ["green"], done.stdout
+    assert re.search(r"5 frames at", done.stdout)
+    assert "dma:system" in done.stdout.split("$ tensorheap ls")[1]
 
 
 def test_a_missing_camera_is_named(tmp_path):
