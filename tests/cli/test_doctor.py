@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from cli.stage import NOBODY, needs_root, run_as
-from support.daemon import wait_until
+from support.daemon import stop, wait_until
 
 import tensorheap as th
 
@@ -44,7 +44,7 @@ def test_stale_sockets(daemon):
 
 @pytest.mark.full
 def test_a_stopped_daemon(daemon):
-    os.kill(daemon.pid, signal.SIGSTOP)
+    stop(daemon.pid)
     try:
         assert f"kill -CONT {daemon.pid}" in examine(daemon)["daemon"]["fix"]
     finally:

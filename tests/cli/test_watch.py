@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from cli.stage import AWKWARD_NAME, NOBODY, STEERING, needs_root
-from support.daemon import BIN
+from support.daemon import BIN, stop
 
 import tensorheap as th
 
@@ -88,7 +88,7 @@ def test_it_ends_after_its_duration(daemon):
 
 def test_a_slow_watcher_delays_nobody_and_is_told_what_it_lost(client, watch):
     watcher = watch("--json")
-    watcher.send_signal(signal.SIGSTOP)
+    stop(watcher.pid)
     rounds = 6000
     for _ in range(rounds):
         client.allocate(1, name="x" * 255).release()

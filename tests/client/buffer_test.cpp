@@ -235,7 +235,7 @@ TEST_F(Buffers, ForkedChildNeitherUsesNorDisturbsTheParentsHandles) {
 
 TEST_F(Buffers, CallThatTimesOutIsUndone) {
   Client hasty = daemon.connect({.call_timeout = 200ms});
-  kill(daemon.pid(), SIGSTOP);
+  daemon.stop();
   const auto publisher = hasty.publish("stream", Blob{1});
   kill(daemon.pid(), SIGCONT);
   ASSERT_EQ(code_of(publisher), Code::timeout);

@@ -245,7 +245,7 @@ TEST_F(Stream, PublishersFdIsReadableOnceThereIsRoom) {
 TEST_F(Stream, FlowsWhileTheDaemonIsStoppedAndAfterItsCrash) {
   Publisher publisher = must(client.publish("camera", Blob{1}));
   Subscriber subscriber = must(other.subscribe("camera"));
-  kill(daemon.pid(), SIGSTOP);
+  daemon.stop();
   send_value(publisher, 1);
   EXPECT_THAT(drain(subscriber), ElementsAre(1));
   daemon.crash();

@@ -72,6 +72,29 @@ def resources_at_rest(daemon):
             return seen
 
 
+def sockets(pid):
+    """The number of a descriptor for each socket."""
+    numbers = {}
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            numbers[os.readlink(link)] = link.name
+    return {target: fd for target, fd in numbers.items() if target.startswith("socket:")}
+
+
+def store_has_caught_up(daemon):
+    """The parent has no socket that the server has closed, and no descriptor on its way to it."""
+
+    def parents_alone():
+        served = sockets(daemon.pid)
+        return [fd for target, fd in sockets(daemon.process.pid).items() if target not in served]
+
+    # The one on which it hears the server.
+    if len(own := parents_alone()) != 1:
+        return False
+    info = Path(f"/proc/{daemon.process.pid}/fdinfo/{own[0]}").read_text()
+    return "scm_fds: 0\n" in info and parents_alone() == own
+
+
 def timeless(value):
     """The CLI's JSON without what changes by itself."""
     if isinstance(value, list):

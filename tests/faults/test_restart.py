@@ -21,9 +21,10 @@ from faults.probes import (
     resources_at_rest,
     send,
     settles,
+    store_has_caught_up,
     timeless,
 )
-from support.daemon import BIN, wait_until
+from support.daemon import BIN, stop, thread_states, wait_until
 
 import tensorheap as th
 
@@ -32,10 +33,12 @@ import tensorheap as th
 def down(daemon):
     """The serving process is dead, and its parent is kept from starting the next."""
     previous = daemon.pid
-    daemon.process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, daemon.process.pid, os.WSTOPPED)
+    # Stopped too early, the parent would hold a link's end open, which a running one never does.
+    wait_until(lambda: store_has_caught_up(daemon))
+    stop(daemon.process.pid)
     os.kill(previous, signal.SIGKILL)
     try:
+        wait_until(lambda: thread_states(previous) == {"Z"})
         yield
     finally:
         daemon.process.send_signal(signal.SIGCONT)
@@ -246,7 +249,7 @@ def test_a_token_that_keeps_its_buffer_still_runs_out(daemon):
 
 def test_a_call_that_outlasts_its_timeout_says_so_and_leaves_nothing(daemon):
     with th.connect(call_timeout=0.2, cache_bytes=0) as client:
-        os.kill(daemon.pid, signal.SIGSTOP)
+        stop(daemon.pid)
         try:
             with pytest.raises(th.Error, match="daemon"):
                 client.allocate(64, name="abandoned")

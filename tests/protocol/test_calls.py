@@ -2,11 +2,11 @@
 
 import os
 import random
-import signal
 
 import pytest
 from faults.probes import holds, put, refused, settles
 from protocol.raw import Channel, RawClient, blob
+from support.daemon import stop
 
 import tensorheap as th
 
@@ -140,7 +140,7 @@ def test_notes_are_read_before_the_next_call(raw):
 
 def test_a_note_waits_in_the_socket_while_the_daemon_is_down(daemon, raw):
     buffer, _ = raw.allocate(64)
-    os.kill(daemon.pid, signal.SIGSTOP)
+    stop(daemon.pid)
     raw.note(release=[int(buffer.id)])
     daemon.crash()
     settles(daemon.buffers, [])

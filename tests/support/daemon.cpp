@@ -3,6 +3,7 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
@@ -45,6 +46,20 @@ Client Daemon::connect(ClientOptions options) const {
   options.dir = dir_;
   options.timeout = 30s;
   return must(tensorheap::connect(options));
+}
+
+void Daemon::stop() const {
+  const pid_t server = pid();
+  if (server <= 0) throw std::runtime_error("no daemon is serving");
+  kill(server, SIGSTOP);
+  const auto stopped = [](const fs::directory_entry& thread) {
+    std::string stat;
+    std::getline(std::ifstream(thread.path() / "stat"), stat);
+    return stat.find(") T ") != std::string::npos;
+  };
+  const fs::path threads = fs::path("/proc") / std::to_string(server) / "task";
+  const Deadline deadline(60s);
+  while (!std::ranges::all_of(fs::directory_iterator(threads), stopped)) must(deadline.pause(1ms));
 }
 
 void Daemon::crash() const {

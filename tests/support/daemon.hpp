@@ -34,6 +34,8 @@ class Daemon {
   /// The process that serves, or 0.
   [[nodiscard]] pid_t pid() const;
   [[nodiscard]] Client connect(ClientOptions options = {}) const;
+  /// Sends SIGSTOP to the serving process, and waits until none of its threads runs.
+  void stop() const;
   /// Kills the serving process, and waits until its parent has started the next.
   void crash() const;
 

@@ -1,5 +1,6 @@
 """A real tensorheapd in a directory of its own, and the CLI to look at it."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -21,6 +22,20 @@ def wait_until(condition, timeout=30.0):
         assert time.monotonic() < deadline, f"not true within {timeout} s"
         time.sleep(0.005)
     return value
+
+
+def thread_states(pid):
+    states = set()
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            states.add((thread / "stat").read_text().rpartition(") ")[2][0])
+    return states
+
+
+def stop(pid):
+    """SIGSTOP, and the wait for it: threads run on for a moment after the signal is sent."""
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: thread_states(pid) == {"T"})
 
 
 class Daemon:
