@@ -66,6 +66,7 @@ Result<std::vector<heaps::Heap*>> suitable_heaps(const Ledger& ledger, const Cli
   }
   if (suitable.empty()) {
     std::vector<std::string> objections;
+    objections.reserve(ledger.heaps.size());
     for (const auto& heap : ledger.heaps) {
       objections.push_back(concat(heap->info().name, ' ', objection(heap->info()).value_or("")));
     }

@@ -5,6 +5,7 @@ import re
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -108,12 +109,14 @@ def test_users_own_model_labels_and_pictures(corpus):
 @pytest.mark.vm
 def test_a_green_picture_from_a_real_camera_driver_is_called_green(tmp_path):
     set_control, vivid_test_pattern, green = 0xC008561C, 0x00F0F000, 8
-    with open("/dev/video0") as camera:
+    names = Path("/sys/class/video4linux").glob("*/name")
+    (node,) = (f"/dev/{one.parent.name}" for one in names if "vivid-000" in one.read_text())
+    with open(node) as camera:
         fcntl.ioctl(camera, set_control, struct.pack("Ii", vivid_test_pattern, green))
     model = mean_colour_model(tmp_path / "model.onnx", [1, 3, 8, 8])
     labels = tmp_path / "labels.txt"
     labels.write_text("red\ngreen\nblue\n")
-    done = demo("--camera", "/dev/video0", "--model", model, "--labels", labels, "--frames", "5")
+    done = demo("--camera", node, "--model", model, "--labels", labels, "--frames", "5")
     assert done.returncode == 0, done.stderr
     assert re.findall(r"frame \d+ +\d+% +(\w+)", done.stdout) == ["green"], done.stdout
     assert re.search(r"5 frames at", done.stdout)
