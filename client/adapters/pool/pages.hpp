@@ -32,8 +32,9 @@ struct Slot {
   Use use = Use::free;
 };
 
-/// Adjacent pages: free, or cut into equal slots by the shard that owns them.
-struct Span {
+/// Adjacent pages: free, or cut into equal slots by the shard that owns them. Aligned, so that two
+/// shards' spans share no cache line.
+struct alignas(128) Span {
   std::byte* start = nullptr;
   /// Null while the pages are free. The one field that may be read without the owner's lock.
   std::atomic<Shard*> owner = nullptr;

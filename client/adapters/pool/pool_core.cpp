@@ -113,6 +113,12 @@ Result<void*> PoolCore::allocate(std::size_t size, std::size_t alignment, Use us
 Shard& PoolCore::lock_a_shard() {
   Shard& usual = own_shard();
   if (usual.lock.try_lock()) return usual;
+  // The holder is only releasing or counting. Moving away would mix this thread's allocations with
+  // another's, whose every release would then drive one of them on again.
+  if (usual.tenant.load(std::memory_order_relaxed) == &preferred_shard) {
+    usual.lock.lock();
+    return usual;
+  }
 
   static const unsigned limit = std::clamp(std::thread::hardware_concurrency(), 2U, max_shards);
   preferred_shard = static_cast<unsigned>(&usual - shards_.data() + 1) % limit;

@@ -32,6 +32,7 @@ class PoolCore {
     Shard& shard = own_shard();
     if (!shard.lock.try_lock()) return nullptr;
     const std::lock_guard guard(shard.lock, std::adopt_lock);
+    shard.tenant.store(&preferred_shard, std::memory_order_relaxed);
     if (shard.headroom < size) return nullptr;
     if (Span* span = shard.open_span(size_class, size, alignment)) return shard.occupy(*span, size);
     return allocate_in(shard, {size, alignment, Use::tracked});
@@ -67,8 +68,10 @@ class PoolCore {
   /// A child would hand out the same shared pages as its parent.
   [[nodiscard]] bool forked() const { return birthplace_.inherited(); }
   Shard& own_shard() {
-    const unsigned index = preferred_shard;
-    return shards_[index < shard_count_.load(std::memory_order_acquire) ? index : 0];
+    const unsigned count = shard_count_.load(std::memory_order_acquire);
+    if (count == 1) [[likely]]
+      return shards_[0];
+    return shards_[preferred_shard < count ? preferred_shard : 0];
   }
 
   /// Calls `action` under the lock of the shard that owns the allocation.

@@ -1,5 +1,5 @@
-// The upper level of the pool: spans cut into slots. Threads that meet on a shard's lock move
-// apart to other shards, so one thread needs one shard and many threads do not queue.
+// The upper level of the pool: spans cut into slots. Threads that allocate from one shard
+// move apart once they meet on its lock, so one thread needs one shard and many threads do not queue.
 #pragma once
 
 #include <array>
@@ -55,6 +55,8 @@ class alignas(128) Shard {
   /// peak, so both figures stay exact with no counter that all threads write.
   std::uint64_t headroom = 0;
   std::uint64_t allocations = 0;
+  /// Tells apart the thread that last allocated here. It may be read without the lock.
+  std::atomic<const void*> tenant = nullptr;
 
   /// A span with a free slot that suits, or null.
   [[nodiscard]] Span* open_span(unsigned size_class, std::size_t size,
