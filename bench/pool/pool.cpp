@@ -40,7 +40,7 @@ std::vector<Step> plan(const Workload& workload) {
 template <typename Allocate, typename Release>
 void play(const Workload& workload, const std::vector<Step>& steps, const Allocate& allocate,
           const Release& release) {
-  const auto alone = [&] {
+  const auto alone = [&workload, &steps, allocate, release] {
     std::vector<void*> places(workload.live);
     for (void*& place : places) place = allocate(workload.least);
     for (const auto [place, size] : steps) {
@@ -69,10 +69,12 @@ int main() {
            {"16 bytes to 1 MiB, 1,000 live, in each of two threads", 1000, 16, 16, true}}) {
     const auto pool = must(tensorheap::Pool::create(client));
     const std::vector<Step> steps = plan(workload);
+    // By value, as a container holds it.
+    std::pmr::memory_resource* const resource = pool.get();
     const auto ours = [&] {
       play(
-          workload, steps, [&](std::size_t size) { return pool->allocate(size); },
-          [&](void* address) { pool->deallocate(address, 0); });
+          workload, steps, [resource](std::size_t size) { return resource->allocate(size); },
+          [resource](void* address) { resource->deallocate(address, 0); });
     };
     const auto glibc = [&] {
       play(
