@@ -34,6 +34,10 @@ two sides count up in turn, by spinning or by `FUTEX_WAKE` and `FUTEX_WAIT`. "As
 Most of a polled hand-off is work on the core, of which reading the clock is the largest part. So
 its ratio to the cache line depends on how near the two cores are. A virtual machine's host moves
 them, and that floor then ranges from 35 to 240 ns.
+
+Asleep, a frame costs the futex wake, that same work, and about 0.1 us for the timer behind its
+timeout. The floor also sleeps less often, since its answer can come before it does. So the ratio
+is within 1.1 only on a host whose wake-ups are slow, at 10 us or more.
 """
 
 

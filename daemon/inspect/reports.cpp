@@ -60,7 +60,7 @@ std::optional<v1::BufferEntry> buffer_entry(const Viewer& viewer, const Buffer& 
   for (const Id id : holders)
     *entry.add_holders() = viewer.process(id, ledger.clients.at(id).uid());
   entry.set_age_ns(age_ns(record.created_ns()));
-  entry.set_inode(record.inode());
+  entry.set_inode(buffer.memory.inode());
   if (const Endpoint* publisher = find(ledger.endpoints, record.pool_of())) {
     entry.set_stream(publisher->record.stream());
   }

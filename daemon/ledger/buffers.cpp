@@ -123,7 +123,6 @@ Buffer& create_buffer(Ledger& ledger, Client& owner, NewBuffer made) {
   *record.mutable_traits() = to_proto(made.traits);
   record.set_address_alignment(made.fitted.needs.address_alignment);
   record.set_fd_count(std::max(static_cast<std::uint32_t>(fresh.memory.segments().size()), 1U));
-  record.set_inode(fresh.memory.inode());
   record.set_created_ns(monotonic_ns());
   record.set_owner(owner.id());
   record.set_owner_uid(owner.uid());
