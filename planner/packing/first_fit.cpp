@@ -52,6 +52,16 @@ void unite(Ranges& ranges, Ranges::iterator first, Range added) {
   }
 }
 
+/// Passes over most of the ranges that end at or below `offset`, in long strides and then short.
+const Range* skip_below(const Range* next, const Range* end, Bytes offset) {
+  constexpr std::ptrdiff_t short_stride = 16;
+  if (end - next <= short_stride || next[short_stride].end > offset) return next;
+  for (const std::ptrdiff_t stride : {8 * short_stride, short_stride}) {
+    while (end - next > stride && next[stride].end <= offset) next += stride;
+  }
+  return next;
+}
+
 /// Which bytes are taken when: a binary tree over the sections. What a span can collide with is a
 /// few merged lists, where comparing with every placed buffer would take quadratic time.
 class Occupancy {
@@ -86,17 +96,14 @@ class Occupancy {
     // Wide nodes have the fewest holes, so they carry the offset furthest.
     std::ranges::sort(cursors_, {},
                       [](const Cursor& one) { return std::pair(-one.width, one.number); });
-    constexpr std::ptrdiff_t stride = 16;
     Bytes offset = 0;
     std::uint64_t steps = 0;
     for (std::size_t index = 0; index < cursors_.size(); ++steps) {
       Cursor& cursor = cursors_[index];
       const Piece piece = *cursor.piece;
       const Bytes before = offset;
-      const Range* next = cursor.next;
-      while (cursor.end - next > stride && cursor.width > 0 && next[stride].end <= offset) {
-        next += stride;
-      }
+      const Range* next =
+          cursor.width > 0 ? skip_below(cursor.next, cursor.end, offset) : cursor.next;
       for (; next != cursor.end && next->begin < offset + piece.end; ++next, ++steps) {
         offset = std::max(offset, next->end - piece.begin);
       }
