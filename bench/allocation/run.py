@@ -22,7 +22,7 @@ The request goes on `fd.sock`, past gRPC, and the client spins for up to 150 us 
 Beyond the broker's work, the daemon seals the memfd, checks quotas and saves the change before it
 replies, and the client checks and commits the memory. About half of the time is in system calls,
 an eighth is the daemon waking, and the rest is spread thinly over the ledger, protobuf and malloc.
-The ratio sits at its target, and rises to 2.3 on a busy host. Streams and the reuse cache do not
+The ratio sits at its target, and rises to 2.6 on a busy host. Streams and the reuse cache do not
 pay this cost.
 
 The library's rows come from {STARTS} starts of a program that links `libtensorheap.so`, connects
