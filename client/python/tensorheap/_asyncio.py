@@ -1,6 +1,5 @@
 """The waits of publishers and subscribers, as coroutines. They start no thread."""
 
-import asyncio
 import os
 from collections.abc import Callable
 from typing import TypeVar
@@ -15,6 +14,9 @@ async def _until(
     endpoint: Publisher | Subscriber, attempt: Callable[[], T | None], timeout: float | None
 ) -> T | None:
     """The first result of attempt(), or None once the time is up. Cancelling it loses nothing."""
+    # Whoever awaits this has it already, and others should not wait for it to load.
+    import asyncio
+
     # A stream that always has a frame ready must not starve other tasks.
     await asyncio.sleep(0)
     if (result := attempt()) is not None:
