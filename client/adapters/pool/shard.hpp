@@ -1,5 +1,5 @@
 // The upper level of the pool: spans cut into slots. Threads that allocate from one shard
-// move apart once they meet on its lock, so one thread needs one shard and many threads do not queue.
+// move apart once they meet on its lock, so one thread needs one shard and many do not queue.
 #pragma once
 
 #include <array>
