@@ -12,7 +12,7 @@ The installed service under Debian's systemd, beside a daemon under its own pare
 emulated guest of `./dev vm-test`. Emulation and a busy host make times far longer: read the ratios.
 Each figure is the median of three interleaved rounds: 100 allocations of 4 KiB from Python with the
 reuse cache off, or the time from SIGKILL to the end of the next allocation. systemd compares each
-fd that it is given with every one that it holds, so its cost grows with the number of live buffers.
+fd that it is given with every one that it holds, so its own work grows with the live buffers.
 """
 
 
