@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bench import report
+from bench.harness import daemon_processes, proc_field, serving_pid
 
 if TYPE_CHECKING:
     from examples.demo.pipeline import Pipeline
@@ -49,24 +50,19 @@ class Record:
     expected: dict[int, bytes] = field(default_factory=dict)
 
 
-def status(pid: int, key: str) -> int:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(f"{key}:"))
-
-
 def usage(*pids: int) -> tuple[float, int]:
-    memory = sum(status(pid, "RssAnon") for pid in pids) / 1024
+    memory = sum(proc_field(f"/proc/{pid}/status", "RssAnon") for pid in pids) / 1024
     return memory, sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids)
 
 
-def daemon_pid() -> int:
-    return int(Path(os.environ["TENSORHEAP_DIR"], "tensorheapd.pid").read_text())
+def daemon_folder() -> Path:
+    return Path(os.environ["TENSORHEAP_DIR"])
 
 
 def sample(pipeline: "Pipeline", latency: float) -> list[float]:
     """In the order of GAUGES."""
     # First, since the daemon may take a moment to close the connection of `ls`.
-    daemon = usage(daemon_pid(), status(daemon_pid(), "PPid"))
+    daemon = usage(*daemon_processes(daemon_folder()))
     listing = subprocess.check_output([report.BIN / "tensorheap", "ls", "--json"])
     sizes = [buffer["size"] for buffer in json.loads(listing)["buffers"]]
     return [
@@ -117,7 +113,7 @@ def soak(seconds: float, fps: float, seed: int) -> Record:
             time.sleep(chance.uniform(0, 1 / fps))
             record.kills[victim := chance.choice(VICTIMS)] += 1
             if victim == "daemon":
-                os.kill(daemon_pid(), signal.SIGKILL)
+                os.kill(serving_pid(daemon_folder()), signal.SIGKILL)
             else:
                 stages.kill(victim)
                 stages.start(victim)

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 from support.daemon import BIN, wait_until
+from support.procfs import state
 
 REPORT = 'echo "$TENSORHEAP_DIR" $(cat "$TENSORHEAP_DIR/tensorheapd.pid")'
 
 
 def is_gone(pid):
     try:
-        return ") Z " in Path(f"/proc/{pid}/stat").read_text()
+        return state(pid) == "Z"
     except (FileNotFoundError, ProcessLookupError):
         return True
 

@@ -1,7 +1,6 @@
 """What the tests of faults, quotas and access look at."""
 
 import contextlib
-import os
 import re
 import signal
 import time
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.daemon import wait_until
+from support.procfs import open_files
 
 import tensorheap as th
 
@@ -38,11 +38,7 @@ def settles(look, expected):
 
 def fds(pid="self"):
     """What each open descriptor is, without the numbers that tell one socket from another."""
-    targets = []
-    for link in Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            targets.append(re.sub(r"\[\d+\]", "", os.readlink(link)))
-    return sorted(targets)
+    return sorted(re.sub(r"\[\d+\]", "", target) for target in open_files(pid).values())
 
 
 def shared_mappings(pid="self"):
@@ -72,21 +68,13 @@ def resources_at_rest(daemon):
             return seen
 
 
-def sockets(pid):
-    """The number of a descriptor for each socket."""
-    numbers = {}
-    for link in Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            numbers[os.readlink(link)] = link.name
-    return {target: fd for target, fd in numbers.items() if target.startswith("socket:")}
-
-
 def store_has_caught_up(daemon):
     """The parent has no socket that the server has closed, and no descriptor on its way to it."""
 
     def parents_alone():
-        served = sockets(daemon.pid)
-        return [fd for target, fd in sockets(daemon.process.pid).items() if target not in served]
+        served = set(open_files(daemon.pid).values())
+        stored = open_files(daemon.process.pid).items()
+        return [fd for fd, file in stored if file.startswith("socket:") and file not in served]
 
     # The one on which it hears the server.
     if len(own := parents_alone()) != 1:

@@ -6,7 +6,6 @@ import random
 import shutil
 import signal
 import time
-from pathlib import Path
 
 import pytest
 from faults.actors import all_advance
@@ -24,7 +23,8 @@ from faults.probes import (
     store_has_caught_up,
     timeless,
 )
-from support.daemon import BIN, stop, thread_states, wait_until
+from support.daemon import BIN, stop, wait_until
+from support.procfs import open_files, thread_states
 
 import tensorheap as th
 
@@ -301,8 +301,8 @@ def test_clients_may_come_first_and_a_daemon_may_start_over_stale_sockets(daemon
 @contextlib.contextmanager
 def saved_state(daemon):
     """The memfd that holds it: eight bytes of magic, a version, and the records."""
-    links = Path(f"/proc/{daemon.pid}/fd").iterdir()
-    with next(link for link in links if "th-state" in os.readlink(link)).open("r+b", 0) as file:
+    fd = next(fd for fd, file in open_files(daemon.pid).items() if "th-state" in file)
+    with open(f"/proc/{daemon.pid}/fd/{fd}", "r+b", 0) as file:
         yield file
 
 

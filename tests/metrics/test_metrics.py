@@ -11,6 +11,7 @@ import pytest
 from cli.stage import AWKWARD_NAME, STEERING
 from packages.debian import unpacked
 from support.daemon import ROOT, wait_until
+from support.procfs import open_files
 
 import tensorheap as th
 
@@ -48,7 +49,7 @@ def samples(port):
 
 
 def listening_addresses(pid):
-    links = {os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir() if fd.exists()}
+    links = set(open_files(pid).values())
     tables = "".join(table.read_text() for table in Path(f"/proc/{pid}/net").glob("tcp*"))
     rows = [line.split() for line in tables.splitlines()]
     return [row[1] for row in rows if f"socket:[{row[9]}]" in links]

@@ -6,10 +6,10 @@ import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from support.daemon import wait_until
+from support.procfs import state
 
 import tensorheap as th
 
@@ -22,7 +22,7 @@ def send(publisher, value, **options):
 
 
 def wait_until_asleep(task):
-    wait_until(lambda: Path(f"/proc/{task}/stat").read_text().rpartition(")")[2].split()[0] == "S")
+    wait_until(lambda: state(task) == "S")
 
 
 def test_pipeline_example(example):

@@ -48,10 +48,15 @@ Client Daemon::connect(ClientOptions options) const {
   return must(tensorheap::connect(options));
 }
 
-void Daemon::stop() const {
+pid_t Daemon::signal_server(int number) const {
   const pid_t server = pid();
   if (server <= 0) throw std::runtime_error("no daemon is serving");
-  kill(server, SIGSTOP);
+  kill(server, number);
+  return server;
+}
+
+void Daemon::stop() const {
+  const pid_t server = signal_server(SIGSTOP);
   const auto stopped = [](const fs::directory_entry& thread) {
     std::string stat;
     std::getline(std::ifstream(thread.path() / "stat"), stat);
@@ -62,12 +67,7 @@ void Daemon::stop() const {
   while (!std::ranges::all_of(fs::directory_iterator(threads), stopped)) must(deadline.pause(1ms));
 }
 
-void Daemon::crash() const {
-  const pid_t previous = pid();
-  if (previous <= 0) throw std::runtime_error("no daemon is serving");
-  kill(previous, SIGKILL);
-  wait_for_server(previous);
-}
+void Daemon::crash() const { wait_for_server(signal_server(SIGKILL)); }
 
 void Daemon::wait_for_server(pid_t previous) const {
   const Deadline deadline(60s);

@@ -40,6 +40,8 @@ class Daemon {
   void crash() const;
 
  private:
+  /// Returns the pid that it was sent to.
+  [[nodiscard]] pid_t signal_server(int number) const;
   void wait_for_server(pid_t previous) const;
   std::string dir_;
   pid_t parent_ = 0;

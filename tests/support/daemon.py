@@ -1,6 +1,5 @@
 """A real tensorheapd in a directory of its own, and the CLI to look at it."""
 
-import contextlib
 import json
 import os
 import shutil
@@ -9,6 +8,8 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+from support.procfs import thread_states
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TENSORHEAP_BUILD", ROOT / "build" / "release"))
@@ -22,14 +23,6 @@ def wait_until(condition, timeout=30.0):
         assert time.monotonic() < deadline, f"not true within {timeout} s"
         time.sleep(0.005)
     return value
-
-
-def thread_states(pid):
-    states = set()
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            states.add((thread / "stat").read_text().rpartition(") ")[2][0])
-    return states
 
 
 def stop(pid):
