@@ -87,6 +87,7 @@ Result<void*> PoolCore::allocate(std::size_t size, std::size_t alignment, Use us
   Shard& shard = lock_a_shard();
   {
     const std::lock_guard guard(shard.lock, std::adopt_lock);
+    shard.tenant.store(&preferred_shard, std::memory_order_relaxed);
     if (shard.headroom >= size) {
       if (void* address = allocate_in(shard, wanted)) return address;
     }

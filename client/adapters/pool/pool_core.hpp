@@ -69,6 +69,7 @@ class PoolCore {
   [[nodiscard]] bool forked() const { return birthplace_.inherited(); }
   Shard& own_shard() {
     const unsigned count = shard_count_.load(std::memory_order_acquire);
+    // Redundant, but it spares a lone shard's every call the load of `preferred_shard`.
     if (count == 1) [[likely]]
       return shards_[0];
     return shards_[preferred_shard < count ? preferred_shard : 0];
