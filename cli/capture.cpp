@@ -4,9 +4,9 @@
 #include <charconv>
 #include <csignal>
 
-#include "base/deadline.hpp"
-#include "base/fail.hpp"
 #include "capture/feed.hpp"
+#include "error/fail.hpp"
+#include "os/deadline.hpp"
 #include "support/command.hpp"
 #include "support/terminal.hpp"
 

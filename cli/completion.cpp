@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "base/fail.hpp"
 #include "completion_scripts.hpp"
+#include "error/fail.hpp"
 #include "support/entries.hpp"
 #include "support/format.hpp"
 #include "support/help.hpp"

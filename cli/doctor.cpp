@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <array>
 
-#include "base/text.hpp"
 #include "doctor/checks.hpp"
 #include "support/format.hpp"
 #include "support/json.hpp"
 #include "support/terminal.hpp"
+#include "text/text.hpp"
 
 namespace tensorheap::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "base/fail.hpp"
 #include "dump/contents.hpp"
+#include "error/fail.hpp"
 #include "support/client.hpp"
 #include "support/format.hpp"
 #include "support/inspector.hpp"

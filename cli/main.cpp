@@ -1,4 +1,4 @@
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "support/command_line.hpp"
 #include "support/help.hpp"
 #include "support/terminal.hpp"

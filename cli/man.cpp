@@ -1,7 +1,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "support/format.hpp"
 #include "support/help.hpp"
 #include "support/terminal.hpp"

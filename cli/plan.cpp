@@ -2,7 +2,7 @@
 #include <charconv>
 #include <filesystem>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "plan/files.hpp"
 #include "plan/planned.hpp"
 #include "planner/onnx.hpp"

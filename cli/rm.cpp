@@ -1,4 +1,4 @@
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "support/client.hpp"
 #include "support/terminal.hpp"
 

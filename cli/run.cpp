@@ -8,9 +8,9 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/deadline.hpp"
-#include "base/fail.hpp"
-#include "base/runtime_dir.hpp"
+#include "error/fail.hpp"
+#include "os/deadline.hpp"
+#include "os/runtime_dir.hpp"
 #include "support/command.hpp"
 #include "support/terminal.hpp"
 

@@ -1,7 +1,7 @@
 #include <array>
 #include <charconv>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "proto/convert.hpp"
 #include "support/entries.hpp"
 #include "support/format.hpp"

@@ -1,4 +1,4 @@
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "support/entries.hpp"
 #include "support/format.hpp"
 #include "support/inspector.hpp"

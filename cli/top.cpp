@@ -4,7 +4,7 @@
 #include <clocale>
 #include <cmath>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "support/entries.hpp"
 #include "support/format.hpp"
 #include "support/inspector.hpp"

@@ -2,7 +2,7 @@
 #include <array>
 #include <ctime>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "support/entries.hpp"
 #include "support/format.hpp"
 #include "support/inspector.hpp"

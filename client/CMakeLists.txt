@@ -1,11 +1,12 @@
 pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET GLOBAL libnghttp2)
 
-add_library(tensorheap_rpc STATIC rpc/channel.cpp)
-target_include_directories(tensorheap_rpc PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/rpc/include>)
+add_library(tensorheap_rpc STATIC session/channel.cpp)
+target_include_directories(tensorheap_rpc PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
 target_link_libraries(tensorheap_rpc PUBLIC tensorheap_base PRIVATE PkgConfig::nghttp2)
 
 # For programs of this project, and for modules that must carry the client within them.
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp */*.cpp)
+list(FILTER sources EXCLUDE REGEX session/channel.cpp)
 add_library(tensorheap_client_static STATIC ${sources})
 target_include_directories(tensorheap_client_static PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(tensorheap_client_static PUBLIC tensorheap_base PRIVATE tensorheap_rpc tensorheap_proto_c)
@@ -23,6 +24,7 @@ target_compile_features(tensorheap_client PUBLIC cxx_std_20)
 target_include_directories(tensorheap_client PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/base/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/base>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(tensorheap_client PUBLIC tl::expected PRIVATE tensorheap_rpc tensorheap_proto_c)
 target_link_options(tensorheap_client PRIVATE -Wl,-Bsymbolic-functions

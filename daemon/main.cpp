@@ -7,10 +7,10 @@
 #include <cstdio>
 #include <set>
 
-#include "base/text.hpp"
 #include "process/home.hpp"
 #include "process/options.hpp"
 #include "service/log.hpp"
+#include "text/text.hpp"
 
 namespace {
 

@@ -8,7 +8,7 @@ add_custom_command(OUTPUT ${schema_header} DEPENDS formats/tflite.fbs
 add_custom_target(tensorheap_tflite_schema DEPENDS ${schema_header})
 add_dependencies(generated tensorheap_tflite_schema)
 
-# Programs outside this project get it as part of libtensorheap-arena (client/arena).
+# Programs outside this project get it as part of libtensorheap-arena (adapters/arena).
 file(GLOB sources CONFIGURE_DEPENDS packing/*.cpp model/*.cpp formats/*.cpp)
 add_library(tensorheap_planner_static STATIC ${sources})
 add_dependencies(tensorheap_planner_static tensorheap_tflite_schema)

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # Libraries that Debian lacks, from conda-forge. Sourced by lib.sh, which sets $root.
 
-# need_conda GROUP...: installs what deps/GROUP-*.conda lists, and links it as build/conda.
+# need_conda GROUP...: installs what deps/GROUP.conda lists, and links it as build/conda.
 # Without an installer it says what will be left out, and succeeds.
 need_conda() {
   local wanted missing installer verb=create

@@ -23,14 +23,13 @@ as_root() {
   fi
 }
 
-# listed KIND GROUP...: the entries of deps/GROUP-*.KIND, without comments.
+# listed KIND GROUP...: the entries of deps/GROUP.KIND, without comments.
 listed() {
   local kind=$1 group file
   shift
   for group; do
-    for file in "$root/deps/$group"-*."$kind"; do
-      [ ! -e "$file" ] || sed -e 's/[[:space:]]*#.*//' -e '/^$/d' "$file"
-    done
+    file=$root/deps/$group.$kind
+    [ ! -e "$file" ] || sed -e 's/[[:space:]]*#.*//' -e '/^$/d' "$file"
   done | sort -u
 }
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 
 namespace tensorheap::cli {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/checked.hpp"
-#include "base/fail.hpp"
+#include "error/fail.hpp"
+#include "layout/checked.hpp"
 
 namespace tensorheap::cli {
 namespace {

@@ -5,12 +5,12 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/abi.hpp"
-#include "base/fail.hpp"
-#include "base/memory.hpp"
-#include "base/runtime_dir.hpp"
 #include "doctor/checks.hpp"
+#include "error/fail.hpp"
 #include "leaks/finding.hpp"
+#include "link/abi.hpp"
+#include "memory/memory.hpp"
+#include "os/runtime_dir.hpp"
 #include "support/client.hpp"
 #include "support/entries.hpp"
 #include "support/format.hpp"

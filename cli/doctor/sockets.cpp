@@ -2,11 +2,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/runtime_dir.hpp"
-#include "base/text.hpp"
-#include "base/unix_socket.hpp"
 #include "doctor/checks.hpp"
+#include "os/runtime_dir.hpp"
+#include "os/unix_socket.hpp"
 #include "support/format.hpp"
+#include "text/text.hpp"
 
 namespace tensorheap::cli {
 namespace {

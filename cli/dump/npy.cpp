@@ -2,9 +2,9 @@
 #include <bit>
 #include <cstring>
 
-#include "base/checked.hpp"
-#include "base/text.hpp"
 #include "dump/contents.hpp"
+#include "layout/checked.hpp"
+#include "text/text.hpp"
 
 namespace tensorheap::cli {
 namespace {

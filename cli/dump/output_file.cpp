@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <utility>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 
 namespace tensorheap::cli {
 

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "base/fail.hpp"
 #include "dump/contents.hpp"
+#include "error/fail.hpp"
 
 namespace tensorheap::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <bitset>
 #include <map>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "leaks/finding.hpp"
 #include "support/entries.hpp"
 #include "support/format.hpp"

@@ -2,7 +2,7 @@
 #include <set>
 #include <thread>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "leaks/finding.hpp"
 #include "support/format.hpp"
 

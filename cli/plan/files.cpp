@@ -7,7 +7,7 @@
 #include <array>
 #include <filesystem>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "tensorheap/unique_fd.hpp"
 
 namespace tensorheap::cli {

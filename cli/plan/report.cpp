@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include "base/checked.hpp"
-#include "base/text.hpp"
+#include "layout/checked.hpp"
 #include "plan/planned.hpp"
 #include "support/format.hpp"
 #include "support/json.hpp"
 #include "support/table.hpp"
+#include "text/text.hpp"
 
 namespace tensorheap::cli {
 namespace {

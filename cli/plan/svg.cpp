@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <array>
 
-#include "base/text.hpp"
 #include "plan/planned.hpp"
 #include "support/format.hpp"
+#include "text/text.hpp"
 
 namespace tensorheap::cli {
 namespace {

@@ -1,6 +1,6 @@
 #include "support/client.hpp"
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "support/inspector.hpp"
 
 namespace tensorheap::cli {

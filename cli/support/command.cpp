@@ -4,7 +4,7 @@
 #include <array>
 #include <charconv>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 
 namespace tensorheap::cli {
 namespace {

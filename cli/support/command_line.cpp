@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 
 namespace tensorheap::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "base/text.hpp"
 #include "proto/convert.hpp"
+#include "text/text.hpp"
 
 namespace tensorheap::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <map>
 
-#include "base/text.hpp"
+#include "text/text.hpp"
 
 namespace tensorheap::cli {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "support/format.hpp"
 
 namespace tensorheap::cli {

@@ -1,7 +1,7 @@
 #include "support/inspector.hpp"
 
-#include "base/fail.hpp"
-#include "base/runtime_dir.hpp"
+#include "error/fail.hpp"
+#include "os/runtime_dir.hpp"
 
 namespace tensorheap::cli {
 namespace {

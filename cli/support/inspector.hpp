@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "rpc/channel.hpp"
+#include "session/channel.hpp"
 #include "support/command.hpp"
 #include "tensorheap/v1/inspector.pb.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/text.hpp"
+#include "text/text.hpp"
 
 namespace tensorheap::cli {
 namespace {

@@ -11,7 +11,7 @@
 #include <cstdlib>
 #include <cwchar>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "support/command.hpp"
 #include "support/format.hpp"
 

@@ -6,8 +6,8 @@
 #include <array>
 #include <cstdlib>
 
-#include "base/text.hpp"
 #include "support/table.hpp"
+#include "text/text.hpp"
 
 namespace tensorheap::cli {
 namespace {

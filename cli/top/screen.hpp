@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/deadline.hpp"
+#include "os/deadline.hpp"
 #include "tensorheap/unique_fd.hpp"
 
 namespace tensorheap::cli {

@@ -7,10 +7,10 @@
 #include <array>
 #include <charconv>
 
-#include "base/checked.hpp"
-#include "base/fit.hpp"
 #include "config/document.hpp"
 #include "config/principals.hpp"
+#include "layout/checked.hpp"
+#include "layout/fit.hpp"
 
 namespace tensorheap::daemon {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 
 namespace tensorheap::daemon {
 

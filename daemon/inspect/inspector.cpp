@@ -1,6 +1,6 @@
 #include "inspect/inspector.hpp"
 
-#include "base/deadline.hpp"
+#include "os/deadline.hpp"
 #include "policy/access.hpp"
 #include "service/log.hpp"
 

@@ -1,8 +1,8 @@
 #include "inspect/reports.hpp"
 
-#include "base/deadline.hpp"
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "ledger/buffers.hpp"
+#include "os/deadline.hpp"
 #include "policy/access.hpp"
 #include "proto/convert.hpp"
 

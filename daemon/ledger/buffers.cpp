@@ -5,11 +5,11 @@
 
 #include <charconv>
 
-#include "base/checked.hpp"
-#include "base/deadline.hpp"
-#include "base/fail.hpp"
+#include "error/fail.hpp"
+#include "layout/checked.hpp"
 #include "ledger/limits.hpp"
 #include "ledger/sharing.hpp"
+#include "os/deadline.hpp"
 #include "proto/convert.hpp"
 
 namespace tensorheap::daemon {

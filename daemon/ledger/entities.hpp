@@ -5,10 +5,10 @@
 #include <set>
 #include <vector>
 
-#include "base/abi.hpp"
-#include "base/mapping.hpp"
 #include "ledger/accounts.hpp"
 #include "ledger/state.pb.h"
+#include "link/abi.hpp"
+#include "memory/mapping.hpp"
 
 namespace tensorheap::daemon {
 

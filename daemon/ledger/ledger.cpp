@@ -2,8 +2,8 @@
 
 #include <sys/random.h>
 
-#include "base/deadline.hpp"
-#include "base/fail.hpp"
+#include "error/fail.hpp"
+#include "os/deadline.hpp"
 #include "policy/access.hpp"
 #include "proto/convert.hpp"
 

@@ -5,9 +5,9 @@
 #include <memory>
 #include <unordered_map>
 
-#include "base/fit.hpp"
 #include "config/config.hpp"
 #include "heaps/heap.hpp"
+#include "layout/fit.hpp"
 #include "ledger/entities.hpp"
 #include "tensorheap/v1/allocator.pb.h"
 #include "tensorheap/v1/inspector.pb.h"

@@ -1,7 +1,7 @@
 #include "ledger/limits.hpp"
 
-#include "base/checked.hpp"
-#include "base/fail.hpp"
+#include "error/fail.hpp"
+#include "layout/checked.hpp"
 
 namespace tensorheap::daemon {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <sstream>
 
-#include "base/deadline.hpp"
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "ledger/limits.hpp"
+#include "os/deadline.hpp"
 #include "policy/access.hpp"
 
 namespace tensorheap::daemon {

@@ -1,7 +1,7 @@
 #include "ledger/stock.hpp"
 
-#include "base/checked.hpp"
-#include "base/fail.hpp"
+#include "error/fail.hpp"
+#include "layout/checked.hpp"
 #include "ledger/buffers.hpp"
 #include "ledger/limits.hpp"
 #include "policy/access.hpp"

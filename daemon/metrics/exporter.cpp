@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "metrics/families.hpp"
 
 namespace tensorheap::metrics {

@@ -1,4 +1,4 @@
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "metrics/exporter.hpp"
 
 namespace tensorheap::metrics {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
+#include "text/text.hpp"
 
 namespace tensorheap::metrics {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 
 namespace tensorheap::daemon {
 namespace {

@@ -7,9 +7,9 @@
 #include <array>
 #include <sstream>
 
-#include "base/deadline.hpp"
-#include "base/fail.hpp"
-#include "base/unix_socket.hpp"
+#include "error/fail.hpp"
+#include "os/deadline.hpp"
+#include "os/unix_socket.hpp"
 
 namespace tensorheap::daemon {
 namespace {

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 
 namespace tensorheap::daemon {
 namespace {

@@ -1,6 +1,6 @@
 #include <bit>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "ledger/buffers.hpp"
 #include "persistence/archive.hpp"
 

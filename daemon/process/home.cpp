@@ -7,9 +7,9 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/fail.hpp"
-#include "base/runtime_dir.hpp"
-#include "base/unix_socket.hpp"
+#include "error/fail.hpp"
+#include "os/runtime_dir.hpp"
+#include "os/unix_socket.hpp"
 
 namespace tensorheap::daemon {
 

@@ -9,9 +9,9 @@
 #include <array>
 #include <filesystem>
 
-#include "base/deadline.hpp"
-#include "base/fail.hpp"
-#include "base/unix_socket.hpp"
+#include "error/fail.hpp"
+#include "os/deadline.hpp"
+#include "os/unix_socket.hpp"
 #include "process/home.hpp"
 #include "process/options.hpp"
 #include "service/log.hpp"

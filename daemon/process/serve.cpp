@@ -11,11 +11,11 @@
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 
-#include "base/checked.hpp"
-#include "base/deadline.hpp"
-#include "base/unix_socket.hpp"
 #include "inspect/inspector.hpp"
+#include "layout/checked.hpp"
 #include "ledger/limits.hpp"
+#include "os/deadline.hpp"
+#include "os/unix_socket.hpp"
 #include "process/home.hpp"
 #include "process/startup.hpp"
 #include "rpc/allocator.hpp"

@@ -5,7 +5,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "service/log.hpp"
 
 namespace tensorheap::daemon {

@@ -1,7 +1,7 @@
 #include "rpc/allocator.hpp"
 
-#include "base/deadline.hpp"
 #include "ledger/sharing.hpp"
+#include "os/deadline.hpp"
 #include "proto/convert.hpp"
 #include "service/deliveries.hpp"
 #include "streams/streams.hpp"

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "ledger/state.pb.h"
 #include "tensorheap/unique_fd.hpp"
 

@@ -1,7 +1,7 @@
 #include "service/allowance.hpp"
 
-#include "base/unix_socket.hpp"
 #include "ledger/limits.hpp"
+#include "os/unix_socket.hpp"
 
 namespace tensorheap::daemon {
 namespace {

@@ -2,11 +2,11 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#include "base/deadline.hpp"
-#include "base/fail.hpp"
-#include "base/unix_socket.hpp"
+#include "error/fail.hpp"
 #include "ledger/limits.hpp"
 #include "ledger/sharing.hpp"
+#include "os/deadline.hpp"
+#include "os/unix_socket.hpp"
 #include "proto/convert.hpp"
 #include "service/allowance.hpp"
 #include "service/log.hpp"

@@ -1,8 +1,8 @@
 #include "service/deliveries.hpp"
 
-#include "base/fail.hpp"
-#include "base/unix_socket.hpp"
+#include "error/fail.hpp"
 #include "ledger/buffers.hpp"
+#include "os/unix_socket.hpp"
 #include "proto/convert.hpp"
 #include "service/allowance.hpp"
 #include "streams/pool.hpp"

@@ -8,8 +8,8 @@
 
 #include <array>
 
-#include "base/text.hpp"
-#include "base/unix_socket.hpp"
+#include "os/unix_socket.hpp"
+#include "text/text.hpp"
 
 namespace tensorheap::daemon {
 namespace {

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <optional>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 
 namespace tensorheap::daemon {
 

@@ -5,10 +5,10 @@
 
 #include <thread>
 
-#include "base/deadline.hpp"
-#include "base/fail.hpp"
-#include "base/unix_socket.hpp"
+#include "error/fail.hpp"
 #include "ledger/buffers.hpp"
+#include "os/deadline.hpp"
+#include "os/unix_socket.hpp"
 #include "service/allowance.hpp"
 #include "service/deliveries.hpp"
 #include "service/log.hpp"

@@ -2,11 +2,11 @@
 
 #include <bit>
 
-#include "base/fail.hpp"
-#include "base/ring.hpp"
-#include "base/unix_socket.hpp"
+#include "error/fail.hpp"
 #include "ledger/buffers.hpp"
 #include "ledger/limits.hpp"
+#include "link/ring.hpp"
+#include "os/unix_socket.hpp"
 #include "policy/access.hpp"
 #include "proto/convert.hpp"
 #include "streams/pool.hpp"

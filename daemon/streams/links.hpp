@@ -1,7 +1,7 @@
 // Who may be linked to whom, and the life of a link.
 #pragma once
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "ledger/ledger.hpp"
 
 namespace tensorheap::daemon {

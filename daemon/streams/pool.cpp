@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "ledger/buffers.hpp"
 #include "proto/convert.hpp"
 

@@ -1,6 +1,6 @@
 #include "streams/streams.hpp"
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "ledger/limits.hpp"
 #include "ledger/sharing.hpp"
 #include "proto/convert.hpp"

@@ -2,8 +2,8 @@
 // stream.
 #include <cstring>
 
-#include "base/deadline.hpp"
-#include "base/fail.hpp"
+#include "error/fail.hpp"
+#include "os/deadline.hpp"
 #include "stages.hpp"
 #include "tensorheap/tensorheap.hpp"
 

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "stages.hpp"
 #include "tensorheap/tensorheap.hpp"
 

@@ -12,7 +12,7 @@
 #include <libyuv.h>
 #include <stb_image.h>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 
 namespace demo {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/fail.hpp"
-#include "base/fit.hpp"
-#include "base/native_window.hpp"
+#include "error/fail.hpp"
 #include "kinds.hpp"
+#include "layout/fit.hpp"
+#include "memory/native_window.hpp"
 
 namespace tensorheap::heaps {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "kinds.hpp"
 #include "machine.hpp"
 

@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "machine.hpp"
 
 namespace tensorheap::heaps {

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "base/memory.hpp"
+#include "memory/memory.hpp"
 
 namespace tensorheap::heaps {
 

@@ -4,8 +4,8 @@
 
 #include <filesystem>
 
-#include "base/fail.hpp"
 #include "dma_buf.hpp"
+#include "error/fail.hpp"
 #include "kinds.hpp"
 #include "machine.hpp"
 

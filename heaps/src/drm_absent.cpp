@@ -1,5 +1,5 @@
 // Stands for drm_dumb.cpp in a build without libdrm.
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "kinds.hpp"
 
 namespace tensorheap::heaps {

@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <xf86drm.h>
 
-#include "base/checked.hpp"
-#include "base/fail.hpp"
 #include "dma_buf.hpp"
+#include "error/fail.hpp"
 #include "kinds.hpp"
+#include "layout/checked.hpp"
 #include "machine.hpp"
 
 namespace tensorheap::heaps {

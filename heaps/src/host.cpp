@@ -1,5 +1,5 @@
 // Ordinary memory. The client commits the pages, so that they are charged to its own cgroup.
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "kinds.hpp"
 
 namespace tensorheap::heaps {

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 
 namespace tensorheap::heaps {
 

@@ -7,10 +7,10 @@
 #include <ranges>
 #include <thread>
 
-#include "base/checked.hpp"
-#include "base/fail.hpp"
 #include "dma_buf.hpp"
+#include "error/fail.hpp"
 #include "kinds.hpp"
+#include "layout/checked.hpp"
 
 namespace tensorheap::heaps {
 namespace {

@@ -3,8 +3,8 @@
 #include <linux/udmabuf.h>
 #include <sys/ioctl.h>
 
-#include "base/fail.hpp"
 #include "dma_buf.hpp"
+#include "error/fail.hpp"
 #include "kinds.hpp"
 #include "machine.hpp"
 

@@ -3,9 +3,9 @@
 #include <limits>
 #include <unordered_map>
 
-#include "base/checked.hpp"
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "formats/csv_text.hpp"
+#include "layout/checked.hpp"
 #include "tensorheap/model.hpp"
 
 namespace tensorheap::planner {

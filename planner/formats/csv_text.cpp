@@ -4,7 +4,7 @@
 #include <charconv>
 #include <utility>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 
 namespace tensorheap::planner {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "base/checked.hpp"
-#include "base/text.hpp"
+#include "layout/checked.hpp"
+#include "text/text.hpp"
 
 namespace tensorheap::planner {
 namespace {

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/checked.hpp"
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "formats/tflite_file.hpp"
 #include "formats/tflite_operators.hpp"
+#include "layout/checked.hpp"
 #include "model/graph.hpp"
 
 namespace tensorheap::planner {

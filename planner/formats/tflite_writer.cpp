@@ -3,9 +3,9 @@
 #include <limits>
 #include <set>
 
-#include "base/checked.hpp"
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "formats/tflite_file.hpp"
+#include "layout/checked.hpp"
 #include "tensorheap/model.hpp"
 
 namespace tensorheap::planner {

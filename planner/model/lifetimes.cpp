@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 #include "model/graph.hpp"
 
 namespace tensorheap::planner {

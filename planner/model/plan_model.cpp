@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "base/checked.hpp"
-#include "base/fail.hpp"
+#include "error/fail.hpp"
+#include "layout/checked.hpp"
 #include "tensorheap/model.hpp"
 
 namespace tensorheap::planner {

@@ -6,7 +6,7 @@
 #include <onnx/defs/schema.h>
 #include <onnx/shape_inference/implementation.h>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 
 namespace tensorheap::planner {
 namespace {

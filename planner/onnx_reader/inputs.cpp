@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 
 namespace tensorheap::planner {
 

@@ -3,8 +3,8 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "base/fail.hpp"
 #include "control_flow.hpp"
+#include "error/fail.hpp"
 #include "fold.hpp"
 #include "inference.hpp"
 #include "inputs.hpp"

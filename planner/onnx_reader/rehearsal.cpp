@@ -7,7 +7,7 @@
 
 #include <csignal>
 
-#include "base/fail.hpp"
+#include "error/fail.hpp"
 
 namespace tensorheap::planner {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "base/checked.hpp"
+#include "layout/checked.hpp"
 
 namespace tensorheap::planner {
 namespace {

@@ -3,8 +3,8 @@
 #include <map>
 #include <tuple>
 
-#include "base/checked.hpp"
-#include "base/fail.hpp"
+#include "error/fail.hpp"
+#include "layout/checked.hpp"
 #include "tensorheap/planner.hpp"
 
 namespace tensorheap::planner {

@@ -2,8 +2,8 @@
 #include <memory>
 #include <queue>
 
-#include "base/checked.hpp"
-#include "base/fail.hpp"
+#include "error/fail.hpp"
+#include "layout/checked.hpp"
 #include "packing/first_fit.hpp"
 #include "packing/packer.hpp"
 #include "tensorheap/planner.hpp"

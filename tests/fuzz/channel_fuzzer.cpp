@@ -4,10 +4,10 @@
 
 #include <filesystem>
 
-#include "base/runtime_dir.hpp"
-#include "base/unix_socket.hpp"
 #include "input.hpp"
-#include "rpc/channel.hpp"
+#include "os/runtime_dir.hpp"
+#include "os/unix_socket.hpp"
+#include "session/channel.hpp"
 
 using namespace tensorheap;
 using namespace tensorheap::testing;

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/text.hpp"
+#include "text/text.hpp"
 
 namespace tensorheap::testing {
 

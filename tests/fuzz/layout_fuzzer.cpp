@@ -1,5 +1,5 @@
 // Layouts and needs as a peer sends them: whatever is accepted lies within the size it claims.
-#include "base/fit.hpp"
+#include "layout/fit.hpp"
 #include "layouts.hpp"
 #include "proto/convert.hpp"
 

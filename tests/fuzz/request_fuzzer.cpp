@@ -1,5 +1,5 @@
 // Sequences of requests and notes, with deaths and restarts between them.
-#include "ledger/walk.hpp"
+#include "unit/ledger/walk.hpp"
 
 using namespace tensorheap::testing;
 

@@ -1,7 +1,7 @@
 // Both ends of a link, while a third party writes anything into the memory between them.
 #include <set>
 
-#include "../ring/rings.hpp"
+#include "../unit/ring/rings.hpp"
 #include "input.hpp"
 
 using namespace tensorheap;

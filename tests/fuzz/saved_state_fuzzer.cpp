@@ -1,6 +1,6 @@
 // The saved state: any bytes at all, and a real journal with some of them changed.
-#include "ledger/damage.hpp"
 #include "persistence/journal.hpp"
+#include "unit/ledger/damage.hpp"
 
 using namespace tensorheap;
 using namespace tensorheap::testing;

@@ -11,3 +11,5 @@ else()
 endif()
 file(RELATIVE_PATH daemon ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${daemon})
 target_compile_definitions(tensorheap_test_support PRIVATE DAEMON_FROM_TEST="${daemon}")
+
+add_subdirectory(android)

@@ -9,7 +9,7 @@
 #include <fstream>
 #include <vector>
 
-#include "base/deadline.hpp"
+#include "os/deadline.hpp"
 
 namespace tensorheap::testing {
 

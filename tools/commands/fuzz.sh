@@ -8,7 +8,7 @@ cd "$root"
 seconds=${1:-60}
 [[ $seconds =~ ^[1-9][0-9]*$ ]] || die "usage: ./dev fuzz [SECONDS [NAME...]]"
 names=("${@:2}")
-need build checked
+need build sanitize
 build fuzz "${names[@]:-fuzzers}"
 if [ ${#names[@]} = 0 ]; then
   mapfile -t names < <(find build/fuzz/bin -name '*_fuzzer' -printf '%f\n' | sort)
@@ -19,7 +19,7 @@ for name in "${names[@]}"; do
   corpus=build/fuzz/corpus/$name
   mkdir -p "$corpus"
   "build/fuzz/bin/$name" -seed=1 -max_total_time="$seconds" -artifact_prefix="$corpus-" \
-    "$corpus" tests/*/seeds/"$name" > "$corpus.log" 2>&1 || {
+    "$corpus" tests/*/*/seeds/"$name" > "$corpus.log" 2>&1 || {
     tail -n 60 "$corpus.log" >&2
     die "$name has found a fault"
   }

@@ -10,7 +10,7 @@ case ${1:-} in
   "") ;;
   --full)
     labels="quick|full" markers="not vm"
-    groups+=(checked full)
+    groups+=(sanitize test-full)
     export TENSORHEAP_SKIPS_FAIL=1
     ;;
   *) die "usage: ./dev test [--full]" ;;

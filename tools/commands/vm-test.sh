@@ -19,12 +19,12 @@ Runs the device tests on real kernel drivers, in QEMU.
 USAGE
 }
 
-kernel=stock job=(bash tools/vm/run-tests.sh) groups=(build test vm)
+kernel=stock job=(bash tools/vm/run-tests.sh) groups=(build test vm-test)
 while [ $# -gt 0 ]; do
   case $1 in
     --kernel) kernel=${2:-} && shift ;;
     --kernel=*) kernel=${1#*=} ;;
-    --full) job+=(--full) groups+=(demo full) ;;
+    --full) job+=(--full) groups+=(demo test-full) ;;
     --) job=("${@:2}") && break ;;
     -h | --help) usage && exit ;;
     *) usage >&2 && exit 2 ;;

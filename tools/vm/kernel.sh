@@ -51,7 +51,7 @@ make_stock() {
 }
 
 make_full() {
-  install_debian_packages kernel
+  install_debian_packages vm-kernel
   unpack linux-source-6.12 linux-source
   mkdir source
   tar --extract --file deb/usr/src/linux-source-*.tar.xz --directory source --strip-components 1

@@ -10,7 +10,7 @@
 namespace tensorheap {
 
 namespace detail {
-class Holdings;
+class BufferTable;
 struct Holding;
 }  // namespace detail
 
@@ -67,7 +67,7 @@ class Buffer : public MemoryHandle {
   void release();
 
  private:
-  friend class detail::Holdings;
+  friend class detail::BufferTable;
   explicit Buffer(std::shared_ptr<detail::Holding> holding);
   std::shared_ptr<detail::Holding> holding_;
 };

@@ -67,10 +67,10 @@ class MemoryHandle {
   MemoryHandle& operator=(const MemoryHandle&) = delete;
 
  protected:
-  explicit MemoryHandle(detail::Block* block = nullptr) : block_(block) {}
+  explicit MemoryHandle(detail::MappedBuffer* block = nullptr) : block_(block) {}
   ~MemoryHandle() = default;
 
-  detail::Block* block_;
+  detail::MappedBuffer* block_;
 };
 
 }  // namespace tensorheap

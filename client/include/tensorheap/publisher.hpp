@@ -74,7 +74,7 @@ class OutgoingFrame : public MemoryHandle {
 
  private:
   friend class detail::PublisherState;
-  OutgoingFrame(detail::Block* block, detail::PublisherState* publisher, std::uint32_t slot)
+  OutgoingFrame(detail::MappedBuffer* block, detail::PublisherState* publisher, std::uint32_t slot)
       : MemoryHandle(block), publisher_(publisher), slot_(slot) {}
   detail::PublisherState* publisher_ = nullptr;
   std::uint32_t slot_ = 0;

@@ -76,7 +76,7 @@ class Frame : public MemoryHandle {
  private:
   friend class detail::PublisherState;
   friend class detail::SubscriberState;
-  Frame(detail::Block* block, detail::Loan* loan) : MemoryHandle(block), loan_(loan) {}
+  Frame(detail::MappedBuffer* block, detail::Loan* loan) : MemoryHandle(block), loan_(loan) {}
   detail::Loan* loan_ = nullptr;
 };
 

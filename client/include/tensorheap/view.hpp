@@ -12,7 +12,7 @@
 namespace tensorheap {
 
 namespace detail {
-class Block;
+class MappedBuffer;
 class Loan;
 
 /// What a view owns, whether it reads or writes.
@@ -38,7 +38,7 @@ class Scope {
   [[nodiscard]] PlaneGeometry geometry(std::size_t plane) const;
 
  private:
-  friend class Block;
+  friend class MappedBuffer;
   void close();
   void swap(Scope& other) noexcept {
     std::swap(bytes_, other.bytes_);
@@ -49,10 +49,10 @@ class Scope {
   }
 
   std::span<std::byte> bytes_;
-  Block* block_ = nullptr;
+  MappedBuffer* block_ = nullptr;
   /// One of these two keeps `block_` alive.
   Loan* loan_ = nullptr;
-  std::shared_ptr<Block> owner_;
+  std::shared_ptr<MappedBuffer> owner_;
   /// Not 0 while a cache sync is open.
   std::uint64_t ticket_ = 0;
 };

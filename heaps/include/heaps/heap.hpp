@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "base/memory.hpp"
+#include "memory/memory.hpp"
 #include "tensorheap/layout.hpp"
 #include "tensorheap/needs.hpp"
 

@@ -1,0 +1,192 @@
+#include "inlet.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <mutex>
+
+#include "error/fail.hpp"
+#include "memory.hpp"
+#include "os/deadline.hpp"
+
+namespace tensorheap::gst {
+namespace {
+
+class Received final : public Backing {
+ public:
+  Received(std::shared_ptr<Client> client, std::shared_ptr<std::atomic<guint>> lent, Frame frame)
+      : client_(std::move(client)), lent_(std::move(lent)), frame_(std::move(frame)) {
+    ++*lent_;
+  }
+  ~Received() override {
+    view_ = {};
+    frame_.release();
+    --*lent_;
+  }
+
+  [[nodiscard]] const Frame& frame() const { return frame_; }
+
+  // Not before it is asked for, so that a consumer that takes only the fd costs no cache sync.
+  std::byte* map() override {
+    std::call_once(opened_, [this] {
+      if (auto view = frame_.read()) view_ = std::move(*view);
+    });
+    return const_cast<std::byte*>(view_.data());
+  }
+
+ private:
+  std::shared_ptr<Client> client_;
+  std::shared_ptr<std::atomic<guint>> lent_;
+  Frame frame_;
+  std::once_flag opened_;
+  ReadView view_;
+};
+
+Result<std::string> caps_text_of(const Frame& frame) {
+  const auto envelope = open_envelope(frame.metadata());
+  if (!envelope) return "";
+  if (!envelope->caps.empty()) return std::string(envelope->caps);
+  TH_ASSIGN(const ReadView view, frame.read());
+  const auto rest = view.as<char>().subspan(std::min<std::size_t>(frame.used(), view.size()));
+  return std::string(rest.data(), strnlen(rest.data(), std::min(rest.size(), max_caps_size + 1)));
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Inlet>> Inlet::open(GstElement* element) {
+  auto inlet = std::make_unique<Inlet>();
+  inlet->element_ = element;
+  inlet->hold_ = property<guint>(element, "hold");
+  inlet->keep_timestamps_ = property<gboolean>(element, "keep-timestamps");
+  inlet->default_caps_.reset(property<GstCaps*>(element, "caps"));
+  if (inlet->default_caps_ && !gst_caps_is_fixed(inlet->default_caps_.get())) {
+    return fail(Code::invalid_argument, "the property `caps` must give each field one value");
+  }
+  TH_ASSIGN(Endpoint endpoint, connect_endpoint(element));
+  inlet->client_ = endpoint.client;
+  // One more, to copy from when downstream has all of its own.
+  const SubscribeOptions options{.policy = static_cast<Policy>(property<gint>(element, "policy")),
+                                 .depth = property<guint>(element, "depth"),
+                                 .hold = inlet->hold_ + 1,
+                                 .wait = Wait::sleep,
+                                 .heap = endpoint.heap,
+                                 .devices = endpoint.devices,
+                                 .needs = endpoint.needs};
+  TH_ASSIGN(inlet->subscriber_, inlet->client_->subscribe(endpoint.stream, options));
+  return inlet;
+}
+
+Result<Owned<GstCaps>> Inlet::make_caps(const Frame& frame, const std::string& text) const {
+  Owned<GstCaps> caps;
+  if (!text.empty()) {
+    TH_ASSIGN(caps, parse_caps(text));
+  } else {
+    caps.reset(default_caps_ ? gst_caps_copy(default_caps_.get())
+                             : gst_caps_new_empty_simple("application/octet-stream"));
+  }
+  // A feature would have downstream take the memory for what it is not.
+  gst_caps_set_features(caps.get(), 0, nullptr);
+  if (const auto* image = std::get_if<Image>(&frame.layout())) {
+    TH_TRY(describe_image(*image, gst_caps_get_structure(caps.get(), 0)));
+  }
+  return caps;
+}
+
+Result<bool> Inlet::update_caps(const Frame& frame) {
+  TH_ASSIGN(std::string text, caps_text_of(frame));
+  if (caps_ && text == caps_text_ && frame.layout() == layout_) return false;
+
+  TH_ASSIGN(Owned<GstCaps> caps, make_caps(frame, text));
+  video_.reset();
+  if (gst_structure_has_name(gst_caps_get_structure(caps.get(), 0), "video/x-raw") &&
+      !gst_video_info_from_caps(&video_.emplace(), caps.get())) {
+    return fail(Code::invalid_argument, quote(Owned<gchar>(gst_caps_to_string(caps.get())).get()),
+                " do not describe raw video");
+  }
+  const bool changed = !caps_ || !gst_caps_is_equal(caps_.get(), caps.get());
+  caps_ = std::move(caps);
+  caps_text_ = std::move(text);
+  layout_ = frame.layout();
+  return changed;
+}
+
+Result<> Inlet::check_size(const Frame& frame) const {
+  if (!video_ || frame.used() >= video_->size) return {};
+  return fail(Code::layout_mismatch, "a frame of stream ", quote(subscriber_.name()), " has ",
+              frame.used(), " bytes, and its caps call for ", video_->size);
+}
+
+Result<Owned<GstBuffer>> Inlet::to_buffer(Frame frame, bool takes_video_meta) {
+  const auto* image = std::get_if<Image>(&layout_);
+  if (image == nullptr) TH_TRY(check_size(frame));
+  const bool in_place =
+      *lent_ < hold_ &&
+      (image == nullptr || takes_video_meta ||
+       (image->planes == image_of(*video_).planes && frame.size() >= video_->size));
+  // An element that knows nothing of GstVideoMeta goes by the size.
+  std::size_t size = frame.used();
+  if (image != nullptr) size = in_place && !takes_video_meta ? video_->size : frame.size();
+
+  auto backing = std::make_shared<Received>(client_, lent_, std::move(frame));
+  const Frame& held = backing->frame();
+  Owned<GstBuffer> buffer = wrap(held, size, std::move(backing));
+  if (!buffer) return fail(Code::system, "cannot map a frame of ", quote(subscriber_.name()));
+  make_read_only(buffer.get());
+  if (image != nullptr) add_video_meta(buffer.get(), *image);
+  if (in_place) {
+    stamp(buffer.get(), held);
+    return buffer;
+  }
+
+  count(element_, "copied", 1);
+  Owned<GstBuffer> copy(image != nullptr ? gst_buffer_new_allocate(nullptr, video_->size, nullptr)
+                                         : gst_buffer_copy_deep(buffer.get()));
+  if (!copy) return fail(Code::system, "cannot copy a frame of ", quote(subscriber_.name()));
+  if (image != nullptr) {
+    // The padding between rows would otherwise carry this process's old heap into files.
+    gst_buffer_memset(copy.get(), 0, 0, video_->size);
+    TH_TRY(copy_pixels(*video_, buffer.get(), copy.get()));
+  }
+  stamp(copy.get(), held);
+  return copy;
+}
+
+std::int64_t Inlet::running_time_of(const Frame& frame) const {
+  const GstClockTime now = gst_element_get_current_running_time(element_);
+  if (!GST_CLOCK_TIME_IS_VALID(now)) return last_time_;
+  const std::int64_t clock = monotonic_ns();
+  const std::int64_t age = clock - std::clamp<std::int64_t>(frame.timestamp(), 0, clock);
+  return std::max(static_cast<std::int64_t>(now) - age, last_time_);
+}
+
+void Inlet::stamp(GstBuffer* buffer, const Frame& frame) {
+  Stamp given = open_envelope(frame.metadata()).value_or(Envelope{}).stamp;
+  // Sequence numbers start again with each publisher.
+  const bool new_publisher = !last_sequence_ || frame.sequence() <= *last_sequence_;
+  if (new_publisher || (given.flags & GST_BUFFER_FLAG_DISCONT) != 0) shift_.reset();
+  if (new_publisher || frame.sequence() != *last_sequence_ + 1) {
+    given.flags |= GST_BUFFER_FLAG_DISCONT;
+  }
+  last_sequence_ = frame.sequence();
+
+  // "None" is the largest time, and the sums wrap around as a signed shift would.
+  const GstClockTime earliest = std::min(given.pts, given.dts);
+  if (!GST_CLOCK_TIME_IS_VALID(earliest)) {
+    if (!keep_timestamps_ || !open_envelope(frame.metadata())) {
+      given.pts = last_time_ = running_time_of(frame);
+    }
+  } else if (!keep_timestamps_) {
+    if (!shift_) shift_ = running_time_of(frame) - earliest;
+    for (GstClockTime* time : {&given.pts, &given.dts}) {
+      if (!GST_CLOCK_TIME_IS_VALID(*time)) continue;
+      *time = std::max<std::int64_t>(static_cast<std::int64_t>(*time + *shift_), 0);
+      last_time_ = std::max(last_time_, static_cast<std::int64_t>(*time));
+    }
+  }
+  buffer->pts = given.pts;
+  buffer->dts = given.dts;
+  buffer->duration = given.duration;
+  buffer->offset = frame.sequence();
+  GST_BUFFER_FLAG_SET(buffer, given.flags);
+}
+
+}  // namespace tensorheap::gst

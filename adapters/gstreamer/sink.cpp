@@ -1,0 +1,173 @@
+// tensorheapsink
+#include <gst/base/gstbasesink.h>
+
+#include "envelope.hpp"
+#include "os/deadline.hpp"
+#include "outlet.hpp"
+#include "text/text.hpp"
+
+namespace tensorheap::gst {
+
+struct SinkState {
+  std::shared_ptr<Outlet> outlet;
+  Format format;
+  std::atomic<bool> unlocked = false;
+};
+
+struct TensorheapSink {
+  GstBaseSink parent;
+  SinkState* state;
+};
+struct TensorheapSinkClass {
+  GstBaseSinkClass parent;
+};
+
+G_DEFINE_TYPE(TensorheapSink, sink, GST_TYPE_BASE_SINK)
+
+namespace {
+
+SinkState& sink_state(void* element) { return *static_cast<TensorheapSink*>(element)->state; }
+
+gboolean start_sink(GstBaseSink* sink) {
+  auto outlet = Outlet::open(GST_ELEMENT(sink));
+  if (!outlet) {
+    post_error(GST_ELEMENT(sink), outlet.error());
+    return false;
+  }
+  sink_state(sink).outlet = std::move(*outlet);
+  sink_state(sink).format = {.caps_text = "application/octet-stream"};
+  return true;
+}
+
+gboolean stop_sink(GstBaseSink* sink) {
+  GST_INFO_OBJECT(sink, "copied %" G_GUINT64_FORMAT " frames",
+                  property<guint64>(GST_ELEMENT(sink), "copied"));
+  std::exchange(sink_state(sink).outlet, nullptr)->close();
+  return true;
+}
+
+gboolean set_caps(GstBaseSink* sink, GstCaps* caps) {
+  Format format{.image = image_info(caps)};
+  if (format.image) {
+    std::vector<std::string> dropped;
+    format.caps_text = image_caps_text(caps, dropped);
+    if (!dropped.empty()) {
+      post_warning(
+          GST_ELEMENT(sink),
+          "these fields of the caps do not fit in a frame's metadata: " + printable(join(dropped)));
+    }
+  } else {
+    format.caps_text = Owned<gchar>(gst_caps_to_string(caps)).get();
+    // Better to fail here than in every subscriber.
+    if (const auto parsed = parse_caps(format.caps_text); !parsed) {
+      post_error(GST_ELEMENT(sink), parsed.error());
+      return false;
+    }
+  }
+  sink_state(sink).format = std::move(format);
+  return true;
+}
+
+gboolean propose_allocation(GstBaseSink* sink, GstQuery* query) {
+  GstCaps* caps = nullptr;
+  gst_query_parse_allocation(query, &caps, nullptr);
+  const auto info = image_info(caps);
+  // Other raw video is sent as it is, so it must come with the default strides.
+  if (!info) return true;
+  gst_query_add_allocation_meta(query, GST_VIDEO_META_API_TYPE, nullptr);
+  if (property<guint>(GST_ELEMENT(sink), "hold") == 0) return true;
+
+  const auto size = static_cast<guint>(info->size);
+  GstBufferPool* pool = new_buffer_pool(GST_ELEMENT(sink), sink_state(sink).outlet);
+  GstStructure* config = gst_buffer_pool_get_config(pool);
+  gst_buffer_pool_config_set_params(config, caps, size, 0, 0);
+  if (gst_buffer_pool_set_config(pool, config)) {
+    gst_query_add_allocation_pool(query, pool, size, 0, 0);
+  }
+  gst_object_unref(pool);
+  return true;
+}
+
+/// When `buffer` was captured, or was due, on CLOCK_MONOTONIC. Unset if that means nothing.
+std::optional<std::int64_t> timestamp_of(GstBaseSink* sink, const GstBuffer* buffer) {
+  if (sink->segment.format != GST_FORMAT_TIME) return std::nullopt;
+  // Without either, times are only positions in a file.
+  if (!gst_base_sink_get_sync(sink) && gst_base_sink_get_latency(sink) == 0) return std::nullopt;
+  const GstClockTime due =
+      gst_segment_to_running_time(&sink->segment, GST_FORMAT_TIME, buffer->pts);
+  const GstClockTime now = gst_element_get_current_running_time(GST_ELEMENT(sink));
+  if (!GST_CLOCK_TIME_IS_VALID(now) || due > now) return std::nullopt;
+  return monotonic_ns() - static_cast<std::int64_t>(now - due);
+}
+
+GstFlowReturn render(GstBaseSink* sink, GstBuffer* buffer) {
+  SinkState& state = sink_state(sink);
+  while (true) {
+    const auto copied = state.outlet->send(buffer, state.format, timestamp_of(sink, buffer));
+    if (copied) {
+      if (*copied) count(GST_ELEMENT(sink), "copied", 1);
+      return GST_FLOW_OK;
+    }
+    if (copied.error().code != Code::timeout) return post_error(GST_ELEMENT(sink), copied.error());
+    if (state.unlocked) {
+      if (const GstFlowReturn flow = gst_base_sink_wait_preroll(sink); flow != GST_FLOW_OK) {
+        return flow;
+      }
+    }
+  }
+}
+
+GstFlowReturn wait_event(GstBaseSink* sink, GstEvent* event) {
+  const GstFlowReturn flow = GST_BASE_SINK_CLASS(sink_parent_class)->wait_event(sink, event);
+  if (flow != GST_FLOW_OK || event->type != GST_EVENT_EOS) return flow;
+  const Result<> finished = sink_state(sink).outlet->finish(sink_state(sink).format);
+  return finished ? GST_FLOW_OK : post_error(GST_ELEMENT(sink), finished.error());
+}
+
+}  // namespace
+
+static void sink_class_init(TensorheapSinkClass* sink_class) {
+  GObjectClass* object_class = G_OBJECT_CLASS(sink_class);
+  object_class->finalize = [](GObject* object) {
+    delete &sink_state(object);
+    G_OBJECT_CLASS(sink_parent_class)->finalize(object);
+  };
+  install_properties(
+      object_class,
+      {g_param_spec_uint(
+           "hold", "Hold",
+           "How many of the stream's frames upstream may hold; further ones are copied", 0, 254, 8,
+           setting),
+       g_param_spec_uint("wait-for-subscribers", "Wait for subscribers",
+                         "Hold the first frame back until there are this many", 0, 1024, 0,
+                         setting)});
+
+  GstElementClass* element_class = GST_ELEMENT_CLASS(sink_class);
+  gst_element_class_set_static_metadata(element_class, "tensorheap sink", "Sink",
+                                        "Publishes a tensorheap stream", "tensorheap");
+  add_pad_template(element_class, "sink", GST_PAD_SINK);
+
+  GstBaseSinkClass& base = sink_class->parent;
+  base.start = start_sink;
+  base.stop = stop_sink;
+  base.set_caps = set_caps;
+  base.propose_allocation = propose_allocation;
+  base.render = render;
+  base.wait_event = wait_event;
+  base.unlock = [](GstBaseSink* sink) -> gboolean {
+    sink_state(sink).unlocked = true;
+    return true;
+  };
+  base.unlock_stop = [](GstBaseSink* sink) -> gboolean {
+    sink_state(sink).unlocked = false;
+    return true;
+  };
+}
+
+static void sink_init(TensorheapSink* sink) {
+  sink->state = new SinkState;
+  // That would keep one more frame out of the stream's pool.
+  gst_base_sink_set_last_sample_enabled(&sink->parent, false);
+}
+
+}  // namespace tensorheap::gst

@@ -1,0 +1,195 @@
+// Strides, plane offsets and sizes that suit a set of needs.
+#include "layout/fit.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "error/fail.hpp"
+#include "layout/checked.hpp"
+
+namespace tensorheap {
+namespace {
+
+using Planes = std::vector<PlaneGeometry>;
+
+/// An alignment as a divisor: 0 requires nothing.
+std::uint64_t step_of(std::uint64_t alignment) { return alignment == 0 ? 1 : alignment; }
+
+std::uint64_t column_bytes(const PlaneGeometry& plane) {
+  return plane.channels * element_size(plane.sample);
+}
+
+/// The packed planes of `image`, were it as wide and as high as `needs` want room for.
+Planes padded_planes(const Image& image, const Needs& needs) {
+  return plane_geometry(
+      {.format = image.format,
+       .width = static_cast<std::uint32_t>(round_up(image.width, needs.width_alignment)),
+       .height = static_cast<std::uint32_t>(round_up(image.height, needs.height_alignment))});
+}
+
+std::uint64_t padded_end(const PlaneGeometry& plane, const PlaneGeometry& padded) {
+  return saturating_add(plane.offset, saturating_multiply(plane.stride, padded.rows));
+}
+
+std::optional<std::string> unmet_by_rows(const Needs& needs, const Image& image) {
+  const Planes planes = plane_geometry(image);
+  const Planes padded = padded_planes(image, needs);
+  for (std::size_t index = 0; index < planes.size(); ++index) {
+    const PlaneGeometry& plane = planes[index];
+    if (needs.packed_rows && (plane.stride != plane.row_bytes() || image.modifier != 0)) {
+      return "packed rows";
+    }
+    if (plane.stride % step_of(needs.stride_alignment) != 0) {
+      return concat("rows of a multiple of ", needs.stride_alignment, " bytes");
+    }
+    // Hardware that counts in pixels is told the first plane's stride in pixels.
+    const bool counts_pixels = index == 0 && needs.width_alignment != 0;
+    if (plane.stride < padded[index].row_bytes() ||
+        (counts_pixels && plane.stride % (needs.width_alignment * column_bytes(plane)) != 0)) {
+      return concat("rows of a multiple of ", needs.width_alignment, " pixels");
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> unmet_by_placement(const Needs& needs, const Image& image,
+                                              std::uint64_t capacity) {
+  const Planes planes = plane_geometry(image);
+  const Planes padded = padded_planes(image, needs);
+  for (std::size_t index = 0; index < planes.size(); ++index) {
+    const PlaneGeometry& plane = planes[index];
+    if (plane.offset % step_of(needs.address_alignment) != 0) {
+      return concat("planes that start at a multiple of ", needs.address_alignment, " bytes");
+    }
+    std::uint64_t room = capacity;
+    for (const PlaneGeometry& other : planes) {
+      if (other.offset > plane.offset) room = std::min(room, other.offset);
+    }
+    if (padded_end(plane, padded[index]) > room) {
+      return concat("room for a multiple of ", needs.height_alignment, " rows");
+    }
+  }
+  return std::nullopt;
+}
+
+bool is_row_major(const Tensor& tensor) {
+  std::uint64_t step = element_size(tensor.dtype);
+  for (std::size_t axis = tensor.strides.size(); axis-- > 0;) {
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] != step) return false;
+    step = saturating_multiply(step, tensor.shape[axis]);
+  }
+  return true;
+}
+
+std::uint64_t size_with_padding(const Layout& layout, const Needs& needs) {
+  std::uint64_t size = byte_size(layout);
+  if (const auto* image = std::get_if<Image>(&layout)) {
+    const Planes planes = plane_geometry(*image);
+    const Planes padded = padded_planes(*image, needs);
+    for (std::size_t index = 0; index < planes.size(); ++index) {
+      size = std::max(size, padded_end(planes[index], padded[index]));
+    }
+  }
+  return round_up(size, needs.size_alignment);
+}
+
+// V4L2, most codecs and most NPUs are given one stride and derive the chroma's from it, so the
+// planes are padded in proportion.
+void pad_rows(Image& image, const Needs& needs) {
+  const PixelFormat& format = **find_format(image.format);
+  const Planes padded = padded_planes(image, needs);
+  const auto narrower_by = [&](std::size_t index) -> std::uint64_t {
+    const PlaneFormat& plane = format.planes[index];
+    return plane.horizontal_subsampling * format.planes[0].channels / plane.channels;
+  };
+  const std::uint64_t row_step =
+      std::lcm(step_of(needs.stride_alignment), element_size(format.sample));
+  std::uint64_t step = step_of(needs.width_alignment * column_bytes(padded[0]));
+  std::uint64_t least = 0;
+  for (std::size_t index = 0; index < padded.size(); ++index) {
+    step = std::lcm(step, row_step * narrower_by(index));
+    least = std::max(least, padded[index].row_bytes() * narrower_by(index));
+  }
+  for (std::size_t index = 0; index < padded.size(); ++index) {
+    image.planes[index].stride = round_up(least, step) / narrower_by(index);
+  }
+}
+
+void place_planes(Image& image, const Needs& needs) {
+  const Planes padded = padded_planes(image, needs);
+  std::uint64_t end = 0;
+  for (std::size_t index = 0; index < padded.size(); ++index) {
+    Plane& plane = image.planes[index];
+    plane.offset = round_up(end, needs.address_alignment);
+    end = saturating_add(plane.offset, saturating_multiply(plane.stride, padded[index].rows));
+  }
+}
+
+/// Lays out an `image` that comes with packed planes.
+Result<> lay_out(Image& image, const Needs& merged, const std::vector<Party>& parties) {
+  if (image.modifier != 0) {
+    return fail(Code::invalid_argument, to_string(image),
+                " has a modifier, whose planes cannot be computed. State them");
+  }
+  const auto packer = std::ranges::find_if(parties, [](auto& p) { return p.needs.packed_rows; });
+  if (packer != parties.end()) {
+    for (const auto& [name, needs] : parties) {
+      if (const auto need = unmet_by_rows(needs, image)) {
+        return fail(Code::conflict, name, " needs ", *need, ", but ", packer->name,
+                    " needs packed rows, and a row of ", to_string(image), " takes ",
+                    image.planes[0].stride,
+                    " bytes. Choose a width that suits both, or repack in a stage of your own");
+      }
+    }
+  } else if (unmet_by_rows(merged, image)) {
+    pad_rows(image, merged);
+  }
+  place_planes(image, merged);
+  return {};
+}
+
+Result<> check_stated(const Layout& layout, const std::string& name, const Needs& needs) {
+  if (const auto need = unmet_by_layout(needs, layout, overflowed)) {
+    return fail(Code::conflict, name, " needs ", *need,
+                ", which the stated strides and offsets of ", to_string(layout),
+                " do not give. Leave them out to have them computed");
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Fitted> fit(const Layout& layout, const std::vector<Party>& parties) {
+  Fitted fitted;
+  TH_ASSIGN(fitted.layout, complete(layout));
+  TH_ASSIGN(fitted.needs, merge_needs(parties));
+  if (const auto* image = std::get_if<Image>(&layout); image != nullptr && image->planes.empty()) {
+    TH_TRY(lay_out(std::get<Image>(fitted.layout), fitted.needs, parties));
+  } else {
+    for (const auto& [name, needs] : parties) TH_TRY(check_stated(fitted.layout, name, needs));
+    TH_TRY(check_stated(fitted.layout, "the parties' common alignment", fitted.needs));
+  }
+  fitted.size = size_with_padding(fitted.layout, fitted.needs);
+  if (fitted.size > max_buffer_size) {
+    return fail(Code::too_large, to_string(layout),
+                " is too large once aligned; a buffer is at most ", human_size(max_buffer_size));
+  }
+  return fitted;
+}
+
+std::optional<std::string> unmet_by_layout(const Needs& needs, const Layout& layout,
+                                           std::uint64_t capacity) {
+  if (byte_size(layout) > capacity) return concat(byte_size(layout), " bytes");
+  if (const auto* image = std::get_if<Image>(&layout)) {
+    if (auto need = unmet_by_rows(needs, *image)) return need;
+    if (auto need = unmet_by_placement(needs, *image, capacity)) return need;
+  }
+  const auto* tensor = std::get_if<Tensor>(&layout);
+  if (tensor != nullptr && needs.packed_rows && !is_row_major(*tensor)) return "packed rows";
+  if (size_with_padding(layout, needs) > capacity) {
+    return concat("a size that is a multiple of ", needs.size_alignment, " bytes");
+  }
+  return std::nullopt;
+}
+
+}  // namespace tensorheap

@@ -1,0 +1,243 @@
+// The two ends of a link's rings (base/link/abi.hpp). Each end is for one thread at a time, keeps
+// its own positions, and stays within the link's memory whatever the other side writes there.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "link/abi.hpp"
+#include "tensorheap/timeout.hpp"
+
+namespace tensorheap {
+
+struct FrameHeader {
+  std::uint64_t sequence = 0;
+  std::int64_t timestamp = 0;
+  std::uint64_t used = 0;
+  std::uint32_t slot = 0;
+  /// How many Mails the receiver must have read to make sense of this frame.
+  std::uint32_t mail = 0;
+  bool fenced = false;
+};
+
+struct ReceivedFrame : FrameHeader {
+  std::uint64_t position = 0;
+  std::uint32_t metadata_size = 0;
+  std::array<std::uint64_t, abi::metadata_words> metadata_words;
+
+  [[nodiscard]] std::span<const std::byte> metadata() const {
+    return std::as_bytes(std::span(metadata_words)).first(metadata_size);
+  }
+};
+
+struct Returned {
+  std::uint32_t slot = 0;
+  bool fenced = false;
+  bool spoiled = false;
+};
+
+/// Starts to take a cache line from the other core, so that a write soon after need not wait.
+inline void claim_line(const void* address) {
+#if defined(__x86_64__)
+  // The builtin would only fetch it for reading, unless the whole build asked for PREFETCHW.
+  asm volatile("prefetchw (%0)" : : "r"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
+/// Wakes a subscriber that sleeps on the link. True if it also wants a packet on the socket.
+bool wake_subscriber(abi::Link& link);
+/// Sleeps until wake_subscriber(), a signal or the timeout. `armed` is from RingReceiver::arm().
+void sleep_on_link(abi::Link& link, std::uint32_t armed, Timeout timeout);
+
+/// What the two ends share. `memory` is borrowed, and has abi::link_size(capacity) bytes.
+class RingEnd {
+ public:
+  RingEnd(std::byte* memory, std::uint32_t capacity)
+      : link_(reinterpret_cast<abi::Link*>(memory)),
+        entries_(reinterpret_cast<abi::Entry*>(memory + sizeof(abi::Link))),
+        mask_(capacity - 1) {}
+
+  [[nodiscard]] abi::Link& link() const { return *link_; }
+
+ protected:
+  static constexpr auto relaxed = std::memory_order_relaxed;
+  [[nodiscard]] std::size_t index(std::uint64_t position) const { return position & mask_; }
+  [[nodiscard]] abi::Entry& entry(std::uint64_t position) const {
+    return entries_[index(position)];
+  }
+
+ private:
+  abi::Link* link_;
+  abi::Entry* entries_;
+  std::uint64_t mask_;
+};
+
+class RingSender : public RingEnd {
+ public:
+  RingSender(std::byte* memory, std::uint32_t capacity)
+      : RingEnd(memory, capacity), slots_(capacity) {}
+
+  /// The position that the next frame will have.
+  [[nodiscard]] std::uint64_t position() const { return tail_; }
+  /// As of the last refresh(), so never too few.
+  [[nodiscard]] std::uint64_t queued() const { return tail_ - head_; }
+  /// The receiver wrote something impossible.
+  [[nodiscard]] bool broken() const { return broken_; }
+
+  /// Reads how far the receiver has come. That costs a cache miss, so do it only when short.
+  void refresh() {
+    __builtin_prefetch(&link().returns[collected_ % abi::return_capacity]);
+    accept_head(link().head.load());
+    const std::uint32_t returned = link().returned.load();
+    if (returned - collected_ > abi::return_capacity) broken_ = true;
+    if (!broken_) returned_ = returned;
+  }
+
+  /// Makes a push() that follows soon quicker.
+  void prepare() const { claim_line(&entry(tail_)); }
+
+  /// Needs queued() below the capacity, and at most 256 bytes of metadata. True if the receiver
+  /// has asked to be woken.
+  bool push(const FrameHeader& frame, std::span<const std::byte> metadata) {
+    slots_[index(tail_)] = static_cast<std::uint16_t>(frame.slot);
+    const std::uint64_t packed = frame.slot | metadata.size() << 16 |
+                                 std::uint64_t{frame.fenced} << 31 |
+                                 std::uint64_t{frame.mail} << 32;
+    abi::Entry& out = entry(tail_++);
+    link().sent.store(tail_, relaxed);
+    // A sleeper has written this line, and fetching it now overlaps with fetching the entry's.
+    __builtin_prefetch(&link().wake);
+    // From the end, so that the line on which the receiver spins is taken from it only once.
+    for (std::size_t word = (metadata.size() + 7) / 8; word-- > 0;) {
+      std::uint64_t bytes = 0;
+      if (metadata.size() - word * 8 >= 8) {
+        std::memcpy(&bytes, &metadata[word * 8], 8);
+      } else {
+        std::memcpy(&bytes, &metadata[word * 8], metadata.size() - word * 8);
+      }
+      out.metadata[word].store(bytes, relaxed);
+    }
+    out.sequence.store(frame.sequence, relaxed);
+    out.timestamp.store(frame.timestamp, relaxed);
+    out.used.store(frame.used, relaxed);
+    out.packed.store(packed, relaxed);
+    out.ticket.store(tail_);
+    return link().wake.load() % abi::wake_step != 0;
+  }
+
+  /// Takes the oldest frame back and gives its slot. Nothing if the queue is empty, or if the
+  /// receiver was quicker; queued() has then fallen, unless the link is broken().
+  std::optional<std::uint32_t> drop_oldest() {
+    if (queued() == 0) return std::nullopt;
+    std::uint64_t head = head_;
+    if (link().head.compare_exchange_strong(head, head_ + 1)) return slots_[index(head_++)];
+    accept_head(head);
+    return std::nullopt;
+  }
+
+  /// Counts a frame that could not be queued.
+  void skip() { link().skipped.store(++skipped_, relaxed); }
+
+  /// The next frame that had come back by the last refresh(). Its slot is unchecked.
+  std::optional<Returned> collect() {
+    if (collected_ == returned_) return std::nullopt;
+    const std::uint32_t word = link().returns[collected_++ % abi::return_capacity].load(relaxed);
+    return Returned{word % abi::max_slots, (word & abi::return_fenced) != 0,
+                    (word & abi::return_spoiled) != 0};
+  }
+
+ private:
+  void accept_head(std::uint64_t head) {
+    if (head < head_ || head > tail_) broken_ = true;
+    if (!broken_) head_ = head;
+  }
+
+  std::vector<std::uint16_t> slots_;
+  std::uint64_t head_ = 0;
+  std::uint64_t tail_ = 0;
+  std::uint64_t skipped_ = 0;
+  std::uint32_t returned_ = 0;
+  std::uint32_t collected_ = 0;
+  bool broken_ = false;
+};
+
+class RingReceiver : public RingEnd {
+ public:
+  using RingEnd::RingEnd;
+
+  /// Changes when peek() may have something new. Any thread can spin on it.
+  [[nodiscard]] const abi::Word64& next_ticket() const { return entry(next_).ticket; }
+  [[nodiscard]] std::uint64_t position() const { return next_; }
+  [[nodiscard]] bool ready() const { return next_ticket().load() > next_; }
+
+  /// What take() and give_back() write next. The sender's refresh() takes them from this core.
+  [[nodiscard]] std::array<const void*, 2> next_writes() const {
+    return {&link().head, &link().returns[returned_ % abi::return_capacity]};
+  }
+
+  /// Copies the oldest frame. The copy can be torn, and counts only if take() then succeeds.
+  bool peek(ReceivedFrame& frame) {
+    std::uint64_t ticket = next_ticket().load(std::memory_order_acquire);
+    if (ticket <= next_) return false;
+    if (ticket != next_ + 1) {
+      next_ = link().head.load();
+      ticket = next_ticket().load(std::memory_order_acquire);
+      if (ticket != next_ + 1) return false;
+    }
+    const abi::Entry& in = entry(next_);
+    const std::uint64_t packed = in.packed.load(relaxed);
+    frame.position = next_;
+    frame.sequence = in.sequence.load(relaxed);
+    frame.timestamp = static_cast<std::int64_t>(in.timestamp.load(relaxed));
+    frame.used = in.used.load(relaxed);
+    frame.slot = static_cast<std::uint16_t>(packed);
+    frame.metadata_size = std::min<std::uint32_t>(packed >> 16 & 0x7fff, abi::metadata_words * 8);
+    frame.fenced = (packed >> 31 & 1) != 0;
+    frame.mail = static_cast<std::uint32_t>(packed >> 32);
+    for (std::size_t word = 0; word * 8 < frame.metadata_size; ++word) {
+      frame.metadata_words[word] = in.metadata[word].load(relaxed);
+    }
+    return true;
+  }
+
+  /// Takes the frame that peek() copied. False if the sender dropped it first.
+  bool take() {
+    if (!link().head.compare_exchange_strong(next_, next_ + 1)) return false;
+    ++next_;
+    link().received.store(++received_, relaxed);
+    return true;
+  }
+
+  void give_back(const Returned& frame) {
+    const std::uint32_t word = frame.slot % abi::max_slots |
+                               (frame.fenced ? abi::return_fenced : 0) |
+                               (frame.spoiled ? abi::return_spoiled : 0);
+    link().returns[returned_++ % abi::return_capacity].store(static_cast<std::uint16_t>(word),
+                                                             relaxed);
+    link().returned.store(returned_);
+  }
+
+  /// Ask after take() and give_back(). True once each time that the sender starts to wait.
+  [[nodiscard]] bool sender_waits() const {
+    return link().publisher_waits.load() != 0 && link().publisher_waits.exchange(0) != 0;
+  }
+
+  /// Asks to be woken by the next frame. Look at ready() again before sleeping.
+  std::uint32_t arm(abi::WakeBy how) { return link().wake.fetch_or(how) | how; }
+
+  [[nodiscard]] std::uint64_t dropped() const {
+    return std::max(link().head.load(), received_) - received_ + link().skipped.load(relaxed);
+  }
+
+ private:
+  std::uint64_t next_ = 0;
+  std::uint64_t received_ = 0;
+  std::uint32_t returned_ = 0;
+};
+
+}  // namespace tensorheap

@@ -1,0 +1,148 @@
+#include "text/text.hpp"
+
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+#include "error/fail.hpp"
+#include "layout/checked.hpp"
+
+namespace tensorheap {
+namespace {
+
+struct CodePoint {
+  std::uint32_t value;
+  std::size_t length;
+};
+
+std::optional<CodePoint> first_code_point(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return CodePoint{lead, 1};
+  const std::size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
+  if (lead < 0xC2 || lead > 0xF4 || text.size() < length) return std::nullopt;
+  std::uint32_t value = lead & (0x7FU >> length);
+  for (const char byte : text.substr(1, length - 1)) {
+    if ((byte & 0xC0) != 0x80) return std::nullopt;
+    value = (value << 6) | (byte & 0x3F);
+  }
+  constexpr std::array<std::uint32_t, 5> least = {0, 0, 0x80, 0x800, 0x10000};
+  const bool surrogate = value >= 0xD800 && value <= 0xDFFF;
+  if (value < least[length] || value > 0x10FFFF || surrogate) return std::nullopt;
+  return CodePoint{value, length};
+}
+
+bool moves_the_cursor(std::uint32_t value) {
+  return value < 0x20 || (value >= 0x7F && value < 0xA0) || value == 0x200E || value == 0x200F ||
+         (value >= 0x2028 && value <= 0x202E) || (value >= 0x2066 && value <= 0x2069);
+}
+
+void append_escape(std::string& text, std::uint32_t value) {
+  const int digits = value > 0xFF ? 4 : 2;
+  text += digits == 4 ? "\\u" : "\\x";
+  for (int shift = 4 * (digits - 1); shift >= 0; shift -= 4) {
+    text += "0123456789abcdef"[(value >> shift) & 0xF];
+  }
+}
+
+std::string escaped(std::string_view text, std::string_view backslashed) {
+  std::string result;
+  while (!text.empty()) {
+    const auto point = first_code_point(text);
+    if (!point) {
+      append_escape(result, static_cast<unsigned char>(text[0]));
+    } else if (moves_the_cursor(point->value)) {
+      append_escape(result, point->value);
+    } else {
+      if (backslashed.find(text[0]) != std::string_view::npos) result += '\\';
+      result += text.substr(0, point->length);
+    }
+    text.remove_prefix(point ? point->length : 1);
+  }
+  return result;
+}
+
+std::optional<std::uint64_t> bytes_per_unit(std::string_view unit) {
+  if (unit.empty() || unit == "b" || unit == "byte" || unit == "bytes") return 1;
+  const std::size_t power = std::string_view("kmgt").find(unit[0]);
+  const std::string_view rest = unit.substr(1);
+  if (power == std::string_view::npos) return std::nullopt;
+  if (!rest.empty() && rest != "b" && rest != "i" && rest != "ib") return std::nullopt;
+  std::uint64_t bytes = 1;
+  for (std::size_t i = 0; i <= power; ++i) bytes *= rest == "b" ? 1000 : 1024;
+  return bytes;
+}
+
+std::string_view without_blanks(std::string_view text) {
+  while (text.starts_with(' ') || text.starts_with('\t')) text.remove_prefix(1);
+  while (text.ends_with(' ') || text.ends_with('\t')) text.remove_suffix(1);
+  return text;
+}
+
+}  // namespace
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator) {
+  std::string text;
+  for (const auto& part : parts) {
+    if (&part != parts.data()) text += separator;
+    text += part;
+  }
+  return text;
+}
+
+std::string printable(std::string_view text) { return escaped(text, ""); }
+
+std::string quote(std::string_view text) { return concat('"', escaped(text, "\"\\"), '"'); }
+
+bool is_utf8(std::string_view text) {
+  while (!text.empty()) {
+    const auto point = first_code_point(text);
+    if (!point) return false;
+    text.remove_prefix(point->length);
+  }
+  return true;
+}
+
+std::string to_lower(std::string_view text) {
+  std::string result(text);
+  for (char& letter : result) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return result;
+}
+
+std::string human_size(std::uint64_t bytes) {
+  if (bytes < 1024) return concat(bytes, " B");
+  constexpr std::array units = {" KiB", " MiB", " GiB", " TiB", " PiB", " EiB"};
+  double value = static_cast<double>(bytes) / 1024;
+  std::size_t unit = 0;
+  for (; value >= 1023.95; ++unit) value /= 1024;
+  const auto tenths = std::lround(value * 10);
+  return concat(tenths / 10, '.', tenths % 10, units[unit]);
+}
+
+Result<std::uint64_t> parse_size(std::string_view text) {
+  const std::string_view trimmed = without_blanks(text);
+  const std::string_view number = trimmed.substr(0, trimmed.find_first_not_of("0123456789."));
+  const auto unit = bytes_per_unit(to_lower(without_blanks(trimmed.substr(number.size()))));
+  double value = 0;
+  const auto [end, error] = std::from_chars(number.begin(), number.end(), value);
+  if (!unit || error == std::errc::invalid_argument || end != number.end()) {
+    return fail(Code::invalid_argument, quote(text),
+                " is not a size. Write it like 4096, 64M, 64 MiB or 1.5GB");
+  }
+  const bool whole = number.find('.') == std::string_view::npos;
+  if (!whole && *unit == 1) {
+    return fail(Code::invalid_argument, quote(text), " is not a whole number of bytes");
+  }
+  const double approximate = value * static_cast<double>(*unit);
+  if (error != std::errc() || approximate >= 0x1p63) {
+    return fail(Code::too_large, quote(text), " is too large: a size must be below 8 EiB");
+  }
+  if (!whole) return static_cast<std::uint64_t>(std::llround(approximate));
+  std::uint64_t count = 0;
+  std::from_chars(number.begin(), number.end(), count);
+  return saturating_multiply(count, *unit);
+}
+
+}  // namespace tensorheap

@@ -1,5 +1,0 @@
-include(${PROJECT_SOURCE_DIR}/cmake/adapter.cmake)
-
-tensorheap_adapter(pool pages.cpp pool.cpp pool_core.cpp shard.cpp)
-target_link_libraries(tensorheap_pool PUBLIC tensorheap::client)
-target_include_directories(tensorheap_pool_objects PRIVATE ${PROJECT_SOURCE_DIR}/client/src)

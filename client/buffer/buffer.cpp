@@ -1,0 +1,130 @@
+#include "tensorheap/buffer.hpp"
+
+#include "buffer/buffer_table.hpp"
+
+namespace tensorheap {
+namespace {
+
+namespace wire = detail::wire;
+
+Result<> check_buffer(const detail::MappedBuffer* block) {
+  TH_TRY(detail::check_handle(block, "the buffer"));
+  if (!block->revoked()) return {};
+  return fail(Code::closed, "the buffer was released, by release_all() or by closing its client");
+}
+
+/// Makes a call about the buffer. What the daemon then knows of it, a reuse would not undo.
+template <typename Request>
+Result<Packet> call_about(const std::shared_ptr<detail::Holding>& holding, const char* method,
+                          wire::Draft& draft, Request& request) {
+  TH_TRY(check_buffer(holding ? holding->block.get() : nullptr));
+  TH_ASSIGN(const auto session, holding->holdings->session());
+  if constexpr (!std::is_same_v<Request, wire::BufferRequest>) holding->block->exposed = true;
+  request.id = draft.text(holding->block->description().id);
+  return session->call({.method = method}, draft, request);
+}
+
+}  // namespace
+
+Buffer::Buffer() = default;
+
+Buffer::Buffer(std::shared_ptr<detail::Holding> holding)
+    : MemoryHandle(holding->block.get()), holding_(std::move(holding)) {}
+
+Buffer::Buffer(Buffer&& other) noexcept
+    : MemoryHandle(std::exchange(other.block_, nullptr)), holding_(std::move(other.holding_)) {}
+
+Buffer& Buffer::operator=(Buffer&& other) noexcept {
+  if (this == &other) return *this;
+  release();
+  block_ = std::exchange(other.block_, nullptr);
+  holding_ = std::move(other.holding_);
+  return *this;
+}
+
+Buffer::~Buffer() { release(); }
+
+void Buffer::release() {
+  if (!holding_) return;
+  if (std::exchange(block_, nullptr)->fork_guard.inherited()) {
+    return detail::leak(std::move(holding_));
+  }
+  const std::shared_ptr<detail::BufferTable> holdings = holding_->holdings;
+  holdings->release(std::move(holding_));
+}
+
+Result<ReadView> Buffer::read() const {
+  TH_TRY(check_buffer(block_));
+  TH_ASSIGN(detail::Scope scope, block_->begin(false, holding_->block));
+  return ReadView(std::move(scope));
+}
+
+Result<WriteView> Buffer::write() {
+  TH_TRY(check_buffer(block_));
+  TH_ASSIGN(detail::Scope scope, block_->begin(true, holding_->block));
+  return WriteView(std::move(scope));
+}
+
+Result<std::string> Buffer::share(const ShareOptions& options) const {
+  wire::Draft draft;
+  auto request = wire::blank<wire::ShareRequest>();
+  request.writable = options.writable;
+  request.keep_ns = std::max<std::int64_t>(options.keep.count(), 0);
+  TH_ASSIGN(const Packet reply, call_about(holding_, "Share", draft, request));
+  TH_ASSIGN(const auto message, wire::unpack<wire::ShareReply>(reply.bytes));
+  return message->token;
+}
+
+std::uint64_t Buffer::used() const { return holding_ ? holding_->used.load() : 0; }
+
+Result<> Buffer::set_used(std::uint64_t bytes) {
+  wire::Draft draft;
+  auto request = wire::blank<wire::SetUsedRequest>();
+  request.used = bytes;
+  TH_TRY(call_about(holding_, "SetUsed", draft, request));
+  holding_->used = bytes;
+  return {};
+}
+
+Result<> Buffer::set_regions(const std::vector<Region>& regions) {
+  wire::Draft draft;
+  std::vector<wire::Region*> parts;
+  for (const Region& region : regions) {
+    wire::Region& part = *parts.emplace_back(draft.make<wire::Region>());
+    part.name = draft.text(region.name);
+    part.offset = region.offset;
+    part.layout = draft.layout(region.layout);
+  }
+  auto request = wire::blank<wire::SetRegionsRequest>();
+  draft.list(request.n_regions, request.regions, std::move(parts));
+  TH_TRY(call_about(holding_, "SetRegions", draft, request));
+  return {};
+}
+
+Result<std::vector<Region>> Buffer::regions() const {
+  wire::Draft draft;
+  auto request = wire::blank<wire::BufferRequest>();
+  TH_ASSIGN(const Packet reply, call_about(holding_, "GetRegions", draft, request));
+  TH_ASSIGN(const auto message, wire::unpack<wire::Regions>(reply.bytes));
+  std::vector<Region> regions;
+  for (const wire::Region* part : std::span(message->regions, message->n_regions)) {
+    TH_ASSIGN(Layout layout, wire::read(part->layout));
+    regions.push_back({part->name, part->offset, std::move(layout)});
+  }
+  return regions;
+}
+
+bool Buffer::created() const { return holding_ && holding_->created; }
+
+Result<> Buffer::commit(const CommitOptions& options) {
+  TH_TRY(check_buffer(block_));
+  block_->end_all();
+  wire::Draft draft;
+  auto request = wire::blank<wire::CommitRequest>();
+  request.seal = options.seal;
+  TH_TRY(call_about(holding_, "Commit", draft, request));
+  if (options.seal) block_->seal();
+  return {};
+}
+
+}  // namespace tensorheap

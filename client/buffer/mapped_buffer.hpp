@@ -1,0 +1,108 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "memory/mapping.hpp"
+#include "os/fork_guard.hpp"
+#include "session/wire.hpp"
+#include "tensorheap/memory_handle.hpp"
+
+namespace tensorheap::detail {
+
+/// One buffer's memory in this process: its fds, its mapping once there is one, and its open
+/// scopes.
+class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
+ public:
+  struct Options {
+    bool writable = false;
+    /// Its pages are committed, and about to be written.
+    bool populate = false;
+    /// revoke() may be called.
+    bool revocable = false;
+  };
+
+  /// Takes `description.fd_count` fds from the front of `fds`, and checks them against it.
+  [[nodiscard]] static Result<Memory> take_memory(const Description& description,
+                                                  std::span<UniqueFd>& fds);
+  MappedBuffer(Description description, Memory memory, const Options& options);
+  MappedBuffer(const MappedBuffer&) = delete;
+  MappedBuffer& operator=(const MappedBuffer&) = delete;
+
+  const ForkGuard fork_guard;
+  /// For a publisher's memfd: the same memory, opened for reading, to pass to subscribers.
+  Memory lendable;
+  /// Someone outside this library may know its fd or its id, so the cache must not reuse it.
+  std::atomic<bool> exposed = false;
+  /// Its publisher will not send it again.
+  std::atomic<bool> retired = false;
+
+  [[nodiscard]] const Description& description() const { return description_; }
+  [[nodiscard]] const std::vector<PlaneGeometry>& planes() const { return planes_; }
+  [[nodiscard]] const Memory& memory() const { return memory_; }
+  [[nodiscard]] bool writable() const { return writable_; }
+  [[nodiscard]] bool revoked() const { return revoked_; }
+
+  // Only for a block that nobody else can reach.
+  void describe(Description description);
+  void set_id(std::string id) { description_.id = std::move(id); }
+
+  /// A scope that keeps the block alive through `owner`, or else through a new reference to `loan`.
+  [[nodiscard]] Result<Scope> begin(bool write, std::shared_ptr<MappedBuffer> owner,
+                                    Loan* loan = nullptr);
+  void end(std::uint64_t ticket);
+  void end_all() {
+    if (bracketed_) [[unlikely]] {
+      end(every_ticket);
+    }
+  }
+  /// A scope with an owner has gone.
+  void leave_view();
+
+  /// Keeps the fds and the mapping for as long as the block lives, even if it is revoked.
+  [[nodiscard]] Result<> pin();
+  [[nodiscard]] Result<std::byte*> address();
+  [[nodiscard]] Result<Attachment*> attachment(const void* key,
+                                               const MemoryHandle::MakeAttachment& make);
+  /// Has the kernel give `host` memory its pages now, on this process's account.
+  [[nodiscard]] Result<> commit_pages() const;
+  void seal() { writable_ = false; }
+  /// Fails every later use, and lets go of the memory once no view needs it.
+  void revoke();
+
+ private:
+  struct OpenScope {
+    std::uint64_t ticket = 0;
+    bool write = false;
+  };
+  static constexpr std::uint64_t every_ticket = 0;
+
+  [[nodiscard]] Result<std::byte*> start_access(bool write, Scope& scope);
+  [[nodiscard]] Result<> sync(bool start, bool write) const;
+  void drop_if_unused();
+
+  Description description_;
+  std::vector<PlaneGeometry> planes_;
+  const Options options_;
+  /// CPU access needs a call before it and after it.
+  const bool bracketed_;
+  std::atomic<bool> writable_;
+  std::atomic<bool> revoked_ = false;
+  std::atomic<std::byte*> address_ = nullptr;
+
+  /// Recursive, because making an attachment uses the block.
+  std::recursive_mutex mutex_;
+  Memory memory_;
+  Mapping mapping_;
+  /// After the memory and the mapping, so that they are destroyed first.
+  std::vector<std::pair<const void*, std::unique_ptr<Attachment>>> attachments_;
+  std::vector<OpenScope> open_scopes_;
+  std::uint64_t last_ticket_ = 0;
+  std::size_t views_ = 0;
+  bool pinned_ = false;
+};
+
+/// Reads every page of a memfd into being, for a process that may not write to it.
+void commit_by_reading(const Memory& memory);
+
+}  // namespace tensorheap::detail

@@ -1,0 +1,90 @@
+#include "tensorheap/memory_handle.hpp"
+
+#include "buffer/mapped_buffer.hpp"
+#include "stream/loan.hpp"
+
+namespace tensorheap {
+namespace {
+
+const detail::Description& description_of(const detail::MappedBuffer* block) {
+  static const detail::Description empty;
+  return block != nullptr ? block->description() : empty;
+}
+
+/// For whatever lets a pointer or an fd out.
+Result<> pin_block(detail::MappedBuffer* block, bool expose) {
+  TH_TRY(detail::check_handle(block, "the handle"));
+  if (expose) block->exposed.store(true, std::memory_order_relaxed);
+  return block->pin();
+}
+
+}  // namespace
+
+const std::string& MemoryHandle::id() const { return description_of(block_).id; }
+const std::string& MemoryHandle::name() const { return description_of(block_).name; }
+const std::string& MemoryHandle::heap() const { return description_of(block_).heap; }
+const Layout& MemoryHandle::layout() const { return description_of(block_).layout; }
+std::uint64_t MemoryHandle::size() const { return description_of(block_).size; }
+std::uint64_t MemoryHandle::capacity() const { return description_of(block_).capacity; }
+const Traits& MemoryHandle::traits() const { return description_of(block_).traits; }
+bool MemoryHandle::writable() const { return block_ != nullptr && block_->writable(); }
+
+Result<int> MemoryHandle::fd() const {
+  return locate(0).map([](const FdLocation& location) { return location.fd; });
+}
+
+Result<FdLocation> MemoryHandle::locate(std::uint64_t offset) const {
+  TH_TRY(pin_block(block_, true));
+  if (traits().kind == MemoryKind::hardware_buffer) {
+    return fail(Code::unsupported, "an AHardwareBuffer has no fd. Use hardware_buffer()");
+  }
+  std::uint64_t rest = offset;
+  for (const Memory::Segment& segment : block_->memory().segments()) {
+    if (rest < segment.size) return FdLocation{segment.fd.get(), rest};
+    rest -= segment.size;
+  }
+  return fail(Code::invalid_argument, "offset ", offset, " is beyond the buffer's ", capacity(),
+              " bytes");
+}
+
+void* MemoryHandle::hardware_buffer() const {
+  if (traits().kind != MemoryKind::hardware_buffer || !pin_block(block_, true)) return nullptr;
+  return block_->memory().hardware_buffer().get();
+}
+
+Result<std::span<std::byte>> MemoryHandle::map() const {
+  TH_TRY(pin_block(block_, false));
+  TH_ASSIGN(std::byte * start, block_->address());
+  return std::span(start, capacity());
+}
+
+Result<Attachment*> MemoryHandle::attachment(const void* key, const MakeAttachment& make) const {
+  TH_TRY(pin_block(block_, true));
+  return block_->attachment(key, make);
+}
+
+namespace detail {
+
+void Scope::end() {
+  if (ticket_ != 0 && !block_->fork_guard.inherited()) block_->end(std::exchange(ticket_, 0));
+}
+
+void Scope::close() {
+  if (block_->fork_guard.inherited()) return leak(std::move(owner_));
+  end();
+  if (loan_ != nullptr) {
+    loan_->release();
+  } else {
+    block_->leave_view();
+  }
+}
+
+const Layout& Scope::layout() const { return description_of(block_).layout; }
+
+PlaneGeometry Scope::geometry(std::size_t plane) const {
+  if (block_ == nullptr || plane >= block_->planes().size()) return {};
+  return block_->planes()[plane];
+}
+
+}  // namespace detail
+}  // namespace tensorheap

@@ -1,0 +1,201 @@
+#include "session/wire.hpp"
+
+#include <bit>
+#include <charconv>
+
+namespace tensorheap::detail::wire {
+namespace {
+
+/// Stores a number in a field of enum type, whatever enumerators that has.
+template <typename Field, typename Value>
+void set_enum(Field& field, Value value) {
+  field = std::bit_cast<Field>(static_cast<std::uint32_t>(value));
+}
+
+template <typename T>
+std::vector<T> listed(const T* values, std::size_t count) {
+  return {values, values + count};
+}
+
+Image* draft_image(Draft& draft, const tensorheap::Image& image) {
+  auto* out = draft.make<Image>();
+  out->format = draft.text(image.format);
+  out->width = image.width;
+  out->height = image.height;
+  out->modifier = image.modifier;
+  std::vector<std::uint64_t> offsets;
+  std::vector<std::uint64_t> strides;
+  for (const Plane& plane : image.planes) {
+    offsets.push_back(plane.offset);
+    strides.push_back(plane.stride);
+  }
+  draft.list(out->n_offsets, out->offsets, offsets);
+  draft.list(out->n_strides, out->strides, strides);
+  return out;
+}
+
+Tensor* draft_tensor(Draft& draft, const tensorheap::Tensor& tensor) {
+  auto* out = draft.make<Tensor>();
+  set_enum(out->dtype, tensor.dtype);
+  draft.list(out->n_shape, out->shape, tensor.shape);
+  draft.list(out->n_strides, out->strides, tensor.strides);
+  draft.list(out->n_scales, out->scales, tensor.quantization.scales);
+  draft.list(out->n_zero_points, out->zero_points, tensor.quantization.zero_points);
+  out->axis = tensor.quantization.axis;
+  return out;
+}
+
+}  // namespace
+
+std::string pack(const ProtobufCMessage& message) {
+  std::string bytes(protobuf_c_message_get_packed_size(&message), '\0');
+  protobuf_c_message_pack(&message, reinterpret_cast<std::uint8_t*>(bytes.data()));
+  return bytes;
+}
+
+char* Draft::text(std::string_view value) {
+  if (status_ && (!is_utf8(value) || value.find('\0') != std::string_view::npos)) {
+    status_ = fail(Code::invalid_argument, quote(value.substr(0, 64)),
+                   " is not UTF-8 text, or contains a zero byte");
+  }
+  return own(std::string(value)).data();
+}
+
+void Draft::texts(std::size_t& count, char**& field, const std::vector<std::string>& values) {
+  std::vector<char*> pointers;
+  pointers.reserve(values.size());
+  for (const std::string& value : values) pointers.push_back(text(value));
+  list(count, field, std::move(pointers));
+}
+
+Layout* Draft::layout(const tensorheap::Layout& layout) {
+  if (const auto valid = complete(layout); status_ && !valid) status_ = Failure(valid.error());
+  auto* out = make<Layout>();
+  if (const auto* tensor = std::get_if<tensorheap::Tensor>(&layout)) {
+    out->kind_case = TENSORHEAP__V1__LAYOUT__KIND_TENSOR;
+    out->tensor = draft_tensor(*this, *tensor);
+  } else if (const auto* image = std::get_if<tensorheap::Image>(&layout)) {
+    out->kind_case = TENSORHEAP__V1__LAYOUT__KIND_IMAGE;
+    out->image = draft_image(*this, *image);
+  } else {
+    out->kind_case = TENSORHEAP__V1__LAYOUT__KIND_BLOB;
+    out->blob = make<Blob>();
+    out->blob->size = std::get<tensorheap::Blob>(layout).size;
+  }
+  return out;
+}
+
+Requirements* Draft::requirements(const std::string& heap, const std::vector<std::string>& devices,
+                                  tensorheap::Needs needs) {
+  if (!heap.empty()) {
+    if (status_ && !needs.heaps.empty() && std::ranges::count(needs.heaps, heap) == 0) {
+      status_ = fail(Code::conflict, "the heap ", quote(heap), " is not among the needs' heaps");
+    }
+    needs.heaps = {heap};
+  }
+  auto* out = make<Requirements>();
+  texts(out->n_devices, out->devices, devices);
+  Needs& wanted = *(out->needs = make<Needs>());
+  texts(wanted.n_heaps, wanted.heaps, needs.heaps);
+  wanted.dma_buf = needs.dma_buf;
+  wanted.contiguous = needs.contiguous;
+  wanted.below_4gib = needs.below_4gib;
+  set_enum(wanted.caching, needs.caching);
+  set_enum(wanted.cpu, needs.cpu);
+  wanted.packed_rows = needs.packed_rows;
+  wanted.address_alignment = needs.address_alignment;
+  wanted.size_alignment = needs.size_alignment;
+  wanted.stride_alignment = needs.stride_alignment;
+  wanted.width_alignment = needs.width_alignment;
+  wanted.height_alignment = needs.height_alignment;
+  wanted.ahwb_usage = needs.ahwb_usage;
+  return out;
+}
+
+Buffer* Draft::buffer(const Description& description) {
+  auto* out = make<Buffer>();
+  out->id = text(description.id);
+  out->name = text(description.name);
+  out->heap = text(description.heap);
+  out->size = description.size;
+  out->capacity = description.capacity;
+  out->used = description.used;
+  out->layout = layout(description.layout);
+  Traits& traits = *(out->traits = make<Traits>());
+  set_enum(traits.kind, description.traits.kind);
+  traits.contiguous = description.traits.contiguous;
+  traits.below_4gib = description.traits.below_4gib;
+  traits.cached = description.traits.cached;
+  traits.needs_sync = description.traits.needs_sync;
+  out->address_alignment = description.address_alignment;
+  out->fd_count = description.fd_count;
+  return out;
+}
+
+Result<tensorheap::Layout> read(const Layout* message) {
+  if (message == nullptr || message->blob == nullptr) {
+    return fail(Code::protocol, "a peer sent an empty layout");
+  }
+  if (message->kind_case == TENSORHEAP__V1__LAYOUT__KIND_TENSOR) {
+    const Tensor& in = *message->tensor;
+    return complete(tensorheap::Tensor{
+        listed(in.shape, in.n_shape),
+        std::bit_cast<DType>(in.dtype),
+        listed(in.strides, in.n_strides),
+        {listed(in.scales, in.n_scales), listed(in.zero_points, in.n_zero_points), in.axis}});
+  }
+  if (message->kind_case == TENSORHEAP__V1__LAYOUT__KIND_IMAGE) {
+    const Image& in = *message->image;
+    tensorheap::Image image{in.format, in.width, in.height, {}, in.modifier};
+    for (std::size_t i = 0; i < std::min(in.n_offsets, in.n_strides); ++i) {
+      image.planes.push_back({in.offsets[i], in.strides[i]});
+    }
+    return complete(std::move(image));
+  }
+  return complete(tensorheap::Blob{message->blob->size});
+}
+
+Result<Description> read(const Buffer* message) {
+  if (message == nullptr || message->traits == nullptr) {
+    return fail(Code::protocol, "a peer described a buffer only in part");
+  }
+  const Traits& traits = *message->traits;
+  Description description{
+      .id = message->id,
+      .name = message->name,
+      .heap = message->heap,
+      .size = message->size,
+      .capacity = message->capacity,
+      .used = std::min(message->used, message->size),
+      .traits = {std::bit_cast<MemoryKind>(traits.kind), traits.contiguous != 0,
+                 traits.below_4gib != 0, traits.cached != 0, traits.needs_sync != 0},
+      .address_alignment = message->address_alignment,
+      .fd_count = message->fd_count};
+  const std::string& id = description.id;
+  std::from_chars(id.data(), id.data() + id.size(), description.number);
+  TH_ASSIGN(description.layout, read(message->layout));
+  return description;
+}
+
+tensorheap::Needs read(const Needs* message) {
+  if (message == nullptr) return {};
+  return {.heaps = {message->heaps, message->heaps + message->n_heaps},
+          .dma_buf = message->dma_buf != 0,
+          .contiguous = message->contiguous != 0,
+          .below_4gib = message->below_4gib != 0,
+          .caching = std::bit_cast<Caching>(message->caching),
+          .cpu = std::bit_cast<CpuAccess>(message->cpu),
+          .packed_rows = message->packed_rows != 0,
+          .address_alignment = message->address_alignment,
+          .size_alignment = message->size_alignment,
+          .stride_alignment = message->stride_alignment,
+          .width_alignment = message->width_alignment,
+          .height_alignment = message->height_alignment,
+          .ahwb_usage = message->ahwb_usage};
+}
+
+tensorheap::Error read(const Error& message) {
+  return {static_cast<Code>(message.code), message.message};
+}
+
+}  // namespace tensorheap::detail::wire

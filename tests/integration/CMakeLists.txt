@@ -1,0 +1,1 @@
+tensorheap_add_folders()

@@ -1,0 +1,155 @@
+"""Each fault is planted in a running pipeline, and `tensorheap leaks` must name its pid alone."""
+
+import json
+import subprocess
+
+import pytest
+from integration.cli.stage import NOBODY, needs_root, run_as
+from support.daemon import wait_until
+
+CAMERA = """
+    publisher = client.publish("camera", th.Image("NV12", 64, 48))
+    ready()
+    while True:
+        publisher.acquire().send()
+        time.sleep(0.01)
+"""
+
+# It allocates all the time, and keeps a window of recent results, but does not grow.
+DETECTOR = """
+    subscriber = client.subscribe("camera")
+    results = []
+    for frame in subscriber:
+        frame.release()
+        results = [*results[-9:], client.allocate(4096, name="result")]
+        results[-1].share()
+        if len(results) == 1:
+            ready()
+"""
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    return start_daemon('heaps.host.limit = "64 MiB"')
+
+
+@pytest.fixture
+def pipeline(daemon, stage):
+    return stage("camera", CAMERA), stage("detector", DETECTOR)
+
+
+def faults(daemon, *arguments, among):
+    """Other programs on the machine may hold memory too, so only our own are looked at."""
+    pids = {process.pid for process in among}
+    findings = daemon.json("leaks", *arguments)["findings"]
+    return [finding for finding in findings if finding["pid"] in pids]
+
+
+def culprit(daemon, pipeline, suspect, *arguments):
+    [finding] = wait_until(lambda: faults(daemon, *arguments, among=[*pipeline, suspect]))
+    assert finding["pid"] == suspect.pid
+    return finding
+
+
+def test_a_healthy_pipeline_has_no_findings(daemon, pipeline, stage):
+    wait_until(lambda: daemon.json("streams")["streams"][0]["sent"] > 50)
+    loader = stage("loader", "weights = [client.allocate(4096) for _ in range(50)]; ready()")
+    assert faults(daemon, "--growing-for", "300ms", among=[*pipeline, loader]) == []
+
+
+@pytest.mark.parametrize("scratch", ["", "client.allocate(4096).fileno()"])
+def test_a_growing_client_even_if_it_frees_other_buffers(daemon, pipeline, stage, scratch):
+    code = f"""
+        leaked = []
+        ready()
+        while True:
+            leaked.append(client.allocate(4096, name="overlay"))
+            {scratch}
+            time.sleep(0.02)
+    """
+    finding = culprit(daemon, pipeline, stage("leaker", code))
+    assert (finding["kind"], finding["name"]) == ("growing", "leaker")
+    assert '"overlay"' in finding["message"]
+
+
+def test_a_subscriber_that_keeps_a_frame(daemon, pipeline, stage):
+    code = """
+        subscriber = client.subscribe("camera")
+        frame = subscriber.receive()
+        ready(frame.sequence)
+    """
+    stuck = stage("stuck", code)
+    finding = culprit(daemon, pipeline, stuck)
+    assert (finding["kind"], finding["stream"]) == ("held", "camera")
+    assert f"frame {stuck.said} " in finding["message"]
+
+    done = daemon.run("leaks", "--check", check=False)
+    assert done.returncode == 6
+    assert f"held     stuck (pid {stuck.pid}) has held frame" in done.stdout
+
+
+def test_a_lossless_subscriber_that_stops_receiving(daemon, pipeline, stage):
+    stuck = stage("stuck", "subscriber = client.subscribe('camera', policy='lossless'); ready()")
+    finding = culprit(daemon, pipeline, stuck, "--held-for", "500ms")
+    assert finding["kind"] == "stalled"
+    assert f"camera (pid {pipeline[0].pid}) is waiting" in finding["message"]
+
+
+# Python's mmap keeps an fd of its own, so a mapping alone takes libc's.
+@pytest.mark.parametrize(
+    ("keep", "means"),
+    [
+        ("os.dup(buffer.fileno())", (True, False)),
+        ("mmap.mmap(buffer.fileno(), buffer.capacity)", (True, True)),
+        ("only_mapped(buffer)", (False, True)),
+    ],
+)
+def test_a_released_buffer_that_is_still_pinned(daemon, pipeline, stage, keep, means):
+    code = f"""
+        import ctypes
+        def only_mapped(buffer):
+            arguments = (0, buffer.capacity, mmap.PROT_READ, mmap.MAP_SHARED, buffer.fileno(), 0)
+            return ctypes.CDLL(None).mmap(*map(ctypes.c_long, arguments))
+        buffer = client.allocate(3 << 20, name="old frame")
+        kept = {keep}
+        said = f"{{buffer.id}} {{buffer.capacity}}"
+        buffer.release()
+        ready(said)
+    """
+    pinner = stage("pinner", code)
+    finding = culprit(daemon, pipeline, pinner)
+    [pin] = finding["buffers"]
+    assert (finding["kind"], pin["name"]) == ("pinned", "old frame")
+    assert f"{pin['id']} {finding['bytes']}" == pinner.said
+    assert (pin["open"], pin["mapped"]) == means
+
+
+def test_a_child_that_inherited_an_fd_and_never_connected(daemon, client):
+    buffer = client.allocate(4096, name="inherited")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[buffer.fileno()]) as child:
+        assert faults(daemon, among=[child]) == []
+        buffer.release()
+        [finding] = wait_until(lambda: faults(daemon, among=[child]))
+    assert (finding["kind"], finding["name"]) == ("pinned", "cat")
+
+
+@needs_root
+def test_a_heap_filled_by_one_user(daemon, pipeline, stage):
+    # The largest single process is another user's.
+    model = stage("model", "held = client.allocate(20 << 20); ready()")
+    stage("helper", "held = client.allocate(16 << 20); ready()", uid=NOBODY)
+    hog = stage("hog", "held = client.allocate(18 << 20); ready()", uid=NOBODY)
+    finding = culprit(daemon, [*pipeline, model], hog)
+    assert (finding["kind"], finding["heap"], finding["uid"]) == ("full", "host", NOBODY)
+    assert "nobody, holds 34.0 MiB" in finding["message"]
+
+    stranger = json.loads(run_as(NOBODY - 1, daemon, "leaks", "--json").stdout)
+    [finding] = stranger["findings"]
+    assert (finding["kind"], finding["pid"]) == ("full", None)
+    assert stranger["unexamined_processes"] > 0
+
+
+def test_another_daemons_buffers_are_not_taken_for_leaks(daemon, start_daemon, stage):
+    start_daemon()
+    neighbour = stage("neighbour", "held = client.allocate(4096); ready()")
+    assert faults(daemon, among=[neighbour]) == []

@@ -1,0 +1,53 @@
+import os
+import subprocess
+
+import pytest
+from integration.ort.programs import model_writer, program, reference_scores
+
+pytestmark = pytest.mark.full
+
+GRAPHS = {
+    "square": "square (float[n] x) => (float[n] y) { y = Mul(x, x) }",
+    "passthrough": "passthrough (float[2] x) => (float[2] x, float[2] c) <float[2] c = {7, 8}> {}",
+}
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    writer = model_writer()
+    writer.write_classifier(folder / "classifier.onnx")
+    for name, graph in GRAPHS.items():
+        writer.write(folder / f"{name}.onnx", graph)
+    return folder
+
+
+def run_suite(suite, **variables):
+    command = [program("onnxruntime_tests"), f"--gtest_filter={suite}.*"]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0 and "[       OK ]" in done.stdout, done.stdout + done.stderr
+
+
+def test_the_allocator_and_bindings(models):
+    run_suite("Runtime", MODELS=str(models))
+
+
+def test_a_generated_model_gives_the_same_bits(models):
+    run_suite("AnyModel", MODELS=str(models), MODEL="classifier.onnx")
+
+
+@pytest.mark.parametrize(
+    "model", ["mnist", "fastestdet", "ultraface_rfb_320", "dtln_model_1", "squeezenet_fp16"]
+)
+def test_a_real_model_gives_the_same_bits(corpus, model):
+    run_suite("AnyModel", MODELS=str(corpus / "models"), MODEL=f"{model}.onnx")
+
+
+def test_python_reads_the_output_of_the_example(daemon, models):
+    import tensorheap as th
+
+    model = models / "classifier.onnx"
+    done = subprocess.run([program("example_onnxruntime"), model], capture_output=True, text=True)
+    assert "and 0 allocations leaked" in done.stderr
+    with th.connect() as client, client.open(done.stdout.strip()).read() as scores:
+        assert scores[0] == pytest.approx(reference_scores(model, gray=0, gain=0))

@@ -1,0 +1,1 @@
+from integration.faults.children import spawn  # noqa: F401

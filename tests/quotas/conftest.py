@@ -1,1 +1,0 @@
-from faults.children import spawn  # noqa: F401

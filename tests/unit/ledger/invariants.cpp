@@ -1,0 +1,136 @@
+#include "streams/pool.hpp"
+#include "unit/ledger/rig.hpp"
+
+#define TH_HOLDS(condition)                   \
+  if (const bool holds = (condition); !holds) \
+  return fail(Code::system, "for id ", id, ", this is not so: " #condition)
+
+namespace tensorheap::testing {
+
+using namespace daemon;
+
+namespace {
+
+Result<> check_buffers(Ledger& ledger) {
+  for (const auto& [id, buffer] : ledger.buffers) {
+    const state::Buffer& record = buffer.record;
+    const bool kept = record.keeping() != state::Buffer::NOT_KEPT;
+    TH_HOLDS(!record.holders().empty() || record.pool_of() != 0 || kept ||
+             !record.sharing().keeps().empty());
+    for (const Id holder : record.holders()) {
+      TH_HOLDS(ledger.clients.contains(holder) && ledger.clients.at(holder).holds.contains(id));
+    }
+    TH_HOLDS(record.owner() == 0 || ledger.clients.contains(record.owner()));
+    TH_HOLDS(record.cache_slot() == 0 || contains(record.holders(), record.owner()));
+    TH_HOLDS(!kept || (ledger.kept.contains(record.name()) && ledger.kept.at(record.name()) == id));
+    if (record.pool_of() == 0) continue;
+    TH_HOLDS(ledger.endpoints.contains(record.pool_of()));
+    TH_HOLDS(contains(ledger.endpoints.at(record.pool_of()).record.publisher().pool(), id));
+    TH_HOLDS(ledger.endpoints.contains(record.share_of()));
+  }
+  for (const auto& [name, id] : ledger.kept) TH_HOLDS(ledger.buffers.contains(id));
+  for (const auto& [time, id] : ledger.expiries) TH_HOLDS(ledger.buffers.contains(id));
+  return {};
+}
+
+Result<> check_endpoints(Ledger& ledger) {
+  for (const auto& [id, endpoint] : ledger.endpoints) {
+    const state::Endpoint& record = endpoint.record;
+    TH_HOLDS(ledger.clients.contains(record.client()) && ledger.streams.contains(record.stream()));
+    const Stream& stream = ledger.streams.at(record.stream());
+    TH_HOLDS(record.has_publisher() ? stream.publisher == id : stream.subscribers.contains(id));
+    for (const Id link : endpoint.links) TH_HOLDS(ledger.links.contains(link));
+    for (const Id buffer : record.publisher().pool()) {
+      TH_HOLDS(ledger.buffers.contains(buffer) && ledger.buffers.at(buffer).record.pool_of() == id);
+    }
+    for (const Id buffer : record.publisher().unsent()) {
+      TH_HOLDS(contains(record.publisher().pool(), buffer));
+    }
+    const state::Subscriber& role = record.subscriber();
+    TH_HOLDS(role.publisher() == 0 || role.publisher() == stream.publisher);
+    for (const Id next : role.forwards_to()) TH_HOLDS(ledger.endpoints.contains(next));
+  }
+  for (const auto& [id, link] : ledger.links) {
+    TH_HOLDS(ledger.endpoints.contains(link.record.subscriber()));
+    TH_HOLDS(link.record.publisher() == 0 || ledger.endpoints.contains(link.record.publisher()));
+  }
+  return {};
+}
+
+Result<> check_accounts(Ledger& ledger) {
+  std::map<Id, std::uint64_t> by_client;
+  std::map<uid_t, std::uint64_t> by_user;
+  for (const auto& [id, buffer] : ledger.buffers) {
+    by_client[buffer.record.owner()] += buffer.record.capacity();
+    by_user[buffer.record.owner_uid()] += buffer.record.capacity();
+  }
+  for (const auto& [id, client] : ledger.clients) {
+    const Usage& charged = ledger.accounts.of_client(id).total;
+    TH_HOLDS(charged.bytes == by_client[id] && charged.streams == client.endpoints.size());
+    for (const Id held : client.holds) TH_HOLDS(ledger.buffers.contains(held));
+  }
+  for (const auto& [id, account] : ledger.accounts.clients()) TH_HOLDS(ledger.clients.contains(id));
+  for (const auto& [id, account] : ledger.accounts.users()) {
+    TH_HOLDS(account.total.bytes == by_user[id]);
+  }
+  return {};
+}
+
+/// A publisher always has a buffer to acquire: each subscriber's loans are covered, exactly.
+Result<> check_pools(Ledger& ledger) {
+  for (const auto& [id, publisher] : ledger.endpoints) {
+    const state::Publisher& role = publisher.record.publisher();
+    if (!publisher.record.has_publisher() || role.fixed() || role.forward_only()) continue;
+    std::map<Id, std::uint32_t> needed = {{id, role.hold()}};
+    for (const Id each : ledger.streams.at(publisher.record.stream()).subscribers) {
+      const Endpoint& subscriber = ledger.endpoints.at(each);
+      if (subscriber.record.subscriber().publisher() != id) continue;
+      for (const Share& share : demand_through(ledger, subscriber).shares) {
+        needed[share.endpoint] = share.count;
+      }
+    }
+    std::map<Id, std::uint32_t> present;
+    for (const Id each : role.pool()) {
+      const state::Buffer& buffer = ledger.buffers.at(each).record;
+      ++present[buffer.share_of()];
+      TH_HOLDS(buffer.owner() == ledger.endpoints.at(buffer.share_of()).record.client());
+    }
+    TH_HOLDS(present == needed);
+  }
+  return {};
+}
+
+Result<> check_store(Rig& rig) {
+  const Ledger& ledger = rig.ledger();
+  std::vector<FdKey> keys;
+  for (const auto& [id, client] : ledger.clients) {
+    keys.insert(keys.end(), {{id, FdKey::socket}, {id, FdKey::shared}});
+    if (client.pidfd) keys.push_back({id, FdKey::pidfd});
+  }
+  for (const auto& [id, buffer] : ledger.buffers) keys.push_back({id, FdKey::first_segment});
+  for (const auto& [id, link] : ledger.links) {
+    keys.push_back({id, FdKey::shared});
+    if (link.publisher_end) keys.push_back({id, FdKey::publisher_end});
+    if (link.subscriber_end) keys.push_back({id, FdKey::subscriber_end});
+  }
+  for (const auto& [id, role] : keys) TH_HOLDS(rig.stored().contains(fd_name({id, role})));
+  constexpr std::size_t journals = 1;
+  if (rig.stored().size() == keys.size() + journals) return {};
+  return fail(Code::system, "the fd store holds what the ledger has let go of");
+}
+
+}  // namespace
+
+Result<> check_structure(Ledger& ledger) {
+  TH_TRY(check_buffers(ledger));
+  TH_TRY(check_endpoints(ledger));
+  return check_accounts(ledger);
+}
+
+Result<> check_invariants(Rig& rig) {
+  TH_TRY(check_structure(rig.ledger()));
+  TH_TRY(check_pools(rig.ledger()));
+  return check_store(rig);
+}
+
+}  // namespace tensorheap::testing

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+
+#include "fuzz/input.hpp"
+#include "unit/ledger/rig.hpp"
+
+namespace tensorheap::testing {
+
+/// Four clients of three users, who make whatever calls and notes some bytes stand for: mostly
+/// plausible ones, on ids that exist, and sometimes plain bytes.
+class Walk {
+ public:
+  Walk();
+
+  [[nodiscard]] Rig& rig() { return rig_; }
+  /// How often each method has succeeded.
+  [[nodiscard]] const std::map<std::string, int>& successes() const { return successes_; }
+
+  /// Takes steps until the input ends, and checks the invariants after each.
+  Result<> run(FuzzInput input);
+  /// Ends every client and all that outlives them. Nothing may be left.
+  Result<> finish();
+
+ private:
+  Result<> step(FuzzInput& input);
+  Result<> restart();
+  void buffer_call(RigClient& client, FuzzInput& input);
+  void stream_call(RigClient& client, FuzzInput& input);
+  void import_memory(RigClient& client, FuzzInput& input);
+  void note(const RigClient& client, FuzzInput& input);
+  void plain_bytes(const RigClient& client, FuzzInput& input);
+  template <typename Reply = v1::Empty, typename Request>
+  Reply call(RigClient& client, const char* method, const Request& request);
+  /// Usually one of the client's own.
+  std::string any_buffer(const RigClient& client, FuzzInput& input);
+  Id any_endpoint(const RigClient& client, FuzzInput& input);
+
+  Rig rig_;
+  std::array<RigClient, 4> clients_;
+  std::vector<std::string> tokens_ = {""};
+  std::map<std::string, int> successes_;
+};
+
+/// As many bytes as asked for, the same for the same seed.
+[[nodiscard]] std::vector<std::uint8_t> seeded_bytes(unsigned seed, std::size_t count);
+
+}  // namespace tensorheap::testing
