@@ -1,5 +1,36 @@
 // The layout of shared memory. It is part of the protocol: fields never move, and all start as
 // zero. The other side can write anything here at any time, so a reader checks what it reads.
+//
+// A frame's life, on one link. The publisher names each buffer by a small number, its slot.
+//
+//            acquire            send                receive
+//     FREE ----------> ACQUIRED -----> QUEUED ---------------> HELD
+//      ^                  |     writes   |     subscriber        |
+//      |    given up      |     an Entry |     advances `head`   | release: the subscriber appends
+//      +------------------+              |                       | the slot to `returns`
+//      |    dropped: the publisher       |                       |
+//      +---------------------------------+                       v
+//      |    advances `head`                                   RETURNED
+//      +---------------------------------------------------------+
+//           collected by the publisher, after the return's fence has signalled
+//
+// Both sides advance `head` by compare-and-swap, so exactly one of them gets each frame. A buffer
+// is free once every link has let go of it. Descriptors cannot travel in memory: a buffer's fds and
+// a frame's fence go ahead of the frame on the link's socket, as a Mail (fd_socket.proto).
+//
+// Waking. Each side first asks to be woken and then looks once more, and the other side first acts
+// and then looks for the request. All four steps are sequentially consistent, so at least one side
+// sees the other, and no wake-up is lost.
+//
+//     subscriber                      publisher
+//     set a bit in `wake`             write the Entry's `ticket`
+//     read `ticket`: nothing          read `wake`: a bit is set
+//     sleep                <--------  clear it, and wake by futex or by a packet on the socket
+//
+//     publisher                       subscriber
+//     set `publisher_waits`           advance `head` or `returned`
+//     read both: nothing              read `publisher_waits`: it is set
+//     sleep                <--------  clear it, and wake by a packet on the socket
 #pragma once
 
 #include <array>
@@ -10,6 +41,9 @@
 namespace tensorheap::abi {
 
 inline constexpr std::uint32_t version = 1;
+/// Counts additions that leave older peers working. What is marked "revision 1" is used only where
+/// both sides have it.
+inline constexpr std::uint32_t revision = 1;
 
 /// Two cache lines, because processors prefetch them in pairs.
 inline constexpr std::size_t apart = 128;
@@ -23,6 +57,7 @@ inline constexpr std::uint32_t max_queue_capacity = 2 * max_depth;
 inline constexpr std::uint32_t return_capacity = 4096;
 /// Bounds the buffers that one publisher knows, forwarded ones included.
 inline constexpr std::uint32_t max_slots = 1 << 14;
+inline constexpr std::uint32_t notice_capacity = 1 << 16;
 inline constexpr std::size_t metadata_words = 32;
 /// Of a packet on fd.sock or on a link's socket.
 inline constexpr std::size_t max_packet_bytes = 192 << 10;
@@ -41,6 +76,10 @@ struct alignas(64) PublisherCounters {
   /// About once a second `newer` becomes `older`. The daemon works the rate out from them.
   Mark newer;
   Mark older;
+  /// Revision 1, written by the daemon: the id of the newest link that it has yet to send to this
+  /// publisher, or 0; and how many subscribers are served, those included. Links go in order of id.
+  Word64 unsent_link;
+  Word32 subscribers;
 };
 
 /// Between the daemon and one client.
@@ -51,10 +90,56 @@ struct ClientPage {
   Word32 held_back;
   /// The daemon adds one to ask for the reuse cache back.
   Word32 trim;
+  /// The daemon's revision.
+  Word32 daemon_revision;
+  /// Revision 1, written by the client: how many descriptors all the streams of its process may
+  /// have open, plus one. 0: it has not said.
+  Word32 stream_fds;
+  /// Revision 1, written by the daemon: the sum of unread_share() over the links of every publisher
+  /// of this user. The kernel bounds unread descriptors for each user, and publishers divide that.
+  Word32 unread_shares;
   alignas(apart) std::array<PublisherCounters, max_publishers> publishers;
   /// For a buffer that may be cached: twice the number of reuses, plus one while it is cached.
   std::array<Word32, cache_slots> cache;
 };
+
+/// What a client tells the daemon about one id, without waiting for an answer.
+enum class Notice : std::uint8_t {
+  /// As the fields of a Note with these names.
+  release = 1,
+  close = 2,
+  abandon = 3,
+  more = 4,
+  renew_pool = 5,
+  /// As `close`, for a publisher that has finished its stream.
+  finish = 6,
+  /// The publisher no longer has this buffer of its pool: someone out of its sight may be reading
+  /// it, or there was no room for its descriptors.
+  lost_buffer = 7,
+  /// The publisher had no room for this link's descriptors, and never used it.
+  lost_link = 8,
+  /// This subscriber returns frames with fences, and so keeps them for longer than its hold says.
+  returns_fences = 9,
+};
+
+/// The kind in the top byte, and the id below it.
+[[nodiscard]] constexpr std::uint64_t pack_notice(Notice kind, std::uint64_t id) {
+  return std::uint64_t{static_cast<std::uint8_t>(kind)} << 56 | id;
+}
+[[nodiscard]] constexpr Notice notice_kind(std::uint64_t word) { return Notice(word >> 56); }
+[[nodiscard]] constexpr std::uint64_t notice_id(std::uint64_t word) { return word << 8 >> 8; }
+
+/// Revision 1: it follows the ClientPage, if the memfd is large enough. Notices wait here when
+/// fd.sock is full, since a client has no thread to send them later. After appending, the client
+/// tries to send a Note; the daemon reads the ring after the socket, so it misses none.
+struct NoticeRing {
+  alignas(apart) Word32 written;
+  alignas(apart) Word32 read;
+  alignas(apart) std::array<Word64, notice_capacity> notices;
+};
+
+/// A link's weight when its user's allowance of unread descriptors is divided.
+[[nodiscard]] constexpr std::uint32_t unread_share(std::uint32_t depth) { return depth + 2; }
 
 enum PublisherStatus : std::uint32_t { publishing = 0, gone = 1, finished = 2 };
 
@@ -63,6 +148,12 @@ inline constexpr std::uint32_t forwards_mark = 0x64776674;
 
 /// Bits of Link::wake. The bits above them count wake-ups, so that a sleeper misses none.
 enum WakeBy : std::uint32_t { wake_by_futex = 1, wake_by_socket = 2, wake_step = 4 };
+
+/// Values of Link::publisher_waits. Before revision 1, a subscriber takes both for the first.
+enum PublisherWaits : std::uint32_t { waits_for_room = 1, waits_for_return = 2 };
+
+/// Values of Link::claim.
+enum Claim : std::uint32_t { unclaimed = 0, claimed_by_subscriber = 1, claimed_by_daemon = 2 };
 
 /// Bits above the slot, in a word of the returned ring.
 enum ReturnFlag : std::uint16_t {
@@ -100,11 +191,20 @@ struct Link {
   Word32 subscriber_left;
   /// How the subscriber wants to be woken.
   Word32 wake;
-  /// The publisher wants a packet on the link's socket when a frame is taken or returned.
+  /// What the publisher wants a packet on the link's socket for.
   Word32 publisher_waits;
   /// `forwards_mark` once the subscriber has forwarded a frame. What it then fails to return may be
   /// in others' hands, and is never written again.
   Word32 subscriber_forwards;
+  /// Revision 1. A subscriber claims a link before it uses it. The daemon claims one whose
+  /// publisher has been replaced meanwhile, and empties its socket, so that it pins no memory.
+  Word32 claim;
+  /// Revision 1: how many buffers the subscriber has descriptors for, beyond those it may borrow.
+  Word32 spare_buffers;
+  /// Revision 1: odd while the publisher takes the queue back and sends it again.
+  Word32 requeueing;
+  /// Revision 1: the errno for which the latest frame was skipped, or 0.
+  Word32 skip_errno;
 
   /// The next queue position to take. The subscriber advances it to receive a frame, and the
   /// publisher to drop one, both by compare-and-swap.
@@ -116,21 +216,39 @@ struct Link {
 
   // The publisher writes these.
   alignas(apart) Word64 sent;
-  /// Frames that were dropped without being queued.
+  /// Frames that were dropped without being queued, less those queued twice, modulo 2^64.
   Word64 skipped;
 
   alignas(apart) std::array<std::atomic<std::uint16_t>, return_capacity> returns;
   std::array<Held, max_hold> held;
 };
 
+/// Revision 1: it follows a link's entries. A driver's buffers cannot be replaced, so when their
+/// publisher, or a stage that forwarded them, has gone, the daemon reads here who still has them.
+struct DriverLoans {
+  /// The publisher writes these: no slot from `slots` on is in use; and for each slot, the id of
+  /// its buffer if that is of a given pool, else 0.
+  alignas(apart) Word32 slots;
+  std::array<Word64, max_slots> buffer_ids;
+  /// The subscriber counts a frame here before it takes it from the queue, and until it has
+  /// returned it and the return's fence has signalled. So read the queue first, and then this.
+  std::array<std::atomic<std::uint16_t>, max_slots> loans;
+};
+
 static_assert(Word64::is_always_lock_free);
 static_assert(sizeof(ClientPage) == 12416 && offsetof(ClientPage, cache) == 8320);
+static_assert(sizeof(PublisherCounters) == 64 && offsetof(ClientPage, daemon_revision) == 12);
+static_assert(offsetof(Link, claim) == 24 && offsetof(DriverLoans, loans) == 131080);
 static_assert(sizeof(Entry) == 320 && offsetof(Entry, metadata) == 40);
 static_assert(sizeof(Link) == 12672 && offsetof(Link, head) == 128 && offsetof(Link, sent) == 256);
 
 /// `queue_capacity` is a power of two.
 [[nodiscard]] constexpr std::size_t link_size(std::uint32_t queue_capacity) {
   return sizeof(Link) + queue_capacity * sizeof(Entry);
+}
+[[nodiscard]] constexpr std::size_t link_size(std::uint32_t queue_capacity,
+                                              std::uint32_t link_revision) {
+  return link_size(queue_capacity) + (link_revision >= 1 ? sizeof(DriverLoans) : 0);
 }
 
 }  // namespace tensorheap::abi
