@@ -25,13 +25,13 @@ class HardwareBuffer {
 
   /// A socket that holds one reference, to be passed on like any other fd and unpacked once.
   [[nodiscard]] Result<UniqueFd> pack() const;
-  /// Never blocks: an empty or foreign `parcel` is an error.
-  [[nodiscard]] static Result<HardwareBuffer> unpack(int parcel);
+  /// Never blocks: an empty or foreign `socket` is an error.
+  [[nodiscard]] static Result<HardwareBuffer> unpack(int socket);
 
   /// The bytes that lock() makes reachable, by the buffer's own description.
   [[nodiscard]] std::uint64_t size() const;
   [[nodiscard]] Result<std::byte*> lock(bool write) const;
-  void unlock() const;
+  [[nodiscard]] Result<> unlock() const;
 
   [[nodiscard]] void* get() const { return handle_; }
 

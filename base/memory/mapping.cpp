@@ -6,6 +6,7 @@
 
 #include "error/fail.hpp"
 #include "layout/checked.hpp"
+#include "memory/kind.hpp"
 
 namespace tensorheap {
 
@@ -26,6 +27,10 @@ Result<Mapping> Mapping::reserve(std::size_t size, std::size_t alignment) {
 }
 
 Result<Mapping> Mapping::of(const Memory& memory, const Options& options) {
+  return find_kind(memory.kind())->map(memory, options);
+}
+
+Result<Mapping> Mapping::of_segments(const Memory& memory, const Options& options) {
   const std::size_t size = round_up(memory.size(), page_size());
   const int protection = PROT_READ | (options.writable ? PROT_WRITE : 0);
   int flags = MAP_SHARED | (options.populate ? MAP_POPULATE : 0);

@@ -28,8 +28,10 @@ class Mapping {
   }
   ~Mapping();
 
-  /// Maps the fds of `memory` end to end.
+  /// Maps `memory` as its kind does. Code::unsupported unless it is `mappable`.
   [[nodiscard]] static Result<Mapping> of(const Memory& memory, const Options& options);
+  /// For a kind: maps the fds of `memory` end to end.
+  [[nodiscard]] static Result<Mapping> of_segments(const Memory& memory, const Options& options);
   /// Maps a client's page or a link, after checking that it has `size` bytes and cannot shrink.
   [[nodiscard]] static Result<Mapping> of_control(int fd, std::size_t size);
 

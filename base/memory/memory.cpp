@@ -1,37 +1,37 @@
 #include "memory/memory.hpp"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include "error/fail.hpp"
+#include "memory/kind.hpp"
 #include "tensorheap/layout.hpp"
 
 namespace tensorheap {
 namespace {
 
-Result<MemoryKind> kind_of(int fd) {
+Result<FdType> type_of(int fd) {
   // Asked first because it is answered without calling into the file system, which could be one
   // that a peer runs and never answers.
-  if (const int seals = fcntl(fd, F_GET_SEALS); seals >= 0) {
-    if ((seals & F_SEAL_SHRINK) != 0) return MemoryKind::memfd;
-    return fail(Code::invalid_argument,
-                "the fd could shrink under a reader. Make it with memfd_create and "
-                "MFD_ALLOW_SEALING, and add F_SEAL_SHRINK");
-  }
+  if (const int seals = fcntl(fd, F_GET_SEALS); seals >= 0) return FdType{.seals = seals};
   struct statfs file_system{};
   if (fstatfs(fd, &file_system) != 0) return fail_errno("cannot inspect an fd");
-  if (file_system.f_type == DMA_BUF_MAGIC) return MemoryKind::dma_buf;
-  if (file_system.f_type == SOCKFS_MAGIC) return MemoryKind::hardware_buffer;
+  return FdType{.file_system = static_cast<std::int64_t>(file_system.f_type)};
+}
+
+Result<const KindOps*> recognise(int fd) {
+  TH_ASSIGN(const FdType type, type_of(fd));
+  for (const auto kind : all_kinds()) {
+    if (kind().recognisable() && kind().accepts(type)) return &kind();
+  }
   return fail(Code::invalid_argument, "the fd is neither a dma-buf nor a memfd");
 }
 
-Result<UniqueFd> reopen_read_only(int fd) {
-  UniqueFd reopened(open(concat("/proc/self/fd/", fd).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  if (!reopened) return fail_errno("cannot reopen a memfd for reading");
-  return reopened;
+Result<> check_fd_count(std::size_t count) {
+  if (count > 0 && count <= max_planes) return {};
+  return fail(Code::invalid_argument, "a buffer has 1 to ", max_planes, " fds, not ", count);
 }
 
 bool opened_for_writing(int fd) { return (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDWR; }
@@ -42,52 +42,68 @@ Memory::Memory(MemoryKind kind, UniqueFd fd, std::uint64_t size) : kind_(kind), 
   segments_.push_back({std::move(fd), size});
 }
 
-Memory::Memory(HardwareBuffer buffer)
-    : kind_(MemoryKind::hardware_buffer),
-      size_(buffer.size()),
-      hardware_buffer_(std::move(buffer)) {}
+Memory::Memory(MemoryKind kind, std::vector<Segment> segments)
+    : kind_(kind), segments_(std::move(segments)) {
+  for (const Segment& segment : segments_) size_ += segment.size;
+}
 
 Result<Memory> Memory::adopt(std::vector<UniqueFd> fds) {
-  if (fds.empty() || fds.size() > max_planes) {
-    return fail(Code::invalid_argument, "a buffer has 1 to ", max_planes, " fds, not ", fds.size());
+  TH_TRY(check_fd_count(fds.size()));
+  TH_ASSIGN(const KindOps* kind, recognise(fds[0].get()));
+  for (const UniqueFd& fd : std::span(fds).subspan(1)) {
+    TH_ASSIGN(const KindOps* other, recognise(fd.get()));
+    if (other == kind) continue;
+    return fail(Code::invalid_argument,
+                "the fds of one buffer must all be dma-bufs or all memfds, of whole pages");
   }
-  Memory memory;
-  for (UniqueFd& fd : fds) {
-    TH_ASSIGN(const MemoryKind kind, kind_of(fd.get()));
-    if (kind == MemoryKind::hardware_buffer && fds.size() == 1) {
-      TH_ASSIGN(HardwareBuffer buffer, HardwareBuffer::unpack(fd.get()));
-      return Memory(std::move(buffer));
-    }
-    struct stat status{};
-    if (fstat(fd.get(), &status) != 0) return fail_errno("cannot find the size of an fd");
-    const auto size = static_cast<std::uint64_t>(status.st_size);
-    if (size == 0 || size > max_buffer_size) {
-      return fail(Code::invalid_argument, "an fd of ", size, " bytes cannot be a buffer");
-    }
-    const bool follows = !memory.segments_.empty();
-    if (kind == MemoryKind::hardware_buffer ||
-        (follows && (kind != memory.kind_ || memory.size_ % page_size() != 0))) {
-      return fail(Code::invalid_argument,
-                  "the fds of one buffer must all be dma-bufs or all memfds, of whole pages");
-    }
-    memory.kind_ = kind;
-    memory.size_ += size;
-    memory.segments_.push_back({std::move(fd), size});
+  return kind->adopt(std::move(fds), 0);
+}
+
+Result<Memory> Memory::adopt(std::vector<UniqueFd> fds, MemoryKind kind, std::uint64_t size) {
+  TH_TRY(check_fd_count(fds.size()));
+  const KindOps* stated = find_kind(kind);
+  if (stated == nullptr) {
+    return fail(Code::unsupported, "this version of tensorheap does not know memory of kind ",
+                static_cast<std::uint32_t>(kind));
   }
-  return memory;
+  for (const UniqueFd& fd : fds) {
+    TH_ASSIGN(const FdType type, type_of(fd.get()));
+    if (stated->accepts(type)) continue;
+    return fail(Code::protocol, "a buffer's memory is not what its description says: its fd is no ",
+                stated->name);
+  }
+  TH_ASSIGN(Memory memory, stated->adopt(std::move(fds), size));
+  if (memory.size() >= size) return memory;
+  return fail(Code::protocol, "a buffer's memory is not what its description says: it has ",
+              memory.size(), " bytes, not ", size);
 }
 
 Result<std::vector<UniqueFd>> Memory::export_fds(bool writable) const {
-  std::vector<UniqueFd> fds;
-  if (kind_ == MemoryKind::hardware_buffer) {
-    TH_ASSIGN(fds.emplace_back(), hardware_buffer_.pack());
+  return find_kind(kind_)->export_fds(*this, writable);
+}
+
+Result<> Memory::lend_fds(std::vector<int>& fds, std::vector<UniqueFd>& owned) const {
+  if (capabilities().has_fds) {
+    for (const Segment& segment : segments_) fds.push_back(segment.fd.get());
+    return {};
   }
-  for (const Segment& segment : segments_) {
-    const int fd = segment.fd.get();
-    const bool downgrade = !writable && kind_ == MemoryKind::memfd && opened_for_writing(fd);
-    TH_ASSIGN(fds.emplace_back(), downgrade ? reopen_read_only(fd) : duplicate(fd));
-  }
-  return fds;
+  TH_ASSIGN(std::vector<UniqueFd> made, export_fds(true));
+  for (UniqueFd& fd : made) fds.push_back(owned.emplace_back(std::move(fd)).get());
+  return {};
+}
+
+Result<std::byte*> Memory::begin_access(bool write, std::byte* mapped) const {
+  return find_kind(kind_)->begin_access(*this, write, mapped);
+}
+
+Result<> Memory::end_access(bool write) const { return find_kind(kind_)->end_access(*this, write); }
+
+Result<> Memory::commit_pages() const { return find_kind(kind_)->commit_pages(*this); }
+
+Result<> Memory::seal() const { return find_kind(kind_)->seal(*this); }
+
+Result<> Memory::keep_readers_from_writing() const {
+  return find_kind(kind_)->keep_readers_from_writing(*this);
 }
 
 std::uint64_t Memory::inode() const {

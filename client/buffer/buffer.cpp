@@ -15,12 +15,12 @@ Result<> check_buffer(const detail::MappedBuffer* block) {
 
 /// Makes a call about the buffer. What the daemon then knows of it, a reuse would not undo.
 template <typename Request>
-Result<Packet> call_about(const std::shared_ptr<detail::Holding>& holding, const char* method,
+Result<Packet> call_about(const std::shared_ptr<detail::HeldBuffer>& held, const char* method,
                           wire::Draft& draft, Request& request) {
-  TH_TRY(check_buffer(holding ? holding->block.get() : nullptr));
-  TH_ASSIGN(const auto session, holding->holdings->session());
-  if constexpr (!std::is_same_v<Request, wire::BufferRequest>) holding->block->exposed = true;
-  request.id = draft.text(holding->block->description().id);
+  TH_TRY(check_buffer(held ? held->block.get() : nullptr));
+  TH_ASSIGN(const auto session, held->holdings->session());
+  if constexpr (!std::is_same_v<Request, wire::BufferRequest>) held->block->exposed = true;
+  request.id = draft.text(held->block->description().id);
   return session->call({.method = method}, draft, request);
 }
 
@@ -28,40 +28,40 @@ Result<Packet> call_about(const std::shared_ptr<detail::Holding>& holding, const
 
 Buffer::Buffer() = default;
 
-Buffer::Buffer(std::shared_ptr<detail::Holding> holding)
-    : MemoryHandle(holding->block.get()), holding_(std::move(holding)) {}
+Buffer::Buffer(std::shared_ptr<detail::HeldBuffer> held)
+    : MemoryHandle(held->block.get()), held_(std::move(held)) {}
 
 Buffer::Buffer(Buffer&& other) noexcept
-    : MemoryHandle(std::exchange(other.block_, nullptr)), holding_(std::move(other.holding_)) {}
+    : MemoryHandle(std::exchange(other.block_, nullptr)), held_(std::move(other.held_)) {}
 
 Buffer& Buffer::operator=(Buffer&& other) noexcept {
   if (this == &other) return *this;
   release();
   block_ = std::exchange(other.block_, nullptr);
-  holding_ = std::move(other.holding_);
+  held_ = std::move(other.held_);
   return *this;
 }
 
 Buffer::~Buffer() { release(); }
 
 void Buffer::release() {
-  if (!holding_) return;
+  if (!held_) return;
   if (std::exchange(block_, nullptr)->fork_guard.inherited()) {
-    return detail::leak(std::move(holding_));
+    return detail::leak(std::move(held_));
   }
-  const std::shared_ptr<detail::BufferTable> holdings = holding_->holdings;
-  holdings->release(std::move(holding_));
+  const std::shared_ptr<detail::BufferTable> holdings = held_->holdings;
+  holdings->release(std::move(held_));
 }
 
 Result<ReadView> Buffer::read() const {
   TH_TRY(check_buffer(block_));
-  TH_ASSIGN(detail::Scope scope, block_->begin(false, holding_->block));
+  TH_ASSIGN(detail::Scope scope, block_->begin(false, held_->block));
   return ReadView(std::move(scope));
 }
 
 Result<WriteView> Buffer::write() {
   TH_TRY(check_buffer(block_));
-  TH_ASSIGN(detail::Scope scope, block_->begin(true, holding_->block));
+  TH_ASSIGN(detail::Scope scope, block_->begin(true, held_->block));
   return WriteView(std::move(scope));
 }
 
@@ -70,19 +70,19 @@ Result<std::string> Buffer::share(const ShareOptions& options) const {
   auto request = wire::blank<wire::ShareRequest>();
   request.writable = options.writable;
   request.keep_ns = std::max<std::int64_t>(options.keep.count(), 0);
-  TH_ASSIGN(const Packet reply, call_about(holding_, "Share", draft, request));
+  TH_ASSIGN(const Packet reply, call_about(held_, "Share", draft, request));
   TH_ASSIGN(const auto message, wire::unpack<wire::ShareReply>(reply.bytes));
   return message->token;
 }
 
-std::uint64_t Buffer::used() const { return holding_ ? holding_->used.load() : 0; }
+std::uint64_t Buffer::used() const { return held_ ? held_->used.load() : 0; }
 
 Result<> Buffer::set_used(std::uint64_t bytes) {
   wire::Draft draft;
   auto request = wire::blank<wire::SetUsedRequest>();
   request.used = bytes;
-  TH_TRY(call_about(holding_, "SetUsed", draft, request));
-  holding_->used = bytes;
+  TH_TRY(call_about(held_, "SetUsed", draft, request));
+  held_->used = bytes;
   return {};
 }
 
@@ -97,14 +97,14 @@ Result<> Buffer::set_regions(const std::vector<Region>& regions) {
   }
   auto request = wire::blank<wire::SetRegionsRequest>();
   draft.list(request.n_regions, request.regions, std::move(parts));
-  TH_TRY(call_about(holding_, "SetRegions", draft, request));
+  TH_TRY(call_about(held_, "SetRegions", draft, request));
   return {};
 }
 
 Result<std::vector<Region>> Buffer::regions() const {
   wire::Draft draft;
   auto request = wire::blank<wire::BufferRequest>();
-  TH_ASSIGN(const Packet reply, call_about(holding_, "GetRegions", draft, request));
+  TH_ASSIGN(const Packet reply, call_about(held_, "GetRegions", draft, request));
   TH_ASSIGN(const auto message, wire::unpack<wire::Regions>(reply.bytes));
   std::vector<Region> regions;
   for (const wire::Region* part : std::span(message->regions, message->n_regions)) {
@@ -114,15 +114,15 @@ Result<std::vector<Region>> Buffer::regions() const {
   return regions;
 }
 
-bool Buffer::created() const { return holding_ && holding_->created; }
+bool Buffer::created() const { return held_ && held_->created; }
 
 Result<> Buffer::commit(const CommitOptions& options) {
   TH_TRY(check_buffer(block_));
-  block_->end_all();
+  TH_TRY(block_->end_all());
   wire::Draft draft;
   auto request = wire::blank<wire::CommitRequest>();
   request.seal = options.seal;
-  TH_TRY(call_about(holding_, "Commit", draft, request));
+  TH_TRY(call_about(held_, "Commit", draft, request));
   if (options.seal) block_->seal();
   return {};
 }

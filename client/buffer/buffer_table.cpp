@@ -11,10 +11,10 @@ namespace {
 
 constexpr std::size_t max_cached_buffers = 64;
 
-std::uint64_t capacity_of(const Holding& holding) { return holding.block->description().capacity; }
+std::uint64_t capacity_of(const HeldBuffer& held) { return held.block->description().capacity; }
 
 /// A view of a cached buffer may outlive its handle, and the memory is not reused before it goes.
-bool suits_alike(const Holding& cached, const AllocateOptions& options) {
+bool suits_alike(const HeldBuffer& cached, const AllocateOptions& options) {
   const bool unviewed = cached.block.use_count() == 1;
   return unviewed && cached.options.heap == options.heap &&
          cached.options.devices == options.devices && cached.options.needs == options.needs;
@@ -86,7 +86,7 @@ Result<Buffer> BufferTable::reuse(const Layout& layout, const AllocateOptions& o
   std::unique_lock lock(mutex_);
   if (!cache_.empty()) heed_trim();
   for (std::size_t index = cache_.size(); index-- > 0;) {
-    const Holding& cached = *cache_[index];
+    const HeldBuffer& cached = *cache_[index];
     if (cached.layout == layout && cached.options.name == options.name &&
         suits_alike(cached, options)) {
       Buffer buffer(uncache(index));
@@ -113,18 +113,18 @@ BufferTable::Holdable BufferTable::take_near_match(const Layout& layout,
 }
 
 BufferTable::Holdable BufferTable::uncache(std::size_t index) {
-  Holdable holding = std::move(cache_[index]);
+  Holdable held = std::move(cache_[index]);
   cache_.erase(cache_.begin() + static_cast<std::ptrdiff_t>(index));
-  cached_bytes_ -= capacity_of(*holding);
-  ++holding->reuses;
-  holding->block->set_id(concat(holding->block->description().number, '.', holding->reuses));
-  set_cache_word(*holding, false);
-  return holding;
+  cached_bytes_ -= capacity_of(*held);
+  ++held->reuses;
+  held->block->set_id(concat(held->block->description().number, '.', held->reuses));
+  set_cache_word(*held, false);
+  return held;
 }
 
-void BufferTable::set_cache_word(const Holding& holding, bool cached) const {
-  session_->page().cache[holding.cache_slot - 1].store(holding.reuses << 1 | (cached ? 1 : 0),
-                                                       std::memory_order_release);
+void BufferTable::set_cache_word(const HeldBuffer& held, bool cached) const {
+  session_->page().cache[held.cache_slot - 1].store(held.reuses << 1 | (cached ? 1 : 0),
+                                                    std::memory_order_release);
 }
 
 Result<Buffer> BufferTable::allocate(const Layout& layout, const AllocateOptions& options,
@@ -141,21 +141,21 @@ Result<Buffer> BufferTable::allocate(const Layout& layout, const AllocateOptions
 
   std::optional<Opening> opening;
   if (keep) opening.emplace(*this);
-  auto holding = std::make_shared<Holding>();
+  auto held = std::make_shared<HeldBuffer>();
   if (!keep && cache_limit_ > 0) {
     const std::lock_guard lock(mutex_);
     if (Holdable near = take_near_match(layout, options)) {
-      holding = std::move(near);
-      request.reuse_id = draft.text(holding->block->description().id);
+      held = std::move(near);
+      request.reuse_id = draft.text(held->block->description().id);
     } else if (!free_slots_.empty()) {
-      holding->cache_slot = free_slots_.back();
+      held->cache_slot = free_slots_.back();
       free_slots_.pop_back();
     } else if (last_slot_ < abi::cache_slots) {
-      holding->cache_slot = ++last_slot_;
+      held->cache_slot = ++last_slot_;
     }
-    request.cache_slot = holding->cache_slot;
-    holding->layout = layout;
-    holding->options = options;
+    request.cache_slot = held->cache_slot;
+    held->layout = layout;
+    held->options = options;
   }
   // The daemon declines the short cut for a device's heap, which is slow.
   const bool by_note = !keep && options.devices.empty() && !options.needs.dma_buf &&
@@ -163,12 +163,12 @@ Result<Buffer> BufferTable::allocate(const Layout& layout, const AllocateOptions
                        (options.heap.empty() || options.heap == "host");
   auto buffer =
       session->call({.method = "Allocate", .expects_fds = true, .by_note = by_note}, draft, request)
-          .and_then([&](Packet reply) { return adopt(*session, std::move(reply), holding); });
+          .and_then([&](Packet reply) { return adopt(*session, std::move(reply), held); });
   if (!buffer) {
     const std::lock_guard lock(mutex_);
-    let_go(*holding);
+    let_go(*held);
     send_releases();
-  } else if (options.zero && holding->reuses > 0) {
+  } else if (options.zero && held->reuses > 0) {
     TH_TRY(fill_with_zeroes(*buffer));
   }
   return buffer;
@@ -178,7 +178,7 @@ Result<Buffer> BufferTable::open(const wire::Draft& draft, wire::OpenRequest& re
   TH_ASSIGN(const auto session, this->session());
   const Opening opening(*this);
   TH_ASSIGN(Packet reply, session->call({.method = "Open", .expects_fds = true}, draft, request));
-  return adopt(*session, std::move(reply), std::make_shared<Holding>());
+  return adopt(*session, std::move(reply), std::make_shared<HeldBuffer>());
 }
 
 Result<Buffer> BufferTable::import_fds(std::span<const int> fds, Layout layout,
@@ -207,25 +207,25 @@ Result<Buffer> BufferTable::import_fds(std::span<const int> fds, Layout layout,
   request.below_4gib = options.below_4gib;
   TH_ASSIGN(Packet reply, session->call({.method = "Import", .fds = fds}, draft, request));
   reply.fds = std::move(copies);
-  return adopt(*session, std::move(reply), std::make_shared<Holding>());
+  return adopt(*session, std::move(reply), std::make_shared<HeldBuffer>());
 }
 
-Result<Buffer> BufferTable::adopt(Session& session, Packet reply, Holdable holding) {
+Result<Buffer> BufferTable::adopt(Session& session, Packet reply, Holdable held) {
   TH_ASSIGN(const auto message, wire::unpack<wire::BufferReply>(reply.bytes));
   TH_ASSIGN(Description description, wire::read(message->buffer));
   const std::uint64_t number = description.number;
-  holding->used = description.used;
-  holding->created = message->created != 0 || message->reused != 0;
-  if (message->reused != 0 && holding->block) {
-    holding->block->describe(std::move(description));
-    return Buffer(std::move(holding));
+  held->used = description.used;
+  held->created = message->created != 0 || message->reused != 0;
+  if (message->reused != 0 && held->block) {
+    held->block->describe(std::move(description));
+    return Buffer(std::move(held));
   }
   const auto make_block = [&]() -> Result<std::shared_ptr<MappedBuffer>> {
     std::span<UniqueFd> fds = reply.fds;
     TH_ASSIGN(Memory memory, MappedBuffer::take_memory(description, fds));
-    const MappedBuffer::Options options{message->writable != 0, holding->created, true};
+    const MappedBuffer::Options options{message->writable != 0, held->created, true};
     auto block = std::make_shared<MappedBuffer>(std::move(description), std::move(memory), options);
-    if (holding->created) TH_TRY(block->commit_pages());
+    if (held->created) TH_TRY(block->commit_pages());
     return block;
   };
   auto block = make_block();
@@ -238,32 +238,32 @@ Result<Buffer> BufferTable::adopt(Session& session, Packet reply, Holdable holdi
   }
   // The daemon has released the cached buffer that it could not reuse, and the slot is the new
   // one's.
-  if (holding->block) handles_.erase(holding->block->description().number);
-  holding->reuses = 0;
-  holding->holdings = shared_from_this();
-  holding->block = std::move(*block);
-  std::set<Holding*>& handles = handles_[number];
-  for (const Holding* other : handles) other->block->exposed = true;
-  handles.insert(holding.get());
-  return Buffer(std::move(holding));
+  if (held->block) handles_.erase(held->block->description().number);
+  held->reuses = 0;
+  held->holdings = shared_from_this();
+  held->block = std::move(*block);
+  std::set<HeldBuffer*>& handles = handles_[number];
+  for (const HeldBuffer* other : handles) other->block->exposed = true;
+  handles.insert(held.get());
+  return Buffer(std::move(held));
 }
 
-void BufferTable::release(std::shared_ptr<Holding> holding) {
+void BufferTable::release(std::shared_ptr<HeldBuffer> held) {
   const std::lock_guard lock(mutex_);
-  const MappedBuffer& block = *holding->block;
+  const MappedBuffer& block = *held->block;
   if (block.revoked()) return;
   heed_trim();
   const Traits& traits = block.description().traits;
   // Contiguous memory is too scarce to sit idle. The count of reuses must fit its word.
-  const bool cacheable = holding->cache_slot != 0 && !block.exposed && !traits.contiguous &&
+  const bool cacheable = held->cache_slot != 0 && !block.exposed && !traits.contiguous &&
                          traits.kind != MemoryKind::hardware_buffer &&
-                         capacity_of(*holding) <= cache_limit_ && holding->reuses < (1U << 30);
+                         capacity_of(*held) <= cache_limit_ && held->reuses < (1U << 30);
   if (cacheable) {
-    set_cache_word(*holding, true);
-    cached_bytes_ += capacity_of(*holding);
-    cache_.push_back(std::move(holding));
+    set_cache_word(*held, true);
+    cached_bytes_ += capacity_of(*held);
+    cache_.push_back(std::move(held));
   } else {
-    let_go(*holding);
+    let_go(*held);
   }
   while (cached_bytes_ > cache_limit_ || cache_.size() > max_cached_buffers) {
     cached_bytes_ -= capacity_of(*cache_.front());
@@ -273,14 +273,14 @@ void BufferTable::release(std::shared_ptr<Holding> holding) {
   send_releases();
 }
 
-void BufferTable::let_go(Holding& holding) {
-  if (holding.cache_slot != 0) free_slots_.push_back(std::exchange(holding.cache_slot, 0));
-  if (!holding.block) return;
+void BufferTable::let_go(HeldBuffer& held) {
+  if (held.cache_slot != 0) free_slots_.push_back(std::exchange(held.cache_slot, 0));
+  if (!held.block) return;
   // Before the daemon hears of it, so that the memory is free by the time it is asked for again.
-  const std::uint64_t number = std::exchange(holding.block, nullptr)->description().number;
+  const std::uint64_t number = std::exchange(held.block, nullptr)->description().number;
   const auto found = handles_.find(number);
   if (found == handles_.end()) return;
-  found->second.erase(&holding);
+  found->second.erase(&held);
   if (!found->second.empty()) return;
   handles_.erase(found);
   unreleased_.push_back(number);
@@ -298,7 +298,7 @@ void BufferTable::heed_trim() {
 }
 
 void BufferTable::drop_cache() {
-  for (const Holdable& holding : std::exchange(cache_, {})) let_go(*holding);
+  for (const Holdable& held : std::exchange(cache_, {})) let_go(*held);
   cached_bytes_ = 0;
   send_releases();
 }
@@ -325,9 +325,9 @@ void BufferTable::close() {
 void BufferTable::drop_all() {
   drop_cache();
   for (const auto& [number, holdings] : std::exchange(handles_, {})) {
-    for (Holding* holding : holdings) {
-      holding->block->revoke();
-      if (holding->cache_slot != 0) free_slots_.push_back(std::exchange(holding->cache_slot, 0));
+    for (HeldBuffer* held : holdings) {
+      held->block->revoke();
+      if (held->cache_slot != 0) free_slots_.push_back(std::exchange(held->cache_slot, 0));
     }
     unreleased_.push_back(number);
   }
@@ -335,7 +335,7 @@ void BufferTable::drop_all() {
 }
 
 MappedBuffer* BufferTable::block_of(const Buffer& buffer) const {
-  const bool ours = buffer.holding_ && buffer.holding_->holdings.get() == this;
+  const bool ours = buffer.held_ && buffer.held_->holdings.get() == this;
   return ours && !buffer.block_->revoked() ? buffer.block_ : nullptr;
 }
 

@@ -7,7 +7,7 @@
 namespace tensorheap::detail {
 
 /// What a Buffer handle has.
-struct Holding {
+struct HeldBuffer {
   std::shared_ptr<BufferTable> holdings;
   std::shared_ptr<MappedBuffer> block;
   std::atomic<std::uint64_t> used = 0;
@@ -38,7 +38,7 @@ class BufferTable : public std::enable_shared_from_this<BufferTable> {
   [[nodiscard]] Result<Buffer> import_fds(std::span<const int> fds, Layout layout,
                                           const ImportOptions& options);
 
-  void release(std::shared_ptr<Holding> holding);
+  void release(std::shared_ptr<HeldBuffer> held);
   /// False if it was empty.
   bool empty_cache();
   void release_all();
@@ -49,14 +49,14 @@ class BufferTable : public std::enable_shared_from_this<BufferTable> {
 
  private:
   class Opening;
-  using Holdable = std::shared_ptr<Holding>;
+  using Holdable = std::shared_ptr<HeldBuffer>;
 
-  [[nodiscard]] Result<Buffer> adopt(Session& session, Packet reply, Holdable holding);
+  [[nodiscard]] Result<Buffer> adopt(Session& session, Packet reply, Holdable held);
   // These need `mutex_`.
   [[nodiscard]] Holdable take_near_match(const Layout& layout, const AllocateOptions& options);
   [[nodiscard]] Holdable uncache(std::size_t index);
-  void set_cache_word(const Holding& holding, bool cached) const;
-  void let_go(Holding& holding);
+  void set_cache_word(const HeldBuffer& held, bool cached) const;
+  void let_go(HeldBuffer& held);
   void send_releases();
   void heed_trim();
   void drop_cache();
@@ -65,7 +65,7 @@ class BufferTable : public std::enable_shared_from_this<BufferTable> {
   std::mutex mutex_;
   std::shared_ptr<Session> session_;
   /// By buffer: its handles, cached ones included. The daemon counts them as one hold.
-  std::map<std::uint64_t, std::set<Holding*>> handles_;
+  std::map<std::uint64_t, std::set<HeldBuffer*>> handles_;
   /// While a call may be about to hold a buffer again, releases wait here.
   int openings_ = 0;
   std::vector<std::uint64_t> unreleased_;

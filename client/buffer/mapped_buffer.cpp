@@ -1,9 +1,6 @@
 #include "buffer/mapped_buffer.hpp"
 
-#include <fcntl.h>
-#include <linux/dma-buf.h>
-#include <sys/ioctl.h>
-
+#include <algorithm>
 #include <bit>
 
 #include "stream/loan.hpp"
@@ -24,10 +21,10 @@ Result<Memory> MappedBuffer::take_memory(const Description& description, std::sp
   const auto own = fds.first(description.fd_count);
   fds = fds.subspan(own.size());
   TH_ASSIGN(Memory memory,
-            Memory::adopt({std::move_iterator(own.begin()), std::move_iterator(own.end())}));
+            Memory::adopt({std::move_iterator(own.begin()), std::move_iterator(own.end())},
+                          description.traits.kind, description.capacity));
   const std::uint32_t alignment = description.address_alignment;
-  if (memory.kind() != description.traits.kind || description.capacity > memory.size() ||
-      description.size > description.capacity || byte_size(description.layout) > description.size ||
+  if (description.size > description.capacity || byte_size(description.layout) > description.size ||
       (alignment != 0 && !std::has_single_bit(alignment))) {
     return fail(Code::protocol, "a buffer's memory is not what its description says");
   }
@@ -36,8 +33,8 @@ Result<Memory> MappedBuffer::take_memory(const Description& description, std::sp
 
 MappedBuffer::MappedBuffer(Description description, Memory memory, const Options& options)
     : options_(options),
-      bracketed_(memory.kind() == MemoryKind::hardware_buffer ||
-                 (memory.kind() == MemoryKind::dma_buf && description.traits.needs_sync)),
+      bracketed_(memory.capabilities().lockable ||
+                 (memory.capabilities().needs_sync && description.traits.needs_sync)),
       writable_(options.writable),
       memory_(std::move(memory)) {
   describe(std::move(description));
@@ -50,6 +47,14 @@ void MappedBuffer::describe(Description description) {
   planes_ = image != nullptr
                 ? plane_geometry(*image)
                 : std::vector{PlaneGeometry{.stride = size, .rows = 1, .columns = size}};
+}
+
+void MappedBuffer::set_lendable(Memory memory) {
+  if (memory.capabilities().read_only_form) lendable_ = std::move(memory);
+}
+
+Result<> MappedBuffer::lend_fds(std::vector<int>& fds, std::vector<UniqueFd>& owned) const {
+  return (lendable_.size() > 0 ? lendable_ : memory_).lend_fds(fds, owned);
 }
 
 Result<Scope> MappedBuffer::begin(bool write, std::shared_ptr<MappedBuffer> owner, Loan* loan) {
@@ -76,10 +81,12 @@ Result<Scope> MappedBuffer::begin(bool write, std::shared_ptr<MappedBuffer> owne
 }
 
 [[gnu::noinline]] Result<std::byte*> MappedBuffer::start_access(bool write, Scope& scope) {
-  const bool locks = memory_.kind() == MemoryKind::hardware_buffer;
-  TH_ASSIGN(std::byte * start, locks ? memory_.hardware_buffer().lock(write) : address());
+  std::byte* start = nullptr;
+  if (!memory_.capabilities().lockable) {
+    TH_ASSIGN(start, address());
+  }
   if (!bracketed_) return start;
-  TH_TRY(sync(true, write));
+  TH_ASSIGN(start, memory_.begin_access(write, start));
   const std::lock_guard lock(mutex_);
   scope.ticket_ = ++last_ticket_;
   open_scopes_.push_back({scope.ticket_, write});
@@ -88,36 +95,41 @@ Result<Scope> MappedBuffer::begin(bool write, std::shared_ptr<MappedBuffer> owne
 
 [[gnu::noinline]] void MappedBuffer::end(std::uint64_t ticket) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(open_scopes_, [&](const OpenScope& scope) {
-    if (ticket != every_ticket && scope.ticket != ticket) return false;
-    if (memory_.kind() == MemoryKind::hardware_buffer) memory_.hardware_buffer().unlock();
-    std::ignore = sync(false, scope.write);
-    return true;
-  });
+  const auto scope = std::ranges::find(open_scopes_, ticket, &OpenScope::ticket);
+  if (scope == open_scopes_.end()) return;
+  end_access(scope->write);
+  open_scopes_.erase(scope);
 }
 
-Result<> MappedBuffer::sync(bool start, bool write) const {
-  // A write scope may read too, and a write to part of a stale cache line would undo a device's.
-  dma_buf_sync request{.flags = write ? std::uint64_t{DMA_BUF_SYNC_RW} : DMA_BUF_SYNC_READ};
-  if (!start) request.flags |= DMA_BUF_SYNC_END;
-  for (const Memory::Segment& segment : memory_.segments()) {
-    while (ioctl(segment.fd.get(), DMA_BUF_IOCTL_SYNC, &request) != 0) {
-      if (errno != EINTR && errno != EAGAIN) return fail_errno("cannot sync the CPU's caches");
-    }
+Result<> MappedBuffer::end_open_scopes() {
+  const std::lock_guard lock(mutex_);
+  if (unreported_.has_value()) {
+    for (auto owed = std::exchange(failed_writes_, 0); owed > 0; --owed) end_access(true);
+    for (auto owed = std::exchange(failed_reads_, 0); owed > 0; --owed) end_access(false);
   }
-  return {};
+  for (const OpenScope& scope : open_scopes_) end_access(scope.write);
+  open_scopes_.clear();
+  return std::exchange(unreported_, {});
+}
+
+void MappedBuffer::end_access(bool write) {
+  const Result<> ended = memory_.end_access(write);
+  if (ended) return;
+  ++(write ? failed_writes_ : failed_reads_);
+  // The reuse cache must not pass the failure on to another allocation.
+  exposed = true;
+  if (unreported_.has_value()) {
+    unreported_ = fail(ended.error().code, "cannot end CPU access to buffer ", description_.id,
+                       ": ", ended.error().message);
+  }
 }
 
 Result<std::byte*> MappedBuffer::address() {
   const std::lock_guard lock(mutex_);
-  if (memory_.kind() == MemoryKind::hardware_buffer) {
-    return fail(Code::unsupported,
-                "an AHardwareBuffer has an address only while it is locked. Use read() or write()");
-  }
   if (mapping_.data() == nullptr) {
+    const bool populate = options_.populate && memory_.capabilities().lazy_pages;
     TH_ASSIGN(mapping_,
-              Mapping::of(memory_, {writable_, description_.address_alignment,
-                                    options_.populate && memory_.kind() == MemoryKind::memfd}));
+              Mapping::of(memory_, {writable_, description_.address_alignment, populate}));
     address_ = mapping_.data();
   }
   return mapping_.data();
@@ -139,15 +151,6 @@ Result<Attachment*> MappedBuffer::attachment(const void* key,
   }
   TH_ASSIGN(auto made, make());
   return attachments_.emplace_back(key, std::move(made)).second.get();
-}
-
-Result<> MappedBuffer::commit_pages() const {
-  if (memory_.kind() != MemoryKind::memfd) return {};
-  while (fallocate(memory_.fd(), 0, 0, static_cast<off_t>(memory_.size())) != 0) {
-    if (errno == EINTR) continue;
-    return fail_errno("cannot commit ", human_size(memory_.size()), " of host memory");
-  }
-  return {};
 }
 
 void MappedBuffer::leave_view() {

@@ -30,8 +30,6 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   MappedBuffer& operator=(const MappedBuffer&) = delete;
 
   const ForkGuard fork_guard;
-  /// For a publisher's memfd: the same memory, opened for reading, to pass to subscribers.
-  Memory lendable;
   /// Someone outside this library may know its fd or its id, so the cache must not reuse it.
   std::atomic<bool> exposed = false;
   /// Its publisher will not send it again.
@@ -42,19 +40,32 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   [[nodiscard]] const Memory& memory() const { return memory_; }
   [[nodiscard]] bool writable() const { return writable_; }
   [[nodiscard]] bool revoked() const { return revoked_; }
+  /// How many descriptors it keeps open.
+  [[nodiscard]] std::uint32_t open_fds() const {
+    return static_cast<std::uint32_t>(memory_.segments().size() + lendable_.segments().size());
+  }
+  /// Appends the fds to pass to a subscriber. See Memory::lend_fds().
+  [[nodiscard]] Result<> lend_fds(std::vector<int>& fds, std::vector<UniqueFd>& owned) const;
 
   // Only for a block that nobody else can reach.
   void describe(Description description);
   void set_id(std::string id) { description_.id = std::move(id); }
+  /// The same memory as readers get it. It is kept only if the kind has a read-only form.
+  void set_lendable(Memory memory);
 
   /// A scope that keeps the block alive through `owner`, or else through a new reference to `loan`.
   [[nodiscard]] Result<Scope> begin(bool write, std::shared_ptr<MappedBuffer> owner,
                                     Loan* loan = nullptr);
+  /// Ends one scope's CPU access. A failure is kept for end_all() to report.
   void end(std::uint64_t ticket);
-  void end_all() {
+  /// Ends all CPU access, before the memory is handed on. Fails if that fails, or if an end() has
+  /// failed since the last call: others might then not see what was written. The next call tries
+  /// the failed ends again.
+  [[nodiscard]] Result<> end_all() {
     if (bracketed_) [[unlikely]] {
-      end(every_ticket);
+      return end_open_scopes();
     }
+    return {};
   }
   /// A scope with an owner has gone.
   void leave_view();
@@ -65,7 +76,7 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   [[nodiscard]] Result<Attachment*> attachment(const void* key,
                                                const MemoryHandle::MakeAttachment& make);
   /// Has the kernel give `host` memory its pages now, on this process's account.
-  [[nodiscard]] Result<> commit_pages() const;
+  [[nodiscard]] Result<> commit_pages() const { return memory_.commit_pages(); }
   void seal() { writable_ = false; }
   /// Fails every later use, and lets go of the memory once no view needs it.
   void revoke();
@@ -75,10 +86,11 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
     std::uint64_t ticket = 0;
     bool write = false;
   };
-  static constexpr std::uint64_t every_ticket = 0;
 
   [[nodiscard]] Result<std::byte*> start_access(bool write, Scope& scope);
-  [[nodiscard]] Result<> sync(bool start, bool write) const;
+  [[nodiscard]] Result<> end_open_scopes();
+  // These need `mutex_`.
+  void end_access(bool write);
   void drop_if_unused();
 
   Description description_;
@@ -93,11 +105,16 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   /// Recursive, because making an attachment uses the block.
   std::recursive_mutex mutex_;
   Memory memory_;
+  Memory lendable_;
   Mapping mapping_;
   /// After the memory and the mapping, so that they are destroyed first.
   std::vector<std::pair<const void*, std::unique_ptr<Attachment>>> attachments_;
   std::vector<OpenScope> open_scopes_;
   std::uint64_t last_ticket_ = 0;
+  /// Ends of access that failed and are still owed, and the first failure not yet reported.
+  std::size_t failed_reads_ = 0;
+  std::size_t failed_writes_ = 0;
+  Result<> unreported_;
   std::size_t views_ = 0;
   bool pinned_ = false;
 };

@@ -35,7 +35,7 @@ Result<int> MemoryHandle::fd() const {
 
 Result<FdLocation> MemoryHandle::locate(std::uint64_t offset) const {
   TH_TRY(pin_block(block_, true));
-  if (traits().kind == MemoryKind::hardware_buffer) {
+  if (!block_->memory().capabilities().has_fds) {
     return fail(Code::unsupported, "an AHardwareBuffer has no fd. Use hardware_buffer()");
   }
   std::uint64_t rest = offset;
@@ -48,7 +48,7 @@ Result<FdLocation> MemoryHandle::locate(std::uint64_t offset) const {
 }
 
 void* MemoryHandle::hardware_buffer() const {
-  if (traits().kind != MemoryKind::hardware_buffer || !pin_block(block_, true)) return nullptr;
+  if (!capabilities_of(traits().kind).android_handle || !pin_block(block_, true)) return nullptr;
   return block_->memory().hardware_buffer().get();
 }
 

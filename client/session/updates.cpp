@@ -13,7 +13,7 @@ Result<> Inbox::add_buffer(const wire::Buffer* message, std::span<UniqueFd>& fds
   const std::uint64_t number = description.number;
   const MappedBuffer::Options options{.writable = own.writable(), .populate = true};
   auto block = std::make_shared<MappedBuffer>(std::move(description), std::move(own), options);
-  if (lendable.kind() == MemoryKind::memfd) block->lendable = std::move(lendable);
+  block->set_lendable(std::move(lendable));
   news_.buffers[number] = std::move(block);
   return {};
 }

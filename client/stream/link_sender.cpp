@@ -155,12 +155,7 @@ bool LinkSender::suits(const MappedBuffer& block) const {
       continue;
     }
     const MappedBuffer& block = *slots_[number].block;
-    const Memory& memory = block.lendable.size() > 0 ? block.lendable : block.memory();
-    if (memory.kind() == MemoryKind::hardware_buffer) {
-      TH_ASSIGN(owned.emplace_back(), memory.hardware_buffer().pack());
-      fds.push_back(owned.back().get());
-    }
-    for (const Memory::Segment& segment : memory.segments()) fds.push_back(segment.fd.get());
+    TH_TRY(block.lend_fds(fds, owned));
     wire::Introduction& entry = *entries.emplace_back(draft.make<wire::Introduction>());
     entry.slot = number;
     entry.buffer = draft.buffer(block.description());

@@ -87,7 +87,7 @@ Result<std::uint64_t> PublisherState::send(std::uint32_t slot, const SendOptions
   TH_TRY(catch_up());
   MappedBuffer& block = *slots_[slot].block;
   TH_TRY(check_sendable(block, options));
-  block.end_all();
+  TH_TRY(block.end_all());
   auto sequence = offer(slot, options);
   if (sequence) end_acquisition(slot);
   return sequence;

@@ -281,7 +281,7 @@ void PublisherState::give_up(std::uint32_t slot) {
   // Destroyed after the lock is released.
   std::shared_ptr<PublisherState> last_reference;
   const Lock lock(mutex_);
-  slots_[slot].block->end_all();
+  std::ignore = slots_[slot].block->end_all();
   end_acquisition(slot);
   if (closed_ && acquired_ == 0) {
     slots_.clear();

@@ -113,7 +113,7 @@ class AhwbHeap final : public DescribedHeap {
       const HardwareBuffer& buffer = allocation.memory.hardware_buffer();
       TH_ASSIGN(std::byte* const data, buffer.lock(true));
       std::memset(data, 0, static_cast<std::size_t>(allocation.memory.size()));
-      buffer.unlock();
+      TH_TRY(buffer.unlock());
     }
     return allocation;
   }

@@ -46,13 +46,15 @@ HeapInfo device_heap(std::string name, MemoryKind kind, int cost) {
           .traits = {.kind = kind, .needs_sync = true},
           .limit = half_of_ram(),
           .cost = cost,
-          .slow = true};
+          .slow = true,
+          .system_ram = true};
 }
 
 Candidate dma_heap_candidate(const std::string& node, bool described) {
   const std::string name = to_lower(node);
   const auto mentions = [&](std::string_view word) { return name.find(word) != std::string::npos; };
   HeapInfo info = device_heap("dma:" + node, MemoryKind::dma_buf, cost_of_vendor_heap);
+  info.system_ram = false;
   if (mentions("cma") || name == "reserved" || name == "default-pool") {
     info.traits.contiguous = true;
     info.cost = cost_of_cma;
@@ -60,6 +62,7 @@ Candidate dma_heap_candidate(const std::string& node, bool described) {
     if (cma_kib != 0) info.limit = cma_kib * 1024;
   } else if (mentions("system")) {
     info.cost = cost_of_system;
+    info.system_ram = true;
   }
   info.traits.cached = !mentions("uncached");
   info.traits.below_4gib = mentions("dma32");
@@ -71,7 +74,8 @@ Candidate dma_heap_candidate(const std::string& node, bool described) {
 }
 
 std::vector<Candidate> candidates(const std::map<std::string, Description>& descriptions) {
-  std::vector<Candidate> found = {{{.name = "host", .limit = half_of_ram()}, open_host}};
+  std::vector<Candidate> found = {
+      {{.name = "host", .limit = half_of_ram(), .system_ram = true}, open_host}};
 
   std::vector<std::string> dma_heaps = list_nodes("/dev/dma_heap");
   std::vector<std::string> cards = list_nodes("/dev/dri", "card");

@@ -11,7 +11,7 @@ namespace tensorheap {
 
 namespace detail {
 class BufferTable;
-struct Holding;
+struct HeldBuffer;
 }  // namespace detail
 
 struct ShareOptions {
@@ -68,8 +68,8 @@ class Buffer : public MemoryHandle {
 
  private:
   friend class detail::BufferTable;
-  explicit Buffer(std::shared_ptr<detail::Holding> holding);
-  std::shared_ptr<detail::Holding> holding_;
+  explicit Buffer(std::shared_ptr<detail::HeldBuffer> held);
+  std::shared_ptr<detail::HeldBuffer> held_;
 };
 
 }  // namespace tensorheap

@@ -24,6 +24,8 @@ struct HeapInfo {
   bool slow = false;
   /// Why it cannot be used, with the fix. Empty if it can.
   std::string unusable;
+  /// Its memory is ordinary RAM, which other such heaps draw on too.
+  bool system_ram = false;
 };
 
 struct Request {

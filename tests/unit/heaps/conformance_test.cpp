@@ -34,7 +34,7 @@ std::vector<std::string> heaps_to_test() {
 void with_bytes(const Memory& memory, const std::function<void(std::span<std::byte>)>& use) {
   if (memory.kind() == MemoryKind::hardware_buffer) {
     use({value_of(memory.hardware_buffer().lock(true)), memory.size()});
-    memory.hardware_buffer().unlock();
+    EXPECT_TRUE(memory.hardware_buffer().unlock());
     return;
   }
   const Mapping mapping = value_of(Mapping::of(memory, {.writable = true}));
