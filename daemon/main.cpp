@@ -1,14 +1,13 @@
-#include <fcntl.h>
 #include <getopt.h>
-#include <sys/resource.h>
 
 #include <array>
-#include <csignal>
 #include <cstdio>
 #include <set>
 
+#include "os/runtime_dir.hpp"
 #include "process/home.hpp"
 #include "process/options.hpp"
+#include "process/surroundings.hpp"
 #include "service/log.hpp"
 #include "text/text.hpp"
 
@@ -37,18 +36,6 @@ int complain(const std::string& problem) {
   return exit_for_usage;
 }
 
-void prepare_process() {
-  std::signal(SIGPIPE, SIG_IGN);
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
-  // Otherwise a buffer could take the place of standard error, and be logged into.
-  for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
-    if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
-  }
-}
-
 }  // namespace
 
 int main(int count, char** arguments) {
@@ -60,7 +47,7 @@ int main(int count, char** arguments) {
   Options options;
   for (int flag = 0; (flag = getopt_long(count, arguments, "h", known.data(), nullptr)) != -1;) {
     if (flag == 'd') options.dir = optarg;
-    if (flag == 'c') options.config_file = optarg;
+    if (flag == 'c') options.config_file = tensorheap::absolute_path(optarg);
     if (flag == 'l') options.log_level = tensorheap::to_lower(optarg);
     if (flag == '?') return complain("bad option");
     if (flag == 'h' || flag == 'v') {
@@ -81,5 +68,5 @@ int main(int count, char** arguments) {
     return 1;
   }
   options.dir = *dir;
-  return is_supervised() ? serve(options) : supervise(options, arguments);
+  return is_supervised() ? serve(options) : supervise(options, arguments[0]);
 }

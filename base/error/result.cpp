@@ -55,6 +55,9 @@ Failure fail_with_errno(int number, const std::string& what) {
     case ENOMEM:
     case ENOSPC:
       return fail(Code::exhausted, message);
+    case EFBIG:
+      return fail(Code::too_large, message,
+                  ". The limit on file size covers shared memory too. Raise it (ulimit -f)");
     case EACCES:
     case EPERM:
       return fail(Code::permission_denied, message);

@@ -2,7 +2,9 @@
 // hands them to the next daemon by LISTEN_FDS.
 #pragma once
 
+#include <functional>
 #include <map>
+#include <memory>
 #include <string>
 
 #include "tensorheap/result.hpp"
@@ -23,12 +25,15 @@ inline constexpr const char* parent_fd_name = "parent-socket";
 [[nodiscard]] bool is_supervised();
 
 /// For any thread. A default one keeps nothing.
+///
+/// A keeper that stops reading is waited for once. The store is then stalled: nothing waits,
+/// store() fails if the socket is full, and other messages are kept, in order, until the keeper
+/// reads again.
 class FdStore {
  public:
-  FdStore() = default;
+  FdStore() : FdStore({}, "none", ~std::uint64_t{0}) {}
   /// `socket` is connected. `capacity` is how many descriptors fit.
-  FdStore(UniqueFd socket, std::string kind, std::uint64_t capacity)
-      : socket_(std::move(socket)), kind_(std::move(kind)), capacity_(capacity) {}
+  FdStore(UniqueFd socket, std::string kind, std::uint64_t capacity);
   [[nodiscard]] static Result<FdStore> find(NamedFds& inherited);
 
   /// "systemd", "parent" or "none".
@@ -42,12 +47,27 @@ class FdStore {
   /// Such as "READY=1".
   void notify(std::string_view state) const;
 
+  /// `handler` is told when a stall begins, on the thread that noticed. It must not use the store.
+  void on_stall(std::function<void(const Error&)> handler) const;
+  [[nodiscard]] bool stalled() const;
+  /// Ends a stall if the keeper has caught up, and sends what was kept.
+  void resume() const;
+  /// Such as "the daemon's parent (pid 812)".
+  [[nodiscard]] std::string keeper() const;
+
  private:
+  struct Stall;
+
+  // These need the mutex of `stall_`.
   [[nodiscard]] Result<> send(std::string_view text, int fd) const;
+  [[nodiscard]] Result<> send_backlog() const;
+  [[nodiscard]] Result<> send_packet_or_stall(std::string_view text, int fd) const;
+  Error begin_stall() const;
 
   UniqueFd socket_;
-  std::string kind_ = "none";
-  std::uint64_t capacity_ = ~std::uint64_t{0};
+  std::string kind_;
+  std::uint64_t capacity_;
+  std::shared_ptr<Stall> stall_;
 };
 
 /// How many descriptors the daemon's own parent keeps.

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <filesystem>
 #include <fstream>
@@ -12,6 +13,29 @@
 #include "os/unix_socket.hpp"
 
 namespace tensorheap::daemon {
+namespace {
+
+/// For a listening socket, and for a connection to one, this is the process that began to listen.
+pid_t listening_pid(int socket) {
+  ucred listener{};
+  socklen_t size = sizeof listener;
+  getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &listener, &size);
+  return listener.pid;
+}
+
+std::optional<pid_t> listening_pid_in(const std::string& dir) {
+  const auto live = connect_socket(dir, api_socket_name, SOCK_STREAM);
+  return live ? std::optional(listening_pid(live->get())) : std::nullopt;
+}
+
+bool is_same_file(const std::string& path, const UniqueFd& file) {
+  struct stat named{};
+  struct stat opened{};
+  return lstat(path.c_str(), &named) == 0 && fstat(file.get(), &opened) == 0 &&
+         named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
+}
+
+}  // namespace
 
 Result<std::string> choose_runtime_dir(const std::string& chosen) {
   std::vector<std::string> reasons;
@@ -26,16 +50,12 @@ Result<std::string> choose_runtime_dir(const std::string& chosen) {
               "). Name one with --dir");
 }
 
-Result<UniqueFd> claim_runtime_dir(const std::string& dir, NamedFds& fds) {
+Result<RuntimeDirClaim> RuntimeDirClaim::make(const std::string& dir, NamedFds& fds) {
   UniqueFd lock(
       open((dir + "/tensorheapd.lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
   if (!lock) return fail_errno("cannot lock ", printable(dir));
   // A daemon that systemd has given its sockets holds no lock.
-  ucred listener{};
-  socklen_t size = sizeof listener;
-  const auto live = connect_socket(dir, api_socket_name, SOCK_STREAM);
-  if (live) getsockopt(live->get(), SOL_SOCKET, SO_PEERCRED, &listener, &size);
-  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 || listener.pid == 1) {
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 || listening_pid_in(dir) == 1) {
     std::string pid;
     std::ifstream(concat(dir, '/', pid_file_name)) >> pid;
     return fail(Code::busy, "a daemon is already running in ", printable(dir),
@@ -45,16 +65,28 @@ Result<UniqueFd> claim_runtime_dir(const std::string& dir, NamedFds& fds) {
   unlink(concat(dir, '/', pid_file_name).c_str());
   TH_ASSIGN(fds[api_fd_name], listen_socket(dir, api_socket_name, SOCK_STREAM));
   TH_ASSIGN(fds[fd_fd_name], listen_socket(dir, fd_socket_name, SOCK_SEQPACKET));
-  return lock;
+  RuntimeDirClaim claim;
+  claim.dir_ = dir;
+  claim.lock_ = std::move(lock);
+  claim.api_file_.reset(open(concat(dir, '/', api_socket_name).c_str(), O_PATH | O_CLOEXEC));
+  claim.fd_file_.reset(open(concat(dir, '/', fd_socket_name).c_str(), O_PATH | O_CLOEXEC));
+  return claim;
 }
 
-void leave_runtime_dir(const std::string& dir) {
-  for (const char* name : {fd_socket_name, api_socket_name, pid_file_name}) {
-    unlink(concat(dir, '/', name).c_str());
+void RuntimeDirClaim::clean_up() const {
+  const std::string fd_path = concat(dir_, '/', fd_socket_name);
+  const std::string api_path = concat(dir_, '/', api_socket_name);
+  if (is_same_file(fd_path, fd_file_)) unlink(fd_path.c_str());
+  if (!is_same_file(api_path, api_file_)) return;
+  unlink(api_path.c_str());
+  unlink(concat(dir_, '/', pid_file_name).c_str());
+}
+
+Result<> write_pid_file(const std::string& dir, int api_listener) {
+  if (const auto pid = listening_pid_in(dir); pid && pid != listening_pid(api_listener)) {
+    return fail(Code::busy, "another daemon (pid ", *pid, ") has taken over ", printable(dir),
+                ", so no client can reach this one. Stop it");
   }
-}
-
-Result<> write_pid_file(const std::string& dir) {
   const std::string path = concat(dir, '/', pid_file_name);
   const std::string draft = path + ".new";
   const std::string text = concat(getpid(), '\n');

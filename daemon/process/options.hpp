@@ -4,6 +4,7 @@
 
 namespace tensorheap::daemon {
 
+/// The paths are absolute.
 struct Options {
   std::string dir;
   /// Empty: the defaults.
@@ -18,8 +19,8 @@ inline constexpr int exit_for_upgrade = 75;
 /// Serves until a signal ends the process. It returns only if it cannot start.
 [[nodiscard]] int serve(const Options& options);
 
-/// Stands in for systemd: keeps an fd store, runs this program with `arguments` to serve, and
+/// Stands in for systemd: keeps an fd store, runs this program with `options` to serve, and
 /// starts it again when it dies. Returns the exit status.
-[[nodiscard]] int supervise(const Options& options, char** arguments);
+[[nodiscard]] int supervise(const Options& options, const char* program_name);
 
 }  // namespace tensorheap::daemon

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <filesystem>
 
 #include "error/fail.hpp"
@@ -23,11 +24,12 @@ using namespace std::chrono_literals;
 
 class Parent {
  public:
-  Parent(NamedFds fds, char** arguments) : fds_(std::move(fds)), arguments_(arguments) {
+  Parent(NamedFds fds, std::vector<std::string> arguments)
+      : fds_(std::move(fds)), arguments_(std::move(arguments)) {
     // By name, so that an upgrade runs the file that has taken this one's place.
     std::error_code unknown;
     program_ = std::filesystem::read_symlink("/proc/self/exe", unknown);
-    if (unknown) program_ = arguments[0];
+    if (unknown) program_ = arguments_[0];
   }
 
   Result<int> run() {
@@ -47,7 +49,8 @@ class Parent {
       if (!ready_ && !has_served && code > 0) return code;
       if (code != exit_for_upgrade) {
         log(Level::warning, concat("the serving process ",
-                                   code < 0 ? concat("died of signal ", WTERMSIG(status))
+                                   code < 0 ? concat("died of signal ", WTERMSIG(status), " (",
+                                                     strsignal(WTERMSIG(status)), ")")
                                             : concat("exited with status ", code),
                                    "; starting it again"));
       }
@@ -66,7 +69,9 @@ class Parent {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() == parent) {
       pass_fds();
-      execvp(program_.c_str(), arguments_);
+      std::vector<char*> words(arguments_.size() + 1);
+      std::ranges::transform(arguments_, words.begin(), [](auto& word) { return word.data(); });
+      execvp(program_.c_str(), words.data());
       perror(program_.c_str());
     }
     _exit(1);
@@ -138,7 +143,7 @@ class Parent {
   }
 
   NamedFds fds_;
-  char** arguments_;
+  std::vector<std::string> arguments_;
   std::string program_;
   UniqueFd signals_;
   UniqueFd messages_;
@@ -147,14 +152,23 @@ class Parent {
   bool stopping_ = false;
 };
 
+/// The serving process gets the paths as they were understood at the start, and not as typed.
+std::vector<std::string> server_arguments(const Options& options, const char* program_name) {
+  std::vector<std::string> words = {program_name, "--dir", options.dir};
+  if (!options.config_file.empty()) words.insert(words.end(), {"--config", options.config_file});
+  if (!options.log_level.empty()) words.insert(words.end(), {"--log-level", options.log_level});
+  return words;
+}
+
 }  // namespace
 
-int supervise(const Options& options, char** arguments) {
+int supervise(const Options& options, const char* program_name) {
   NamedFds listeners;
-  const auto lock = claim_runtime_dir(options.dir, listeners);
+  const auto claim = RuntimeDirClaim::make(options.dir, listeners);
   const Result<int> status =
-      lock ? Parent(std::move(listeners), arguments).run() : Failure(lock.error());
-  if (lock) leave_runtime_dir(options.dir);
+      claim ? Parent(std::move(listeners), server_arguments(options, program_name)).run()
+            : Failure(claim.error());
+  if (claim) claim->clean_up();
   if (!status) log(Level::error, status.error().message);
   return status.value_or(1);
 }

@@ -8,6 +8,7 @@
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 
@@ -18,6 +19,7 @@
 #include "os/unix_socket.hpp"
 #include "process/home.hpp"
 #include "process/startup.hpp"
+#include "process/surroundings.hpp"
 #include "rpc/allocator.hpp"
 #include "service/log.hpp"
 #include "service/peer.hpp"
@@ -66,6 +68,10 @@ class Server {
   }
 
   [[noreturn]] void run() {
+    store().on_stall([this](const Error& error) {
+      log(Level::warning, error.message + ". Clients are served on, and saving waits for it");
+      asio::post(io_, [this] { await_store(); });
+    });
     take_turn();
     when_readable(api_listener_, [this] { accept_some(api_listener_); });
     when_readable(fd_listener_, [this] { accept_some(fd_listener_); });
@@ -80,9 +86,11 @@ class Server {
     sigemptyset(&none);
     pthread_sigmask(SIG_SETMASK, &none, nullptr);
 
+    for (const std::string& warning : limit_warnings()) log(Level::warning, warning);
     malloc_trim(0);
     store().notify("READY=1");
-    if (const auto written = write_pid_file(options_.dir); !written) {
+    if (const auto written = write_pid_file(options_.dir, api_listener_.native_handle());
+        !written) {
       log(Level::warning, written.error().message);
     }
     log(Level::info, concat("tensorheapd " TENSORHEAP_VERSION " serves in ", options_.dir));
@@ -154,15 +162,38 @@ class Server {
 
   void await_signal() {
     signals_.async_wait([this](auto /*error*/, int number) {
-      if (number != SIGHUP) {
-        // Everything is saved between turns, so there is nothing to wind down.
-        const Service::Turn turn(service_);
-        service_.flush();
-        std::_Exit(number == SIGUSR2 ? exit_for_upgrade : 0);
+      if (number == SIGHUP) {
+        reload();
+        serve_metrics();
+      } else {
+        leave(number == SIGUSR2 ? exit_for_upgrade : 0);
       }
-      reload();
-      serve_metrics();
       await_signal();
+    });
+  }
+
+  /// Returns only if an upgrade must wait: a stalled store lacks the latest changes, and a stopped
+  /// parent would start no successor.
+  void leave(int status) {
+    // Everything is saved between turns, so there is nothing to wind down.
+    const Service::Turn turn(service_);
+    service_.flush();
+    if (status == exit_for_upgrade) store().catch_up();
+    if (status != exit_for_upgrade || !store().stalled()) std::_Exit(status);
+    upgrade_due_ = true;
+    log(Level::warning, concat("the upgrade waits for ", store().keeper()));
+  }
+
+  /// Saves what a stalled store has missed, even if no client makes a call.
+  void await_store() {
+    store_timer_.expires_after(std::chrono::milliseconds(20));
+    store_timer_.async_wait([this](auto cancelled) {
+      if (cancelled) return;
+      store().resume();
+      take_turn();
+      if (store().stalled()) return await_store();
+      log(Level::info, concat(store().keeper(), " has caught up"));
+      if (upgrade_due_) leave(exit_for_upgrade);
     });
   }
 
@@ -204,15 +235,17 @@ class Server {
   Descriptor clients_{io_, fcntl(service_.fd(), F_DUPFD_CLOEXEC, 0)};
   asio::signal_set signals_{io_, SIGTERM, SIGINT, SIGHUP};
   asio::steady_timer watchdog_{io_};
+  asio::steady_timer store_timer_{io_};
+  bool upgrade_due_ = false;
   Arrivals arrivals_;
   UniqueFd spare_fd_{open("/", O_PATH | O_CLOEXEC)};
 };
 
 Result<> start_serving(const Options& options) {
   NamedFds inherited = take_inherited_fds();
-  UniqueFd lock;
+  RuntimeDirClaim claim;
   if (!inherited.contains(api_fd_name) || !inherited.contains(fd_fd_name)) {
-    TH_ASSIGN(lock, claim_runtime_dir(options.dir, inherited));
+    TH_ASSIGN(claim, RuntimeDirClaim::make(options.dir, inherited));
   }
   UniqueFd api = std::move(inherited.extract(api_fd_name).mapped());
   UniqueFd fd = std::move(inherited.extract(fd_fd_name).mapped());
