@@ -32,12 +32,16 @@ def stop(pid):
 
 
 class Daemon:
-    """`prefix` goes before the command, and `popen` to subprocess.Popen (user=, env=...)."""
+    """`prefix` goes before the command, and `popen` to subprocess.Popen (user=, env=...).
 
-    def __init__(self, config=None, *, prefix=(), arguments=(), **popen):
+    `programs` is the folder that has the daemon and the CLI.
+    """
+
+    def __init__(self, config=None, *, prefix=(), arguments=(), programs=BIN, **popen):
+        self.programs = programs
         self.dir = Path(tempfile.mkdtemp(prefix="tensorheap-"))
         self.dir.chmod(0o755)
-        program = BIN / "tensorheapd"
+        program = programs / "tensorheapd"
         if "user" in popen:
             # That user may not be able to reach the checkout.
             program = shutil.copy(program, self.dir)
@@ -86,7 +90,7 @@ class Daemon:
     def run(self, *arguments, check=True, **options):
         """Runs the CLI against this daemon."""
         env = {**options.pop("env", os.environ), "TENSORHEAP_DIR": str(self.dir)}
-        command = [BIN / "tensorheap", *map(str, arguments)]
+        command = [self.programs / "tensorheap", *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, env=env, **options)
         assert not check or done.returncode == 0, done.stderr
         return done

@@ -139,14 +139,11 @@ def test_everything_comes_back_for_clients_that_sat_idle(daemon, restart):
     household.check_and_close()
 
 
-def test_an_upgrade_starts_the_program_that_is_now_installed(
-    start_daemon, actor, tmp_path, monkeypatch
-):
+def test_an_upgrade_starts_the_program_that_is_now_installed(start_daemon, actor, tmp_path):
     installed = tmp_path / "tensorheapd"
     shutil.copy(BIN / "tensorheapd", installed)
-    with monkeypatch.context() as patch:
-        patch.setattr("support.daemon.BIN", tmp_path)
-        daemon = start_daemon()
+    shutil.copy(BIN / "tensorheap", tmp_path)
+    daemon = start_daemon(programs=tmp_path)
     cast = [actor("lossless", "camera"), actor("publisher", "camera"), actor("churn")]
     all_advance(cast)
 
