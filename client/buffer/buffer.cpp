@@ -7,20 +7,21 @@ namespace {
 
 namespace wire = detail::wire;
 
-Result<> check_buffer(const detail::MappedBuffer* block) {
-  TH_TRY(detail::check_handle(block, "the buffer"));
-  if (!block->revoked()) return {};
+Result<> check_buffer(const detail::MappedBuffer* mapped) {
+  TH_TRY(detail::check_handle(mapped, "the buffer"));
+  if (!mapped->revoked()) return {};
   return fail(Code::closed, "the buffer was released, by release_all() or by closing its client");
 }
 
-/// Makes a call about the buffer. What the daemon then knows of it, a reuse would not undo.
+/// Makes a call about the buffer. One that changes the daemon's record of it also keeps it out of
+/// the reuse cache, since a reuse would not reset that record.
 template <typename Request>
 Result<Packet> call_about(const std::shared_ptr<detail::HeldBuffer>& held, const char* method,
                           wire::Draft& draft, Request& request) {
-  TH_TRY(check_buffer(held ? held->block.get() : nullptr));
-  TH_ASSIGN(const auto session, held->holdings->session());
-  if constexpr (!std::is_same_v<Request, wire::BufferRequest>) held->block->exposed = true;
-  request.id = draft.text(held->block->description().id);
+  TH_TRY(check_buffer(held ? held->mapped.get() : nullptr));
+  TH_ASSIGN(const auto session, held->table->session());
+  if constexpr (!std::is_same_v<Request, wire::BufferRequest>) held->mapped->exposed = true;
+  request.id = draft.text(held->mapped->description().id);
   return session->call({.method = method}, draft, request);
 }
 
@@ -29,7 +30,7 @@ Result<Packet> call_about(const std::shared_ptr<detail::HeldBuffer>& held, const
 Buffer::Buffer() = default;
 
 Buffer::Buffer(std::shared_ptr<detail::HeldBuffer> held)
-    : MemoryHandle(held->block.get()), held_(std::move(held)) {}
+    : MemoryHandle(held->mapped.get()), held_(std::move(held)) {}
 
 Buffer::Buffer(Buffer&& other) noexcept
     : MemoryHandle(std::exchange(other.block_, nullptr)), held_(std::move(other.held_)) {}
@@ -49,19 +50,19 @@ void Buffer::release() {
   if (std::exchange(block_, nullptr)->fork_guard.inherited()) {
     return detail::leak(std::move(held_));
   }
-  const std::shared_ptr<detail::BufferTable> holdings = held_->holdings;
-  holdings->release(std::move(held_));
+  const std::shared_ptr<detail::BufferTable> table = held_->table;
+  table->release(std::move(held_));
 }
 
 Result<ReadView> Buffer::read() const {
   TH_TRY(check_buffer(block_));
-  TH_ASSIGN(detail::Scope scope, block_->begin(false, held_->block));
+  TH_ASSIGN(detail::Scope scope, block_->begin(false, held_->mapped));
   return ReadView(std::move(scope));
 }
 
 Result<WriteView> Buffer::write() {
   TH_TRY(check_buffer(block_));
-  TH_ASSIGN(detail::Scope scope, block_->begin(true, held_->block));
+  TH_ASSIGN(detail::Scope scope, block_->begin(true, held_->mapped));
   return WriteView(std::move(scope));
 }
 

@@ -1,32 +1,28 @@
 #pragma once
 
+#include <functional>
+#include <list>
+#include <map>
 #include <set>
 
+#include "buffer/reuse_cache.hpp"
 #include "session/session.hpp"
 
 namespace tensorheap::detail {
 
-/// What a Buffer handle has.
-struct HeldBuffer {
-  std::shared_ptr<BufferTable> holdings;
-  std::shared_ptr<MappedBuffer> block;
-  std::atomic<std::uint64_t> used = 0;
-  bool created = false;
-  /// From 1; 0 if it can never be cached.
-  std::uint32_t cache_slot = 0;
-  std::uint32_t reuses = 0;
-  /// What it was allocated with, if it may be cached.
-  Layout layout;
-  AllocateOptions options;
-};
-
-/// The buffers that one session holds, and its cache of those that it has freed.
+/// The buffers that one session holds. The daemon counts one hold for each client and buffer, so
+/// this counts the handles, and sends a release when the last one goes. For any thread.
+///
+/// A release does not wait for calls, so it can overtake or follow one that opens the same buffer,
+/// and would then cancel the new hold. Hence a release is put off while a call is known to be
+/// opening that very buffer; and a call that learns only from its reply which buffer it opened is
+/// repeated if that one was released meanwhile.
 class BufferTable : public std::enable_shared_from_this<BufferTable> {
  public:
   BufferTable(std::shared_ptr<Session> session, std::uint64_t cache_bytes)
-      : session_(std::move(session)), cache_limit_(cache_bytes) {}
+      : session_(std::move(session)), cache_(session_->page(), cache_bytes) {}
 
-  /// Code::closed after close(). It is the moment to give the cache up, if the daemon has asked.
+  /// Code::closed after close(). It also empties the cache, if the daemon has asked for that.
   [[nodiscard]] Result<std::shared_ptr<Session>> session();
 
   /// A cached buffer that was allocated in just this way; an empty one if there is none.
@@ -48,35 +44,42 @@ class BufferTable : public std::enable_shared_from_this<BufferTable> {
   [[nodiscard]] MappedBuffer* block_of(const Buffer& buffer) const;
 
  private:
-  class Opening;
-  using Holdable = std::shared_ptr<HeldBuffer>;
+  /// A decoded BufferReply, with its fds.
+  struct Grant;
 
-  [[nodiscard]] Result<Buffer> adopt(Session& session, Packet reply, Holdable held);
+  /// A call in progress that may return a buffer which this client already holds.
+  struct PendingOpen {
+    /// The number of that buffer; 0 while it is not known.
+    std::uint64_t buffer = 0;
+    /// The buffers whose releases were sent during the call.
+    std::vector<std::uint64_t> released;
+  };
+
+  [[nodiscard]] static Result<Grant> read_grant(Result<Packet> reply);
+  /// Makes `call`, which may open an existing buffer: number `expected`, or any if that is 0.
+  [[nodiscard]] Result<Buffer> open_with(Session& session, std::uint64_t expected,
+                                         const std::function<Result<Packet>()>& call);
+  /// Notes that the call returned buffer `number`. False if a release may have ended that hold.
+  [[nodiscard]] bool confirm_hold(PendingOpen& pending, std::uint64_t number);
+  [[nodiscard]] Result<Buffer> adopt(Session& session, Grant grant,
+                                     std::shared_ptr<HeldBuffer> held);
+
   // These need `mutex_`.
-  [[nodiscard]] Holdable take_near_match(const Layout& layout, const AllocateOptions& options);
-  [[nodiscard]] Holdable uncache(std::size_t index);
-  void set_cache_word(const HeldBuffer& held, bool cached) const;
-  void let_go(HeldBuffer& held);
+  void remove_handle(HeldBuffer& held);
   void send_releases();
-  void heed_trim();
+  void trim_if_requested();
   void drop_cache();
   void drop_all();
 
   std::mutex mutex_;
+  /// Null once closed. The cache writes to its page, and is empty from then on.
   std::shared_ptr<Session> session_;
-  /// By buffer: its handles, cached ones included. The daemon counts them as one hold.
+  ReuseCache cache_;
+  /// By buffer number: its handles, cached ones included.
   std::map<std::uint64_t, std::set<HeldBuffer*>> handles_;
-  /// While a call may be about to hold a buffer again, releases wait here.
-  int openings_ = 0;
-  std::vector<std::uint64_t> unreleased_;
-
-  /// Oldest first.
-  std::vector<Holdable> cache_;
-  const std::uint64_t cache_limit_;
-  std::uint64_t cached_bytes_ = 0;
-  std::vector<std::uint32_t> free_slots_;
-  std::uint32_t last_slot_ = 0;
-  std::uint32_t trims_seen_ = 0;
+  std::list<PendingOpen> pending_opens_;
+  /// Buffers without a handle, whose releases have not been sent yet.
+  std::vector<std::uint64_t> to_release_;
 };
 
 }  // namespace tensorheap::detail
