@@ -1,7 +1,10 @@
 # Sources of memory. They know nothing of clients.
-add_library(tensorheap_heaps STATIC src/ahwb.cpp src/discover.cpp src/dma_buf.cpp src/dma_heap.cpp
-                                    src/host.cpp src/machine.cpp src/reserve.cpp src/udmabuf.cpp)
-target_include_directories(tensorheap_heaps PUBLIC include)
+file(GLOB kinds CONFIGURE_DEPENDS src/kinds/*.cpp)
+add_library(tensorheap_heaps STATIC src/discover.cpp src/dma_buf.cpp src/machine.cpp src/reserve.cpp
+                                    ${kinds})
+tensorheap_list_files(tensorheap_heaps heap_kind.hpp tensorheap::heaps "const HeapKind&" heap_kind
+                      ${kinds})
+target_include_directories(tensorheap_heaps PUBLIC include PRIVATE src)
 target_link_libraries(tensorheap_heaps PUBLIC tensorheap_base)
 
 pkg_check_modules(libdrm IMPORTED_TARGET GLOBAL libdrm)

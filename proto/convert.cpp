@@ -1,5 +1,7 @@
 #include "proto/convert.hpp"
 
+#include "layout/need_fields.hpp"
+
 namespace tensorheap {
 namespace {
 
@@ -64,35 +66,17 @@ Layout from_proto(const v1::Layout& layout) {
 v1::Needs to_proto(const Needs& needs) {
   v1::Needs message;
   message.mutable_heaps()->Add(needs.heaps.begin(), needs.heaps.end());
-  message.set_dma_buf(needs.dma_buf);
-  message.set_contiguous(needs.contiguous);
-  message.set_below_4gib(needs.below_4gib);
-  message.set_caching(static_cast<v1::Needs::Caching>(needs.caching));
-  message.set_cpu(static_cast<v1::Needs::CpuAccess>(needs.cpu));
-  message.set_packed_rows(needs.packed_rows);
-  message.set_address_alignment(needs.address_alignment);
-  message.set_size_alignment(needs.size_alignment);
-  message.set_stride_alignment(needs.stride_alignment);
-  message.set_width_alignment(needs.width_alignment);
-  message.set_height_alignment(needs.height_alignment);
-  message.set_ahwb_usage(needs.ahwb_usage);
+  for_each_field(need_fields, [&](const auto& field) { field.set(message, field.in(needs)); });
   return message;
 }
 
 Needs from_proto(const v1::Needs& needs) {
-  return {.heaps = to_vector(needs.heaps()),
-          .dma_buf = needs.dma_buf(),
-          .contiguous = needs.contiguous(),
-          .below_4gib = needs.below_4gib(),
-          .caching = static_cast<Caching>(needs.caching()),
-          .cpu = static_cast<CpuAccess>(needs.cpu()),
-          .packed_rows = needs.packed_rows(),
-          .address_alignment = needs.address_alignment(),
-          .size_alignment = needs.size_alignment(),
-          .stride_alignment = needs.stride_alignment(),
-          .width_alignment = needs.width_alignment(),
-          .height_alignment = needs.height_alignment(),
-          .ahwb_usage = needs.ahwb_usage()};
+  Needs out{.heaps = to_vector(needs.heaps())};
+  for_each_field(need_fields, [&](const auto& field) {
+    auto& value = field.in(out);
+    value = static_cast<std::remove_reference_t<decltype(value)>>(field.get(needs));
+  });
+  return out;
 }
 
 v1::Traits to_proto(const Traits& traits) {

@@ -2,6 +2,8 @@
 
 #include <gst/allocators/allocators.h>
 
+#include "memory/capabilities.hpp"
+
 #include <atomic>
 
 namespace tensorheap::gst {
@@ -74,7 +76,7 @@ GstMemory* new_memory(const MemoryHandle& frame, Backing& backing) {
 
   const auto last = frame.locate(frame.size() - 1);
   if (last && last->offset == frame.size() - 1) {
-    GstAllocator* allocator = frame.traits().kind == MemoryKind::dma_buf ? dma_bufs : memfds;
+    GstAllocator* allocator = capabilities_of(frame.traits().kind).dma_buf ? dma_bufs : memfds;
     return gst_fd_allocator_alloc(allocator, last->fd, frame.size(), GST_FD_MEMORY_FLAG_DONT_CLOSE);
   }
   std::byte* data = backing.map();

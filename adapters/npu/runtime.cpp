@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "error/fail.hpp"
+#include "memory/capabilities.hpp"
 
 namespace tensorheap::detail {
 namespace {
@@ -54,7 +55,7 @@ Result<std::shared_ptr<const NpuRuntime>> NpuRuntime::load(NpuApi api, const std
 
 Result<void*> NpuRuntime::memory(const MemoryHandle& buffer) const {
   const auto make = [this, &buffer]() -> Result<std::unique_ptr<Attachment>> {
-    const bool has_fd = buffer.traits().kind != MemoryKind::hardware_buffer;
+    const bool has_fd = capabilities_of(buffer.traits().kind).has_fds;
     TH_ASSIGN(void* const memory, has_fd ? import_fd(buffer) : import_hardware_buffer(buffer));
     return std::make_unique<Registration>(memory, free_);
   };
@@ -75,10 +76,10 @@ Result<void*> NpuRuntime::import_fd(const MemoryHandle& buffer) const {
   const int status =
       from_fd_(static_cast<std::size_t>(buffer.capacity()), protection, fd, 0, &memory);
   if (status == 0) return memory;
-  const bool is_memfd = buffer.traits().kind == MemoryKind::memfd;
+  const bool is_dma_buf = capabilities_of(buffer.traits().kind).dma_buf;
   return fail(Code::system, api_.prefix, "_createFromFd refused buffer ", buffer.id(), " from ",
               printable(buffer.heap()), " with error ", status,
-              is_memfd ? ". It may take only dma-bufs: state dma_buf in the needs" : "");
+              is_dma_buf ? "" : ". It may take only dma-bufs: state dma_buf in the needs");
 }
 
 Result<void*> NpuRuntime::import_hardware_buffer(const MemoryHandle& buffer) const {

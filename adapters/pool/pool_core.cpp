@@ -5,6 +5,7 @@
 
 #include "error/fail.hpp"
 #include "layout/checked.hpp"
+#include "memory/capabilities.hpp"
 
 namespace tensorheap::detail {
 namespace {
@@ -187,7 +188,7 @@ Result<std::unique_ptr<Chunk>> PoolCore::new_chunk(std::uint64_t size, std::size
   request.needs.address_alignment = static_cast<std::uint32_t>(chunk->alignment);
   TH_ASSIGN(chunk->buffer, client_->allocate(size, request));
 
-  if (chunk->buffer.traits().kind == MemoryKind::hardware_buffer) {
+  if (capabilities_of(chunk->buffer.traits().kind).lockable) {
     TH_ASSIGN(chunk->lock, chunk->buffer.write());
     chunk->bytes = chunk->lock.bytes().first(size);
   } else {

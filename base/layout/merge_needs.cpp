@@ -1,27 +1,15 @@
 // Checking needs, and merging those of several parties.
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <numeric>
 
 #include "error/fail.hpp"
 #include "layout/fit.hpp"
+#include "layout/need_fields.hpp"
+#include "memory/capabilities.hpp"
 
 namespace tensorheap {
 namespace {
-
-struct AlignmentRule {
-  std::string_view name;
-  std::uint32_t Needs::* field;
-  std::uint32_t limit;
-};
-
-constexpr auto alignment_rules =
-    std::to_array<AlignmentRule>({{"address_alignment", &Needs::address_alignment, 1U << 24},
-                                  {"size_alignment", &Needs::size_alignment, 1U << 30},
-                                  {"stride_alignment", &Needs::stride_alignment, 1U << 16},
-                                  {"width_alignment", &Needs::width_alignment, 1U << 16},
-                                  {"height_alignment", &Needs::height_alignment, 1U << 16}});
 
 constexpr std::size_t max_named_heaps = 64;
 constexpr std::size_t max_heap_name = 255;
@@ -29,11 +17,6 @@ constexpr std::uint64_t ahwb_cpu_usage = 0xFF;
 
 bool cpu_reads(CpuAccess cpu) { return cpu == CpuAccess::read || cpu == CpuAccess::read_write; }
 bool cpu_writes(CpuAccess cpu) { return cpu == CpuAccess::write || cpu == CpuAccess::read_write; }
-
-CpuAccess add_access(CpuAccess a, CpuAccess b) {
-  const bool both = (cpu_reads(a) || cpu_reads(b)) && (cpu_writes(a) || cpu_writes(b));
-  return both ? CpuAccess::read_write : std::max(a, b);
-}
 
 bool allows_heap(const Needs& needs, std::string_view heap) {
   return needs.heaps.empty() || std::ranges::find(needs.heaps, heap) != needs.heaps.end();
@@ -97,52 +80,86 @@ Result<std::vector<std::string>> common_heaps(const std::vector<Party>& parties)
   return heaps;
 }
 
-Result<std::uint32_t> common_alignment(const std::vector<Party>& parties,
-                                       const AlignmentRule& rule) {
+template <typename Row>
+Result<std::uint32_t> common_alignment(const std::vector<Party>& parties, const Row& field) {
   std::uint64_t common = 0;
   std::vector<std::string> claims;
   for (const auto& [name, needs] : parties) {
-    const std::uint64_t wanted = needs.*rule.field;
+    const std::uint64_t wanted = field.in(needs);
     if (wanted == 0) continue;
     common = common == 0 ? wanted : std::lcm(common, wanted);
     claims.push_back(concat(name, " needs ", wanted));
-    if (common > rule.limit) {
-      return fail(Code::conflict, "no ", rule.name, " up to ", rule.limit,
+    if (common > field.type.limit) {
+      return fail(Code::conflict, "no ", field.name, " up to ", field.type.limit,
                   " suits everyone: ", join(claims, "; "));
     }
   }
   return static_cast<std::uint32_t>(common);
 }
 
-Caching common_caching(const std::vector<Party>& parties) {
+void merge_choice(const std::vector<Party>& parties, CpuAccess& merged) {
+  for (const auto& [name, needs] : parties) {
+    const bool reads = cpu_reads(merged) || cpu_reads(needs.cpu);
+    const bool writes = cpu_writes(merged) || cpu_writes(needs.cpu);
+    merged = reads && writes ? CpuAccess::read_write : std::max(merged, needs.cpu);
+  }
+}
+
+void merge_choice(const std::vector<Party>& parties, Caching& merged) {
   bool preferred = false;
   bool reader = false;
   for (const auto& [name, needs] : parties) {
     if (needs.caching == Caching::cached || needs.caching == Caching::uncached) {
-      return needs.caching;
+      merged = needs.caching;
+      return;
     }
     preferred |= needs.caching == Caching::prefer_uncached;
     reader |= needs.caching == Caching::any && cpu_reads(needs.cpu);
   }
   // Reading uncached memory costs tens of milliseconds a frame, which outweighs a preference.
-  return preferred && !reader ? Caching::prefer_uncached : Caching::any;
+  merged = preferred && !reader ? Caching::prefer_uncached : Caching::any;
+}
+
+template <typename Row>
+constexpr bool is_alignment = std::is_same_v<decltype(Row::type), AlignmentField>;
+
+template <typename Row>
+Result<> check_field(const Needs& needs, const Row& field) {
+  const auto value = static_cast<std::uint64_t>(field.in(needs));
+  if constexpr (Row::is_choice) {
+    if (value >= field.type.names.size()) {
+      return fail(Code::invalid_argument, "unknown value for ", field.name, ": ", value);
+    }
+  } else if constexpr (is_alignment<Row>) {
+    if (value > field.type.limit) {
+      return fail(Code::too_large, field.name, " is ", value, "; the limit is ", field.type.limit);
+    }
+  }
+  return {};
+}
+
+template <typename Row>
+Result<> merge_field(const std::vector<Party>& parties, const Row& field, Needs& merged) {
+  if constexpr (Row::is_choice) {
+    merge_choice(parties, field.in(merged));
+  } else if constexpr (is_alignment<Row>) {
+    TH_ASSIGN(field.in(merged), common_alignment(parties, field));
+  } else {
+    static_assert(Row::is_flag || std::is_same_v<decltype(Row::type), BitsField>,
+                  "say here how this type of need combines");
+    for (const Party& party : parties) field.in(merged) |= field.in(party.needs);
+  }
+  return {};
 }
 
 }  // namespace
 
 Result<> check_needs(const Needs& needs) {
-  if (needs.caching > Caching::prefer_uncached || needs.cpu > CpuAccess::read_write) {
-    return fail(Code::invalid_argument, "unknown value for caching or cpu");
-  }
+  TH_TRY(try_each_field(need_fields, [&](const auto& field) { return check_field(needs, field); }));
   const auto too_long = [](const auto& heap) { return heap.size() > max_heap_name; };
   if (needs.heaps.size() > max_named_heaps || std::ranges::any_of(needs.heaps, too_long)) {
     return fail(Code::too_large, "needs can name at most ", max_named_heaps, " heaps, of at most ",
                 max_heap_name, " bytes each");
-  }
-  for (const auto& [name, field, limit] : alignment_rules) {
-    if (needs.*field > limit) {
-      return fail(Code::too_large, name, " is ", needs.*field, "; the limit is ", limit);
-    }
   }
   if (std::popcount(needs.address_alignment) > 1) {
     return fail(Code::invalid_argument, "address_alignment is ", needs.address_alignment,
@@ -158,40 +175,31 @@ Result<> check_needs(const Needs& needs) {
 }
 
 Result<Needs> merge_needs(const std::vector<Party>& parties) {
-  Needs merged;
   for (const auto& [name, needs] : parties) {
     if (const auto checked = check_needs(needs); !checked) {
       return fail(checked.error().code, name, ": ", checked.error().message);
     }
-    merged.dma_buf |= needs.dma_buf;
-    merged.contiguous |= needs.contiguous;
-    merged.below_4gib |= needs.below_4gib;
-    merged.packed_rows |= needs.packed_rows;
-    merged.ahwb_usage |= needs.ahwb_usage;
-    merged.cpu = add_access(merged.cpu, needs.cpu);
   }
   TH_TRY(check_pairs(parties));
-  merged.caching = common_caching(parties);
+  Needs merged;
   TH_ASSIGN(merged.heaps, common_heaps(parties));
-  for (const AlignmentRule& rule : alignment_rules) {
-    TH_ASSIGN(merged.*rule.field, common_alignment(parties, rule));
-  }
+  TH_TRY(try_each_field(need_fields,
+                        [&](const auto& field) { return merge_field(parties, field, merged); }));
   return merged;
 }
 
 std::optional<std::string> unmet_by_heap(const Needs& needs, std::string_view heap,
                                          const Traits& traits) {
   if (!allows_heap(needs, heap)) return describe_heaps(needs);
-  if (needs.ahwb_usage != 0 && traits.kind != MemoryKind::hardware_buffer) {
-    return "an AHardwareBuffer";
-  }
-  if (needs.dma_buf && traits.kind != MemoryKind::dma_buf) return "a dma-buf";
+  const Capabilities& can = capabilities_of(traits.kind);
+  if (needs.ahwb_usage != 0 && !can.android_handle) return "an AHardwareBuffer";
+  if (needs.dma_buf && !can.dma_buf) return "a dma-buf";
   if (needs.contiguous && !traits.contiguous) return "contiguous memory";
   if (needs.below_4gib && !traits.below_4gib) return "memory below 4 GiB";
   if (needs.caching == Caching::cached && !traits.cached) return "cached memory";
   if (needs.caching == Caching::uncached && traits.cached) return "uncached memory";
-  // An AHardwareBuffer is mapped by its allocator, wherever that likes.
-  if (traits.kind == MemoryKind::hardware_buffer && needs.address_alignment > 4096) {
+  // Its allocator chooses the address, so only page alignment is sure.
+  if (can.lockable && needs.address_alignment > 4096) {
     return concat("an address that is a multiple of ", needs.address_alignment);
   }
   return std::nullopt;

@@ -21,7 +21,10 @@ struct FdType {
 class KindOps {
  public:
   const MemoryKind id;
+  /// For messages and the CLI: "dma-buf".
   const std::string_view name;
+  /// Its enumerator in MemoryKind, which is also its name in Python: "dma_buf".
+  const std::string_view identifier;
   const Capabilities capabilities;
 
   /// Whether an fd of this type can be of this kind.
@@ -54,8 +57,9 @@ class KindOps {
   }
 
  protected:
-  constexpr KindOps(MemoryKind kind, std::string_view kind_name, Capabilities can)
-      : id(kind), name(kind_name), capabilities(can) {}
+  constexpr KindOps(MemoryKind kind, std::string_view kind_name, std::string_view enumerator,
+                    Capabilities can)
+      : id(kind), name(kind_name), identifier(enumerator), capabilities(can) {}
   /// Trivial, so that a buffer in a static variable can still use its kind at exit.
   ~KindOps() = default;
 };

@@ -1,6 +1,8 @@
 include(${PROJECT_SOURCE_DIR}/cmake/adapter.cmake)
 
 tensorheap_adapter(c buffers.cpp convert.cpp errors.cpp streams.cpp)
+# For the tables of options.
+target_include_directories(tensorheap_c_objects PRIVATE ${PROJECT_SOURCE_DIR}/client)
 target_link_libraries(tensorheap_c PRIVATE tensorheap::client)
 target_link_options(tensorheap_c PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(tensorheap_c PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "layout/need_fields.hpp"
+#include "session/option_fields.hpp"
+
 namespace tensorheap::c {
 namespace {
 
@@ -30,10 +33,21 @@ Result<Options> read_options(const Options* given, const char* type) {
   return options;
 }
 
-template <typename Enum>
-Result<Enum> read_enum(std::uint32_t number, Enum last, const char* field) {
-  if (number <= static_cast<std::uint32_t>(last)) return static_cast<Enum>(number);
-  return fail(Code::invalid_argument, '`', field, "` is ", number, ", which is none of its values");
+/// Copies the fields of `table` from a C struct, in which zero stands for the default.
+template <typename Table, typename Given, typename Options>
+Result<> read_fields(const Table& table, const Given& given, Options& options) {
+  return try_each_field(table, [&]<typename Row>(const Row& field) -> Result<> {
+    const auto value = field.in(given);
+    if constexpr (Row::is_choice) {
+      if (value >= field.type.names.size()) {
+        return fail(Code::invalid_argument, '`', field.name, "` is ", value,
+                    ", which is none of its values");
+      }
+    }
+    auto& member = field.in(options);
+    if (value != 0) member = static_cast<std::remove_reference_t<decltype(member)>>(value);
+    return {};
+  });
 }
 
 std::string text(const char* given) { return given != nullptr ? given : ""; }
@@ -50,20 +64,8 @@ Result<> read_needs(const tensorheap_needs* given, Options& options) {
   TH_ASSIGN(const auto in, read_options(given, "tensorheap_needs"));
   options.heap = text(in.heap);
   options.devices = texts(in.devices);
-  options.needs = {.heaps = texts(in.heaps),
-                   .dma_buf = in.dma_buf,
-                   .contiguous = in.contiguous,
-                   .below_4gib = in.below_4gib,
-                   .packed_rows = in.packed_rows,
-                   .address_alignment = in.address_alignment,
-                   .size_alignment = in.size_alignment,
-                   .stride_alignment = in.stride_alignment,
-                   .width_alignment = in.width_alignment,
-                   .height_alignment = in.height_alignment,
-                   .ahwb_usage = in.ahwb_usage};
-  TH_ASSIGN(options.needs.caching, read_enum(in.caching, Caching::prefer_uncached, "caching"));
-  TH_ASSIGN(options.needs.cpu, read_enum(in.cpu, CpuAccess::read_write, "cpu"));
-  return {};
+  options.needs.heaps = texts(in.heaps);
+  return read_fields(need_fields, in, options.needs);
 }
 
 Result<Layout> read_tensor(const tensorheap_layout& in) {
@@ -177,10 +179,8 @@ Result<ShareOptions> from_c(const tensorheap_share_options* given) {
 
 Result<PublishOptions> from_c(const tensorheap_publish_options* given) {
   TH_ASSIGN(const auto in, read_options(given, "tensorheap_publish_options"));
-  PublishOptions options{.forward_only = in.forward_only};
-  if (in.hold != 0) options.hold = in.hold;
-  TH_ASSIGN(options.lossless, read_enum(in.lossless, Lossless::nobody, "lossless"));
-  TH_ASSIGN(options.wait, read_enum(in.wait, Wait::sleep, "wait"));
+  PublishOptions options;
+  TH_TRY(read_fields(detail::publish_fields, in, options));
   TH_TRY(read_needs(in.needs, options));
   for (const auto* buffer = in.pool; buffer != nullptr && *buffer != nullptr; ++buffer) {
     options.pool.push_back(&(*buffer)->value);
@@ -191,10 +191,7 @@ Result<PublishOptions> from_c(const tensorheap_publish_options* given) {
 Result<SubscribeOptions> from_c(const tensorheap_subscribe_options* given) {
   TH_ASSIGN(const auto in, read_options(given, "tensorheap_subscribe_options"));
   SubscribeOptions options;
-  if (in.depth != 0) options.depth = in.depth;
-  if (in.hold != 0) options.hold = in.hold;
-  TH_ASSIGN(options.policy, read_enum(in.policy, Policy::lossless, "policy"));
-  TH_ASSIGN(options.wait, read_enum(in.wait, Wait::sleep, "wait"));
+  TH_TRY(read_fields(detail::subscribe_fields, in, options));
   TH_TRY(read_needs(in.needs, options));
   if (in.layout != nullptr) {
     TH_ASSIGN(options.layout, from_c(in.layout));

@@ -9,6 +9,8 @@ nanobind_add_module(tensorheap_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN t
 target_compile_options(tensorheap_python PRIVATE -fno-plt)
 target_compile_options(nanobind-static PRIVATE -w -fno-plt)
 target_link_libraries(tensorheap_python PRIVATE tensorheap_arena tensorheap_client_static Python::NumPy)
+# For the tables of options.
+target_include_directories(tensorheap_python PRIVATE ${PROJECT_SOURCE_DIR}/client)
 # A process may also load libtensorheap.so, of any version, so the copy in here stays private.
 target_link_options(tensorheap_python PRIVATE -Wl,--exclude-libs,ALL)
 

@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <limits>
 
+#include "memory/capabilities.hpp"
 #include "proto/convert.hpp"
 #include "text/text.hpp"
 
 namespace tensorheap::cli {
 namespace {
 
-const char* kind_name(const v1::Traits& traits) {
-  if (traits.kind() == v1::Traits::DMA_BUF) return "dma-buf";
-  return traits.kind() == v1::Traits::HARDWARE_BUFFER ? "ahardwarebuffer" : "memfd";
+std::string kind_name(const v1::Traits& traits) {
+  return std::string(memory_kind_name(from_proto(traits).kind));
 }
 
 void write_tensor_fields(Json& json, const v1::Tensor& tensor) {

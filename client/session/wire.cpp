@@ -2,6 +2,10 @@
 
 #include <bit>
 #include <charconv>
+#include <cstring>
+
+#include "layout/need_fields.hpp"
+#include "session/option_fields.hpp"
 
 namespace tensorheap::detail::wire {
 namespace {
@@ -10,6 +14,21 @@ namespace {
 template <typename Field, typename Value>
 void set_enum(Field& field, Value value) {
   field = std::bit_cast<Field>(static_cast<std::uint32_t>(value));
+}
+
+/// Copies the fields of `table` between one of our structs and a message, in either direction.
+template <typename Table, typename From, typename To>
+void copy_fields(const Table& table, const From& from, To& to) {
+  for_each_field(table, [&]<typename Row>(const Row& field) {
+    using Value = std::remove_reference_t<decltype(field.in(to))>;
+    if constexpr (Row::is_choice) {
+      // A peer may send a number that the enum lacks, so it must not be read as that enum.
+      static_assert(sizeof(Value) == sizeof field.in(from));
+      std::memcpy(&field.in(to), &field.in(from), sizeof(Value));
+    } else {
+      field.in(to) = static_cast<Value>(field.in(from));
+    }
+  });
 }
 
 template <typename T>
@@ -97,19 +116,27 @@ Requirements* Draft::requirements(const std::string& heap, const std::vector<std
   texts(out->n_devices, out->devices, devices);
   Needs& wanted = *(out->needs = make<Needs>());
   texts(wanted.n_heaps, wanted.heaps, needs.heaps);
-  wanted.dma_buf = needs.dma_buf;
-  wanted.contiguous = needs.contiguous;
-  wanted.below_4gib = needs.below_4gib;
-  set_enum(wanted.caching, needs.caching);
-  set_enum(wanted.cpu, needs.cpu);
-  wanted.packed_rows = needs.packed_rows;
-  wanted.address_alignment = needs.address_alignment;
-  wanted.size_alignment = needs.size_alignment;
-  wanted.stride_alignment = needs.stride_alignment;
-  wanted.width_alignment = needs.width_alignment;
-  wanted.height_alignment = needs.height_alignment;
-  wanted.ahwb_usage = needs.ahwb_usage;
+  copy_fields(need_fields, needs, wanted);
   return out;
+}
+
+PublishRequest Draft::publish_request(std::string_view name, const tensorheap::Layout& offered,
+                                      const PublishOptions& options) {
+  auto request = blank<PublishRequest>();
+  request.name = text(name);
+  request.layout = layout(offered);
+  request.requirements = requirements(options.heap, options.devices, options.needs);
+  copy_fields(publish_request_fields, options, request);
+  return request;
+}
+
+SubscribeRequest Draft::subscribe_request(std::string_view name, const SubscribeOptions& options) {
+  auto request = blank<SubscribeRequest>();
+  request.name = text(name);
+  request.requirements = requirements(options.heap, options.devices, options.needs);
+  if (options.layout) request.layout = layout(*options.layout);
+  copy_fields(subscribe_request_fields, options, request);
+  return request;
 }
 
 Buffer* Draft::buffer(const Description& description) {
@@ -179,19 +206,9 @@ Result<Description> read(const Buffer* message) {
 
 tensorheap::Needs read(const Needs* message) {
   if (message == nullptr) return {};
-  return {.heaps = {message->heaps, message->heaps + message->n_heaps},
-          .dma_buf = message->dma_buf != 0,
-          .contiguous = message->contiguous != 0,
-          .below_4gib = message->below_4gib != 0,
-          .caching = std::bit_cast<Caching>(message->caching),
-          .cpu = std::bit_cast<CpuAccess>(message->cpu),
-          .packed_rows = message->packed_rows != 0,
-          .address_alignment = message->address_alignment,
-          .size_alignment = message->size_alignment,
-          .stride_alignment = message->stride_alignment,
-          .width_alignment = message->width_alignment,
-          .height_alignment = message->height_alignment,
-          .ahwb_usage = message->ahwb_usage};
+  tensorheap::Needs needs{.heaps = {message->heaps, message->heaps + message->n_heaps}};
+  copy_fields(need_fields, *message, needs);
+  return needs;
 }
 
 tensorheap::Error read(const Error& message) {

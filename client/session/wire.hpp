@@ -9,6 +9,7 @@
 #include "error/fail.hpp"
 #include "tensorheap/layout.hpp"
 #include "tensorheap/needs.hpp"
+#include "tensorheap/publisher.hpp"
 #include "tensorheap/v1/allocator.pb-c.h"
 #include "tensorheap/v1/fd_socket.pb-c.h"
 
@@ -123,6 +124,12 @@ class Draft {
   Requirements* requirements(const std::string& heap, const std::vector<std::string>& devices,
                              tensorheap::Needs needs);
   Buffer* buffer(const Description& description);
+  /// These leave to the caller what is not a plain option: the pool, its bound and the revision.
+  [[nodiscard]] PublishRequest publish_request(std::string_view name,
+                                               const tensorheap::Layout& offered,
+                                               const PublishOptions& options);
+  [[nodiscard]] SubscribeRequest subscribe_request(std::string_view name,
+                                                   const SubscribeOptions& options);
 
   /// The first thing that was wrong with what the draft was given.
   [[nodiscard]] const Result<>& status() const { return status_; }

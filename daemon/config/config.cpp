@@ -6,11 +6,14 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <limits>
 
 #include "config/document.hpp"
 #include "config/principals.hpp"
+#include "heaps/names.hpp"
 #include "layout/checked.hpp"
 #include "layout/fit.hpp"
+#include "layout/need_fields.hpp"
 
 namespace tensorheap::daemon {
 namespace {
@@ -42,6 +45,18 @@ Reader bytes(auto& target, std::uint64_t most) {
 
 Reader one_of(auto& target, const std::vector<std::string_view>& choices) {
   return into(target, [choices](const Setting& setting) { return setting.choice(choices); });
+}
+
+Reader field_reader(bool& target, const FlagField& /*type*/) { return flag(target); }
+
+template <typename Number>
+Reader field_reader(Number& target, const NumberField& type) {
+  constexpr Number most = std::numeric_limits<Number>::max();
+  return type.in_bytes ? bytes(target, most) : count(target, most);
+}
+
+Reader field_reader(auto& target, const ChoiceField& type) {
+  return one_of(target, {type.names.begin(), type.names.end()});
 }
 
 Reader fields(const std::vector<Setting::Field>& known) {
@@ -78,14 +93,6 @@ Reader quota_reader(Quota& quota, QuotaOf subject) {
   return fields(known);
 }
 
-Result<> check_heap_name(const Setting& setting, const std::string& name) {
-  const bool has_node = (name.starts_with("dma:") || name.starts_with("drm:")) && name.size() > 4;
-  if (has_node || name == "host" || name == "udmabuf" || name == "ahwb") return {};
-  return setting.error(
-      concat(quote(name), " cannot name a heap. Heaps are \"host\", \"udmabuf\", ",
-             "\"ahwb\", \"dma:<name>\" and \"drm:<node>\"; see `tensorheap heaps`"));
-}
-
 Result<> add_reserve(const Setting& setting, std::vector<heaps::Reserve>& reserves) {
   heaps::Reserve reserve{.count = 1};
   TH_TRY(setting.read_fields({{"size", bytes(reserve.size, max_buffer_size)},
@@ -116,7 +123,7 @@ Result<> check_against_limit(const Setting& setting, const HeapConfig& heap) {
 
 Result<> add_heap(const Setting& setting, Config& config) {
   const std::string& name = setting.key();
-  TH_TRY(check_heap_name(setting, name));
+  TH_TRY(setting.locate(heaps::check_name(name)));
   HeapConfig& heap = config.heaps[name];
   heaps::Description& description = heap.description;
   TH_TRY(setting.read_fields({
@@ -132,9 +139,7 @@ Result<> add_heap(const Setting& setting, Config& config) {
       {"guarantees", each_entry([&](auto& one) { return add_guarantee(one, heap.guarantees); })},
       {"reserves", each_element([&](auto& one) { return add_reserve(one, description.reserves); })},
   }));
-  if (!description.reserves.empty() && !name.starts_with("dma:") && !name.starts_with("drm:")) {
-    return setting.error("only dma: and drm: heaps can have reserves");
-  }
+  if (!description.reserves.empty()) TH_TRY(setting.locate(heaps::check_takes_reserves(name)));
   return check_against_limit(setting, heap);
 }
 
@@ -143,22 +148,12 @@ Result<> add_device(const Setting& setting, Config& config) {
   Needs& needs = config.devices[setting.key()];
   const auto add_heap_name = [&](const Setting& one) -> Result<> {
     TH_ASSIGN(needs.heaps.emplace_back(), one.text());
-    return check_heap_name(one, needs.heaps.back());
+    return one.locate(heaps::check_name(needs.heaps.back()));
   };
-  std::vector<Setting::Field> known = {
-      {"heaps", each_element(add_heap_name)},
-      {"dma_buf", flag(needs.dma_buf)},
-      {"contiguous", flag(needs.contiguous)},
-      {"below_4gib", flag(needs.below_4gib)},
-      {"caching", one_of(needs.caching, {"any", "cached", "uncached", "prefer_uncached"})},
-      {"cpu", one_of(needs.cpu, {"unstated", "none", "read", "write", "read_write"})},
-      {"packed_rows", flag(needs.packed_rows)},
-      {"address_alignment", bytes(needs.address_alignment, UINT32_MAX)},
-      {"size_alignment", bytes(needs.size_alignment, UINT32_MAX)},
-      {"stride_alignment", bytes(needs.stride_alignment, UINT32_MAX)},
-      {"width_alignment", count(needs.width_alignment, UINT32_MAX)},
-      {"height_alignment", count(needs.height_alignment, UINT32_MAX)},
-      {"ahwb_usage", count(needs.ahwb_usage, unlimited)}};
+  std::vector<Setting::Field> known = {{"heaps", each_element(add_heap_name)}};
+  for_each_field(need_fields, [&](const auto& field) {
+    known.push_back({field.name, field_reader(field.in(needs), field.type)});
+  });
   // Checked after each key, so that an error points at the line that caused it.
   for (Setting::Field& field : known) {
     field.read = [&needs, read = field.read](const Setting& one) -> Result<> {

@@ -1,6 +1,6 @@
 // Stands for drm_dumb.cpp in a build without libdrm.
+#include "drm_dumb.hpp"
 #include "error/fail.hpp"
-#include "kinds.hpp"
 
 namespace tensorheap::heaps {
 

@@ -1,11 +1,12 @@
 // Dumb buffers of a DRM card, exported by PRIME. On many older boards they are the only contiguous
 // memory that user space can get.
+#include "drm_dumb.hpp"
+
 #include <fcntl.h>
 #include <xf86drm.h>
 
 #include "dma_buf.hpp"
 #include "error/fail.hpp"
-#include "kinds.hpp"
 #include "layout/checked.hpp"
 #include "machine.hpp"
 
@@ -53,7 +54,7 @@ class DrmHeap final : public DescribedHeap {
 }  // namespace
 
 Opened open_drm(HeapInfo info) {
-  const std::string path = "/dev/dri/" + info.name.substr(info.name.find(':') + 1);
+  const std::string path = "/dev/dri/" + device_of(info);
   TH_ASSIGN(UniqueFd card, open_node(path, O_RDWR));
   // The first to open a card becomes its master, which would lock a compositor out.
   drmDropMaster(card.get());

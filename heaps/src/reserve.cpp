@@ -9,7 +9,7 @@
 
 #include "dma_buf.hpp"
 #include "error/fail.hpp"
-#include "kinds.hpp"
+#include "heap_kind.hpp"
 #include "layout/checked.hpp"
 
 namespace tensorheap::heaps {

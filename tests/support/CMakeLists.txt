@@ -13,3 +13,4 @@ file(RELATIVE_PATH daemon ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${daemon})
 target_compile_definitions(tensorheap_test_support PRIVATE DAEMON_FROM_TEST="${daemon}")
 
 add_subdirectory(android)
+add_subdirectory(dma_buf)

@@ -6,6 +6,7 @@
 
 #include "error/fail.hpp"
 #include "layout/checked.hpp"
+#include "memory/capabilities.hpp"
 
 namespace tensorheap::detail {
 namespace {
@@ -69,7 +70,7 @@ Result<Placement> ArenaMemory::resolve(Region region) const {
     placement.data = external_.bytes.data() + region.offset;
     placement.fd = external_.fd;
     if (external_.fd >= 0) placement.offset += external_.fd_offset;
-  } else if (buffer_->traits().kind != MemoryKind::hardware_buffer) {
+  } else if (capabilities_of(buffer_->traits().kind).has_fds) {
     TH_ASSIGN(const FdLocation location, buffer_->locate(region.offset));
     placement.fd = location.fd;
     placement.offset = location.offset;

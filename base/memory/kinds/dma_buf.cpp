@@ -23,7 +23,7 @@ Result<> sync_caches(const Memory& memory, std::uint64_t edge, bool write) {
 class DmaBufOps final : public KindOps {
  public:
   constexpr DmaBufOps()
-      : KindOps(MemoryKind::dma_buf, "dma-buf",
+      : KindOps(MemoryKind::dma_buf, "dma-buf", "dma_buf",
                 {.has_fds = true, .dma_buf = true, .mappable = true, .needs_sync = true}) {}
 
   bool accepts(const FdType& type) const override { return type.file_system == DMA_BUF_MAGIC; }

@@ -42,7 +42,7 @@ class HardwareBufferOps final : public KindOps {
  public:
   constexpr HardwareBufferOps()
       : KindOps(
-            MemoryKind::hardware_buffer, "ahardwarebuffer",
+            MemoryKind::hardware_buffer, "ahardwarebuffer", "hardware_buffer",
             {.android_handle = true, .lockable = true, .needs_sync = true, .fixed_usage = true}) {}
 
   bool accepts(const FdType& type) const override { return type.file_system == SOCKFS_MAGIC; }

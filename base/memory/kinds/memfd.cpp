@@ -18,7 +18,7 @@ Result<UniqueFd> reopen_read_only(int fd) {
 class MemfdOps final : public KindOps {
  public:
   constexpr MemfdOps()
-      : KindOps(MemoryKind::memfd, "memfd",
+      : KindOps(MemoryKind::memfd, "memfd", "memfd",
                 {.has_fds = true, .mappable = true, .read_only_form = true, .lazy_pages = true}) {}
 
   bool accepts(const FdType& type) const override { return type.seals >= 0; }

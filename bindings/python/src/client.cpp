@@ -1,6 +1,7 @@
 // connect() and Client.
 #include "convert.hpp"
 #include "handles.hpp"
+#include "session/option_fields.hpp"
 
 namespace tensorheap::python {
 namespace {
@@ -11,8 +12,6 @@ using Value = nb::handle;
 std::string optional_text(Value value, std::string_view what) {
   return value.is_none() ? std::string() : to_text(value, what);
 }
-
-Wait to_wait(Value wait) { return to_enum<Wait>(wait, "way to wait", {"auto", "spin", "sleep"}); }
 
 /// Fills in what the options of allocate, keep, publish and subscribe have in common.
 template <typename Options>
@@ -57,9 +56,9 @@ PyBuffer keep(ClientSelf self, Value name, Value layout, Value heap, Value devic
   const Layout wanted = to_layout(layout);
   const auto options =
       with_needs<AllocateOptions>({.timeout = to_timeout(timeout)}, heap, devices, needs);
-  const Timeout patience = to_timeout(fill_timeout);
+  const Timeout for_filler = to_timeout(fill_timeout);
   return hold_buffer(self,
-                     [&](Client& client) { return client.keep(key, wanted, options, patience); });
+                     [&](Client& client) { return client.keep(key, wanted, options, for_filler); });
 }
 
 PyBuffer import_fds(ClientSelf self, Value files, Value layout, Value name, bool contiguous,
@@ -71,17 +70,9 @@ PyBuffer import_fds(ClientSelf self, Value files, Value layout, Value name, bool
   return hold_buffer(self, [&](Client& client) { return client.import_fds(fds, stated, options); });
 }
 
-PyPublisher publish(ClientSelf self, Value name, Value layout, Value hold, Value lossless,
-                    Value wait, Value heap, Value devices, Value needs, bool forward_only,
-                    Value pool) {
+PyPublisher publish(ClientSelf self, Value name, Value layout, PublishOptions options, Value pool) {
   const std::string stream = to_text(name, "a stream's name");
   const Layout offered = to_layout(layout);
-  auto options = with_needs<PublishOptions>(
-      {.hold = to_uint32(hold, "hold"),
-       .lossless = to_enum<Lossless>(lossless, "lossless", {"same_user", "anyone", "nobody"}),
-       .wait = to_wait(wait),
-       .forward_only = forward_only},
-      heap, devices, needs);
   std::vector<std::shared_ptr<Buffer>> buffers;
   for (const Value buffer : pool.is_none() ? nb::tuple() : nb::tuple(pool)) {
     if (!nb::isinstance<PyBuffer>(buffer)) throw nb::type_error("a pool must hold Buffers");
@@ -91,18 +82,65 @@ PyPublisher publish(ClientSelf self, Value name, Value layout, Value hold, Value
                      nb::borrow(self.h));
 }
 
-PySubscriber subscribe(ClientSelf self, Value name, Value policy, Value depth, Value hold,
-                       Value wait, Value layout, Value heap, Value devices, Value needs) {
+PySubscriber subscribe(ClientSelf self, Value name, SubscribeOptions options, Value layout) {
   const std::string stream = to_text(name, "a stream's name");
-  auto options = with_needs<SubscribeOptions>(
-      {.policy = to_enum<Policy>(policy, "policy", {"latest", "lossless"}),
-       .depth = to_uint32(depth, "depth"),
-       .hold = to_uint32(hold, "hold"),
-       .wait = to_wait(wait)},
-      heap, devices, needs);
   if (!layout.is_none()) options.layout = to_layout(layout);
   return PySubscriber(blocking([&] { return self.p->handle.subscribe(stream, options); }),
                       nb::borrow(self.h));
+}
+
+// Each row of a table of options becomes a keyword argument.
+
+/// A flag takes only True or False.
+template <typename Row>
+using Argument = std::conditional_t<Row::is_flag, bool, Value>;
+
+template <typename Options, typename Row>
+auto keyword(const Row& field) {
+  const Options defaults;
+  if constexpr (Row::is_choice) {
+    const auto index = static_cast<std::size_t>(field.in(defaults));
+    return nb::arg(field.name) = to_python(field.type.names[index]);
+  } else {
+    return nb::arg(field.name) = field.in(defaults);
+  }
+}
+
+template <typename Options, typename... Rows>
+Options read_keywords(const std::tuple<Rows...>& table, Argument<Rows>... values) {
+  Options options;
+  (set_field(std::get<Rows>(table), options, nb::cast(values)), ...);
+  return options;
+}
+
+auto none(const char* name) { return option(name, nb::none()); }
+
+template <typename... Rows>
+void bind_publish(nb::class_<PyClient>& type, const std::tuple<Rows...>& table) {
+  type.def(
+      "publish",
+      [&table](ClientSelf self, Value name, Value layout, Argument<Rows>... values, Value heap,
+               Value devices, Value needs, Value pool) {
+        const auto options = read_keywords<PublishOptions>(table, values...);
+        return publish(self, name, layout, with_needs(options, heap, devices, needs), pool);
+      },
+      nb::arg("name"), nb::arg("layout").none(), nb::kw_only(),
+      keyword<PublishOptions>(std::get<Rows>(table))..., none("heap"), none("devices"),
+      none("needs"), none("pool"), "Becomes the publisher of a stream.");
+}
+
+template <typename... Rows>
+void bind_subscribe(nb::class_<PyClient>& type, const std::tuple<Rows...>& table) {
+  type.def(
+      "subscribe",
+      [&table](ClientSelf self, Value name, Argument<Rows>... values, Value layout, Value heap,
+               Value devices, Value needs) {
+        const auto options = read_keywords<SubscribeOptions>(table, values...);
+        return subscribe(self, name, with_needs(options, heap, devices, needs), layout);
+      },
+      nb::arg("name"), nb::kw_only(), keyword<SubscribeOptions>(std::get<Rows>(table))...,
+      none("layout"), none("heap"), none("devices"), none("needs"),
+      "Joins a stream, which need not have a publisher yet.");
 }
 
 void let_queues_send() { imported("tensorheap._queues", "let_queues_send")(); }
@@ -113,7 +151,6 @@ void close_client(ClientSelf self) {
 }
 
 void bind_buffer_calls(nb::class_<PyClient>& type) {
-  const auto none = [](const char* name) { return option(name, nb::none()); };
   type.def("allocate", allocate, nb::arg("layout").none(), nb::kw_only(), none("name"),
            none("heap"), none("devices"), none("needs"), nb::arg("zero") = false,
            option("timeout", 0.0),
@@ -182,20 +219,13 @@ void bind_buffer_calls(nb::class_<PyClient>& type) {
 }  // namespace
 
 void bind_client(nb::module_& module) {
-  const auto none = [](const char* name) { return option(name, nb::none()); };
   nb::class_<PyClient> type(module, "Client", nb::is_weak_referenceable(),
                             "One connection to the daemon.");
   define_with(type, close_client);
   bind_buffer_calls(type);
-  type.def("publish", publish, nb::arg("name"), nb::arg("layout").none(), nb::kw_only(),
-           nb::arg("hold") = PublishOptions().hold, nb::arg("lossless") = "same_user",
-           nb::arg("wait") = "auto", none("heap"), none("devices"), none("needs"),
-           nb::arg("forward_only") = false, none("pool"), "Becomes the publisher of a stream.")
-      .def("subscribe", subscribe, nb::arg("name"), nb::kw_only(), nb::arg("policy") = "latest",
-           nb::arg("depth") = SubscribeOptions().depth, nb::arg("hold") = SubscribeOptions().hold,
-           nb::arg("wait") = "auto", none("layout"), none("heap"), none("devices"), none("needs"),
-           "Joins a stream, which need not have a publisher yet.")
-      .def_prop_ro(
+  bind_publish(type, detail::publish_fields);
+  bind_subscribe(type, detail::subscribe_fields);
+  type.def_prop_ro(
           "dir", [](const PyClient& self) { return to_python(self.handle.dir()); },
           "The runtime directory of the daemon that it found.")
       .def("close", close_client, "Closes everything that this client made. Arrays stay valid.");

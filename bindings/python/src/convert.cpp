@@ -1,8 +1,10 @@
 #include "convert.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+
+#include "layout/need_fields.hpp"
+#include "memory/kind.hpp"
 
 namespace tensorheap::python {
 namespace {
@@ -135,9 +137,9 @@ int to_fd(nb::handle file) {
 }
 
 std::size_t to_index(nb::handle value, std::string_view what,
-                     std::initializer_list<std::string_view> names) {
+                     std::span<const std::string_view> names) {
   const std::string text = to_text(value, what);
-  const auto* found = std::ranges::find(names, to_lower(text));
+  const auto found = std::ranges::find(names, to_lower(text));
   if (found == names.end()) {
     raise(Code::invalid_argument, "unknown ", what, ' ', quote(text),
           ". Use one of: ", join({names.begin(), names.end()}));
@@ -158,23 +160,10 @@ Layout to_layout(nb::handle layout) {
 Needs to_needs(nb::handle needs) {
   if (needs.is_none()) return {};
   if (!nb::isinstance(needs, value_class("Needs"))) wrong_type(needs, "needs", "a Needs");
-  const auto flag = [&](const char* name) { return bool{nb::bool_(needs.attr(name))}; };
-  const auto number = [&](const char* name) { return to_uint32(needs.attr(name), name); };
-  return {.heaps = to_texts(needs.attr("heaps"), "a heap"),
-          .dma_buf = flag("dma_buf"),
-          .contiguous = flag("contiguous"),
-          .below_4gib = flag("below_4gib"),
-          .caching = to_enum<Caching>(needs.attr("caching"), "caching",
-                                      {"any", "cached", "uncached", "prefer_uncached"}),
-          .cpu = to_enum<CpuAccess>(needs.attr("cpu"), "CPU access",
-                                    {"unstated", "none", "read", "write", "read_write"}),
-          .packed_rows = flag("packed_rows"),
-          .address_alignment = number("address_alignment"),
-          .size_alignment = number("size_alignment"),
-          .stride_alignment = number("stride_alignment"),
-          .width_alignment = number("width_alignment"),
-          .height_alignment = number("height_alignment"),
-          .ahwb_usage = to_unsigned(needs.attr("ahwb_usage"), "ahwb_usage")};
+  Needs out{.heaps = to_texts(needs.attr("heaps"), "a heap")};
+  for_each_field(need_fields,
+                 [&](const auto& field) { set_field(field, out, needs.attr(field.name)); });
+  return out;
 }
 
 Region to_region(nb::handle region) {
@@ -197,10 +186,10 @@ nb::object layout_to_python(const Layout& layout) {
 }
 
 nb::object to_python(const Traits& traits) {
-  constexpr std::array kinds = {"unknown", "memfd", "dma_buf", "hardware_buffer"};
-  const auto kind = static_cast<std::size_t>(traits.kind);
-  return value_class("Traits")(kinds.at(kind < kinds.size() ? kind : 0), traits.contiguous,
-                               traits.below_4gib, traits.cached, traits.needs_sync);
+  const KindOps* kind = find_kind(traits.kind);
+  return value_class("Traits")(to_python(kind != nullptr ? kind->identifier : "unknown"),
+                               traits.contiguous, traits.below_4gib, traits.cached,
+                               traits.needs_sync);
 }
 
 nb::object to_python(const Region& region) {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <limits>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,12 +27,21 @@ int to_fd(nb::handle file);
 
 /// Where `value` stands among `names`, in any letter case.
 std::size_t to_index(nb::handle value, std::string_view what,
-                     std::initializer_list<std::string_view> names);
-/// `names` are those of the enumerators from 0 up.
-template <typename Enum>
-Enum to_enum(nb::handle value, std::string_view what,
-             std::initializer_list<std::string_view> names) {
-  return static_cast<Enum>(to_index(value, what, names));
+                     std::span<const std::string_view> names);
+
+/// Stores `value` in `object`, as the row `field` of its table describes.
+template <typename Row, typename Object>
+void set_field(const Row& field, Object& object, nb::handle value) {
+  auto& member = field.in(object);
+  using Member = std::remove_reference_t<decltype(member)>;
+  if constexpr (Row::is_flag) {
+    member = bool{nb::bool_(value)};
+  } else if constexpr (Row::is_choice) {
+    member = static_cast<Member>(to_index(value, field.type.noun, field.type.names));
+  } else {
+    member =
+        static_cast<Member>(to_unsigned(value, field.name, std::numeric_limits<Member>::max()));
+  }
 }
 
 /// A Blob, Tensor or Image, or a size in bytes.

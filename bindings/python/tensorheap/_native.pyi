@@ -217,11 +217,11 @@ class Client:
         *,
         hold: int = 2,
         lossless: Literal["same_user", "anyone", "nobody"] = "same_user",
+        forward_only: bool = False,
         wait: _Wait = "auto",
         heap: str | None = None,
         devices: _Devices = None,
         needs: Needs | None = None,
-        forward_only: bool = False,
         pool: Iterable[Buffer] | None = None,
     ) -> Publisher: ...
     def subscribe(

@@ -14,7 +14,7 @@
 
 #include <libdrm/drm.h>
 
-#include "heaps/helpers.hpp"
+#include "unit/heaps/helpers.hpp"
 
 namespace {
 

@@ -4,8 +4,8 @@
 
 #include <libdrm/drm.h>
 
-#include "heaps/helpers.hpp"
 #include "system/vm/drivers.hpp"
+#include "unit/heaps/helpers.hpp"
 
 namespace tensorheap::testing {
 namespace {

@@ -1,8 +1,8 @@
 #include <set>
 
-#include "heaps/helpers.hpp"
 #include "memory/mapping.hpp"
 #include "system/vm/drivers.hpp"
+#include "unit/heaps/helpers.hpp"
 
 namespace tensorheap::testing {
 namespace {

@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 #include <sys/socket.h>
 
-#include "heaps/helpers.hpp"
+#include "helpers.hpp"
 #include "support/android/stand_in.hpp"
 
 namespace tensorheap::testing {

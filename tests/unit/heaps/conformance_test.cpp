@@ -12,7 +12,7 @@
 #include <span>
 #include <thread>
 
-#include "heaps/helpers.hpp"
+#include "helpers.hpp"
 #include "memory/mapping.hpp"
 #include "support/android/stand_in.hpp"
 

@@ -1,6 +1,6 @@
 // Ordinary memory. The client commits the pages, so that they are charged to its own cgroup.
 #include "error/fail.hpp"
-#include "kinds.hpp"
+#include "heap_kind.hpp"
 
 namespace tensorheap::heaps {
 namespace {
@@ -15,8 +15,17 @@ class HostHeap final : public DescribedHeap {
   }
 };
 
+Opened open_host(HeapInfo info) { return std::make_unique<HostHeap>(std::move(info)); }
+
 }  // namespace
 
-Opened open_host(HeapInfo info) { return std::make_unique<HostHeap>(std::move(info)); }
+const HeapKind& host_heap_kind() {
+  static constexpr HeapKind kind{
+      .name = "host",
+      .cost = 0,
+      .describe = [](HeapInfo& info, bool /*configured*/) { info.system_ram = true; },
+      .open = open_host};
+  return kind;
+}
 
 }  // namespace tensorheap::heaps

@@ -5,7 +5,7 @@
 
 #include "dma_buf.hpp"
 #include "error/fail.hpp"
-#include "kinds.hpp"
+#include "heap_kind.hpp"
 #include "machine.hpp"
 
 namespace tensorheap::heaps {
@@ -36,7 +36,9 @@ class UdmabufHeap final : public DescribedHeap {
   UniqueFd node_;
 };
 
-}  // namespace
+void describe(HeapInfo& info, bool /*configured*/) {
+  describe_driver_memory(info, MemoryKind::dma_buf);
+}
 
 Opened open_udmabuf(HeapInfo info) {
   auto node = open_node("/dev/udmabuf", O_RDWR);
@@ -48,6 +50,14 @@ Opened open_udmabuf(HeapInfo info) {
   const auto limit_mib = read_number("/sys/module/udmabuf/parameters/size_limit_mb");
   info.max_buffer = limit_mib.value_or(kernel_default_mib) << 20;
   return std::make_unique<UdmabufHeap>(std::move(info), std::move(*node));
+}
+
+}  // namespace
+
+const HeapKind& udmabuf_heap_kind() {
+  static constexpr HeapKind kind{
+      .name = "udmabuf", .cost = 20, .describe = describe, .open = open_udmabuf};
+  return kind;
 }
 
 }  // namespace tensorheap::heaps

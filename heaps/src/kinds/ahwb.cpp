@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "error/fail.hpp"
-#include "kinds.hpp"
+#include "heap_kind.hpp"
 #include "layout/fit.hpp"
 #include "memory/native_window.hpp"
 
@@ -119,12 +119,22 @@ class AhwbHeap final : public DescribedHeap {
   }
 };
 
-}  // namespace
+void describe(HeapInfo& info, bool /*configured*/) {
+  describe_driver_memory(info, MemoryKind::hardware_buffer);
+}
 
 Opened open_ahwb(HeapInfo info) {
   TH_TRY(ahwb::calls());
   info.max_buffer = (std::uint64_t{1} << 32) - page_size();
   return std::make_unique<AhwbHeap>(std::move(info));
+}
+
+}  // namespace
+
+const HeapKind& ahwb_heap_kind() {
+  static constexpr HeapKind kind{
+      .name = "ahwb", .cost = 200, .describe = describe, .open = open_ahwb};
+  return kind;
 }
 
 }  // namespace tensorheap::heaps
