@@ -4,7 +4,7 @@
 #include <charconv>
 #include <csignal>
 
-#include "capture/feed.hpp"
+#include "capture/camera_publisher.hpp"
 #include "error/fail.hpp"
 #include "os/deadline.hpp"
 #include "support/command.hpp"
@@ -13,12 +13,12 @@
 namespace tensorheap::cli {
 namespace {
 
-Result<> parse_picture_size(const std::string& text, FormatWish& wish) {
+Result<> parse_picture_size(const std::string& text, FormatRequest& wanted) {
   const char* last = text.data() + text.size();
-  const char* cross = std::from_chars(text.data(), last, wish.width).ptr;
-  const bool whole =
-      (*cross == 'x' || *cross == 'X') && std::from_chars(cross + 1, last, wish.height).ptr == last;
-  if (whole && wish.width != 0 && wish.height != 0) return {};
+  const char* cross = std::from_chars(text.data(), last, wanted.width).ptr;
+  const bool whole = (*cross == 'x' || *cross == 'X') &&
+                     std::from_chars(cross + 1, last, wanted.height).ptr == last;
+  if (whole && wanted.width != 0 && wanted.height != 0) return {};
   return fail(Code::invalid_argument, quote(text), " is not a size in pixels, such as 1280x720");
 }
 
@@ -49,14 +49,14 @@ class Capture : public Command {
   void declare(Options& options) override {
     options.add("CAMERA", path_, "A V4L2 node, such as /dev/video0").value("FILE").required();
     options.add("--stream", stream_, "The stream to publish").value("NAME").required();
-    options.add("--format", wish_.format, "A pixel format, MJPEG, or a V4L2 fourcc")
+    options.add("--format", wanted_.format, "A pixel format, MJPEG, or a V4L2 fourcc")
         .value("FORMAT");
     options.add(
         {.names = "--size",
          .help = "In pixels; the driver takes the nearest that it has",
          .value_name = "WxH",
-         .set = [this](const std::string& text) { return parse_picture_size(text, wish_); }});
-    options.add(number_option("--stride", wish_.stride, 1, 1U << 24, "Bytes per row to ask for"));
+         .set = [this](const std::string& text) { return parse_picture_size(text, wanted_); }});
+    options.add(number_option("--stride", wanted_.stride, 1, 1U << 24, "Bytes per row to ask for"));
     options.add(number_option("--fps", fps_, 1, 100'000, "Frames per second to ask for"));
     options.add("--frames", frames_, "Finish the stream after this many frames");
     options.add("--subscribers", subscribers_, "Start once this many subscribers have joined");
@@ -74,104 +74,108 @@ class Capture : public Command {
     TH_ASSIGN(Camera camera, Camera::open(path_));
     TH_ASSIGN(Client client, connect({.name = "capture", .dir = context.dir, .cache_bytes = 0}));
     TH_TRY(configure(camera, client));
-    TH_ASSIGN(const std::unique_ptr<Feed> feed, open_feed(camera, client));
+    TH_ASSIGN(const std::unique_ptr<CameraPublisher> capture, open_publisher(camera, client));
     const CameraFormat& format = camera.format();
-    complain(concat("publishing ", format.name, ' ', format.width, 'x', format.height, " from ",
-                    camera.name(), " as ", quote(stream_), ", in ", feed->heap(), " memory"));
-    if (subscribers_ != 0) TH_TRY(feed->publisher().wait_for_subscribers(subscribers_));
+    print_diagnostic(concat("publishing ", format.name, ' ', format.width, 'x', format.height,
+                            " from ", camera.name(), " as ", quote(stream_), ", in ",
+                            capture->heap(), " memory"));
+    if (subscribers_ != 0) TH_TRY(capture->publisher().wait_for_subscribers(subscribers_));
 
     TH_ASSIGN(const UniqueFd stop, watch_for_stop());
     TH_TRY(camera.start());
-    const Result<> outcome = pump(camera, *feed, stop.get());
-    complain(concat("sent ", feed->sent(), " frames; the driver skipped ", feed->lost()));
+    const Result<> outcome = capture_frames(camera, *capture, stop.get());
+    print_diagnostic(
+        concat("sent ", capture->sent(), " frames; the driver skipped ", capture->lost()));
     TH_TRY(outcome);
     camera.stop();
-    // After a signal the subscribers wait instead, so that capture can be restarted under them.
-    if (feed->sent() == frames_) feed->publisher().finish();
+    // After a signal the stream is not ended, so that its subscribers wait for a restarted capture.
+    if (capture->sent() == frames_) capture->publisher().finish();
     return exit_ok;
   }
 
  private:
   Result<> configure(Camera& camera, Client& client) {
-    TH_TRY(camera.set_format(wish_));
+    TH_TRY(camera.set_format(wanted_));
     const CameraFormat& format = camera.format();
-    if (wish_.stride == 0 && !publish_.devices.empty() && !format.compressed()) {
+    if (wanted_.stride == 0 && !publish_.devices.empty() && !format.compressed()) {
       // Only the daemon knows the devices' needs, so let it lay one frame out.
       TH_ASSIGN(const Buffer sample,
                 client.allocate(Image{format.name, format.width, format.height},
                                 {.name = stream_, .devices = publish_.devices}));
-      wish_.stride = static_cast<std::uint32_t>(std::get<Image>(sample.layout()).planes[0].stride);
-      TH_TRY(camera.set_format(wish_));
+      wanted_.stride =
+          static_cast<std::uint32_t>(std::get<Image>(sample.layout()).planes[0].stride);
+      TH_TRY(camera.set_format(wanted_));
     }
-    if (wish_.width != 0 && (wish_.width != format.width || wish_.height != format.height)) {
-      complain(concat("the driver chose ", format.width, 'x', format.height));
+    if (wanted_.width != 0 && (wanted_.width != format.width || wanted_.height != format.height)) {
+      print_diagnostic(concat("the driver chose ", format.width, 'x', format.height));
     }
-    if (wish_.stride != 0 && wish_.stride != format.planes[0].stride) {
-      complain(concat("the driver chose a stride of ", format.planes[0].stride));
+    if (wanted_.stride != 0 && wanted_.stride != format.planes[0].stride) {
+      print_diagnostic(concat("the driver chose a stride of ", format.planes[0].stride));
     }
     if (fps_ == 0) return {};
     TH_ASSIGN(const std::uint32_t rate, camera.set_frame_rate(fps_));
-    if (rate != fps_) complain(concat("the driver chose ", rate, " frames per second"));
+    if (rate != fps_) print_diagnostic(concat("the driver chose ", rate, " frames per second"));
     return {};
   }
 
-  Result<std::unique_ptr<Feed>> open_feed(Camera& camera, Client& client) {
+  Result<std::unique_ptr<CameraPublisher>> open_publisher(Camera& camera, Client& client) {
     const std::string memory = to_lower(memory_);
     if (memory != "driver") {
       PublishOptions options = publish_;
       options.hold = buffers_ != 0 ? buffers_ : 4;
-      auto feed = Feed::into_stream_buffers(camera, client, stream_, options);
-      if (feed || memory == "stream" || !publish_.heap.empty()) return feed;
-      const Code code = feed.error().code;
+      auto capture = CameraPublisher::into_stream_buffers(camera, client, stream_, options);
+      if (capture || memory == "stream" || !publish_.heap.empty()) return capture;
+      const Code code = capture.error().code;
       if (code != Code::unsupported && code != Code::no_suitable_heap && code != Code::system) {
-        return feed;
+        return capture;
       }
-      complain(concat("using the driver's own buffers, because ", feed.error().message));
+      print_diagnostic(concat("using the driver's own buffers, because ", capture.error().message));
     } else if (!publish_.heap.empty()) {
       return fail(Code::invalid_argument, "--heap cannot be combined with --memory driver");
     }
-    return Feed::into_driver_buffers(camera, client, stream_, publish_,
-                                     buffers_ != 0 ? buffers_ : 16);
+    return CameraPublisher::into_driver_buffers(camera, client, stream_, publish_,
+                                                buffers_ != 0 ? buffers_ : 16);
   }
 
-  Result<> pump(const Camera& camera, Feed& feed, int stop) const {
-    TH_ASSIGN(const int buffers_freed, feed.publisher().fd());
-    Deadline silence(timeout_);
-    while (feed.sent() != frames_) {
-      TH_TRY(feed.top_up());
+  Result<> capture_frames(const Camera& camera, CameraPublisher& capture, int stop) const {
+    TH_ASSIGN(const int buffers_freed, capture.publisher().fd());
+    Deadline frame_deadline(timeout_);
+    while (capture.sent() != frames_) {
+      TH_TRY(capture.queue_free_buffers());
       std::array<pollfd, 3> events = {{{stop, POLLIN},
-                                       {feed.queued() > 0 ? camera.fd() : -1, POLLIN},
-                                       {feed.wants_buffers() ? buffers_freed : -1, POLLIN}}};
-      const timespec patience = to_timespec(silence.remaining());
-      if (ppoll(events.data(), events.size(), &patience, nullptr) < 0 && errno != EINTR) {
+                                       {capture.queued() > 0 ? camera.fd() : -1, POLLIN},
+                                       {capture.wants_buffers() ? buffers_freed : -1, POLLIN}}};
+      const timespec time_left = to_timespec(frame_deadline.remaining());
+      if (ppoll(events.data(), events.size(), &time_left, nullptr) < 0 && errno != EINTR) {
         return fail_errno("cannot wait for ", camera.name());
       }
       if (events[0].revents != 0) break;
-      TH_ASSIGN(const bool delivered, events[1].revents != 0 ? feed.send_ready() : false);
-      if (!delivered && !silence.passed()) continue;
-      if (!delivered) TH_TRY(explain_silence(camera, feed));
-      silence = Deadline(timeout_);
+      TH_ASSIGN(const bool delivered, events[1].revents != 0 ? capture.send_ready() : false);
+      if (!delivered && !frame_deadline.passed()) continue;
+      if (!delivered) TH_TRY(check_stall(camera, capture));
+      frame_deadline = Deadline(timeout_);
     }
     return {};
   }
 
-  /// Fails if the camera is to blame. Subscribers that keep its buffers are waited for.
-  static Result<> explain_silence(const Camera& camera, Feed& feed) {
+  /// No frame has come in time. That is an error if the camera has enough buffers; if subscribers
+  /// hold them, it is only reported.
+  static Result<> check_stall(const Camera& camera, CameraPublisher& capture) {
     // Few drivers need more buffers than this to run.
     constexpr std::size_t enough = 3;
-    if (feed.queued() >= enough || !feed.wants_buffers()) {
+    if (capture.queued() >= enough || !capture.wants_buffers()) {
       return fail(Code::timeout, camera.name(),
                   " sends no frames. Check its cable and its source, ", "or raise --timeout");
     }
-    if (const auto frame = feed.publisher().acquire(Timeout::zero()); !frame) {
-      complain(concat("the camera is short of buffers: ", frame.error().message));
+    if (const auto frame = capture.publisher().acquire(Timeout::zero()); !frame) {
+      print_diagnostic(concat("the camera is short of buffers: ", frame.error().message));
     }
     return {};
   }
 
   std::string path_;
   std::string stream_;
-  FormatWish wish_;
+  FormatRequest wanted_;
   std::uint32_t fps_ = 0;
   std::optional<std::uint64_t> frames_;
   std::uint64_t subscribers_ = 0;

@@ -44,7 +44,7 @@ Result<> offer_live_names(const Option& option, const Context& context, Candidat
   const bool kept = ids || kind == "KEPT";
   if (!heaps && !streams && !kept && kind != "PID") return {};
   TH_ASSIGN(Inspector inspector, Inspector::connect(context));
-  inspector.set_patience(std::chrono::seconds(1));
+  inspector.set_call_timeout(std::chrono::seconds(1));
   if (heaps) {
     TH_ASSIGN(const auto entries, inspector.heaps());
     for (const auto& heap : entries) candidates.offer(heap.name(), describe(heap.traits()));

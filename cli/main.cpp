@@ -45,6 +45,6 @@ int main(int argc, char** argv) {
   using namespace tensorheap::cli;
   const auto status = run_program({argv + 1, argv + argc});
   if (status) return *status;
-  complain(status.error().message);
+  print_diagnostic(status.error().message);
   return exit_status(status.error().code);
 }

@@ -21,7 +21,8 @@ std::optional<PlanFormat> format_by_name(const std::string& path) {
   return std::nullopt;
 }
 
-/// The contents count first. The name decides which reader explains a file that fits none.
+/// The format goes by the contents. If they fit none, the file's name chooses which reader reports
+/// the error.
 PlanFormat detect_format(const std::string& path, std::string_view file) {
   constexpr char ir_version_tag = '\x08';
   if (planner::is_tflite(file)) return PlanFormat::tflite;
@@ -78,7 +79,7 @@ class PlanCommand : public Command {
     planned_ = {.path = path_, .format = detect_format(path_, file)};
     TH_TRY(check_options());
     TH_TRY(about_file(read(file)));
-    for (const std::string& warning : planned_.warnings) complain("warning: " + warning);
+    for (const std::string& warning : planned_.warnings) print_diagnostic("warning: " + warning);
     TH_TRY(about_file(plan()));
     if (!output_.empty()) TH_TRY(write_output(file));
     if (!svg_.empty()) TH_TRY(replace_file(svg_, plan_svg(planned_)));

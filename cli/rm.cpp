@@ -18,7 +18,7 @@ class Rm : public Command {
     for (const std::string& name : names_) {
       const auto removed = client.remove(name);
       if (removed || (force_ && removed.error().code == Code::not_found)) continue;
-      complain(removed.error().message);
+      print_diagnostic(removed.error().message);
       if (status == exit_ok) status = exit_status(removed.error().code);
     }
     return status;

@@ -84,7 +84,7 @@ class ChildProcess {
     for (std::size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
     execvp(arguments[0], arguments.data());
     const bool missing = errno == ENOENT;
-    complain(fail_errno("cannot run ", quote(words[0])).value().message);
+    print_diagnostic(fail_errno("cannot run ", quote(words[0])).value().message);
     _exit(missing ? exit_no_such_program : exit_cannot_execute);
   }
 

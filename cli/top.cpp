@@ -174,7 +174,7 @@ class Top : public Command {
     }
     TH_ASSIGN(Inspector inspector, Inspector::connect(context));
     // Keys are not read during a call.
-    inspector.set_patience(std::chrono::seconds(2));
+    inspector.set_call_timeout(std::chrono::seconds(2));
     // A single page must stay on the terminal afterwards.
     Screen screen(plain_ || count_ == 1U);
     for (std::uint64_t update = 1; !count_ || update <= *count_; ++update) {

@@ -15,7 +15,7 @@ std::string event_kind(v1::Event::Kind kind) {
   return v1::Event::Kind_IsValid(kind) ? to_lower(v1::Event::Kind_Name(kind)) : "unknown";
 }
 
-/// These speak of the watch itself, and pass every filter.
+/// These events are about the watch itself, and pass every filter.
 bool is_notice(const v1::Event& event) {
   return event.kind() == v1::Event::WATCHING || event.kind() == v1::Event::LOST;
 }

@@ -1,7 +1,7 @@
 // The pool that tensorheapsink proposes. The stream recycles the memory, so this keeps no buffers.
 #include <algorithm>
 
-#include "outlet.hpp"
+#include "frame_sender.hpp"
 
 namespace tensorheap::gst {
 
@@ -12,7 +12,7 @@ struct PoolState {
   ~PoolState() { gst_object_unref(sink); }
 
   GstElement* sink;
-  std::shared_ptr<Outlet> outlet;
+  std::shared_ptr<FrameSender> sender;
   /// Of plain buffers, with the padding that upstream asked for.
   GstVideoInfo info{};
   GstAllocationParams params{};
@@ -66,7 +66,7 @@ gboolean set_config(GstBufferPool* pool, GstStructure* config) {
 gboolean start_pool(GstBufferPool* pool) {
   PoolState& state = pool_state(pool);
   const Result<> published =
-      state.padding ? state.outlet->publish_padded(state.info, *state.padding) : Result<>();
+      state.padding ? state.sender->publish_padded(state.info, *state.padding) : Result<>();
   state.lends = published.has_value();
   if (!published) {
     GST_INFO_OBJECT(state.sink, "copying, since the stream cannot have upstream's padding: %s",
@@ -93,7 +93,8 @@ void fix_planes(PoolState& state, GstBuffer* buffer) {
   state.info.size = gst_buffer_get_size(buffer);
 }
 
-/// The sink's thread is not the one that waits here, so nothing wakes it for a pause or a seek.
+/// Upstream's thread waits here, and GStreamer does not wake it for a pause or a seek. So it checks
+/// for those itself.
 bool should_wait(GstBufferPool* pool, const GstBufferPoolAcquireParams* params) {
   GstElement* sink = pool_state(pool).sink;
   GST_OBJECT_LOCK(sink);
@@ -110,7 +111,7 @@ GstFlowReturn acquire_buffer(GstBufferPool* pool, GstBuffer** out,
   if (GST_BUFFER_POOL_IS_FLUSHING(pool)) return GST_FLOW_FLUSHING;
   // Errors are left for the sink, which meets them again when it sends the copy.
   while (state.lends) {
-    auto lent = state.outlet->lend(state.info);
+    auto lent = state.sender->lend(state.info);
     if (lent && *lent && suits_upstream(state, lent->get())) {
       *out = lent->release();
       fix_planes(state, *out);
@@ -148,11 +149,11 @@ static void buffer_pool_class_init(TensorheapBufferPoolClass* pool_class) {
 
 static void buffer_pool_init(TensorheapBufferPool* /*pool*/) {}
 
-GstBufferPool* new_buffer_pool(GstElement* sink, std::shared_ptr<Outlet> outlet) {
+GstBufferPool* new_buffer_pool(GstElement* sink, std::shared_ptr<FrameSender> sender) {
   auto* pool = static_cast<TensorheapBufferPool*>(
       gst_object_ref_sink(g_object_new(buffer_pool_get_type(), nullptr)));
   pool->state = new PoolState(sink);
-  pool->state->outlet = std::move(outlet);
+  pool->state->sender = std::move(sender);
   return &pool->parent;
 }
 

@@ -38,10 +38,10 @@ Attached& attached_to_whole(GstMemory* memory) {
 
 /// FFmpeg's decoders keep a finished picture mapped for writing while they predict others from it.
 /// GStreamer will not share such memory between buffers, and asks for a copy of it to push. Since
-/// the picture no longer changes, a read-only twin will do.
-GstMemory* copy_or_twin(GstMemory* memory, gssize offset, gssize size) {
+/// the picture no longer changes, a read-only alias will do.
+GstMemory* copy_or_alias(GstMemory* memory, gssize offset, gssize size) {
   const Attached* attached = attached_to(memory);
-  if (attached != nullptr && attached->write_maps > 0 && attached->backing->is_a_decoders() &&
+  if (attached != nullptr && attached->write_maps > 0 && attached->backing->used_by_decoder() &&
       memory->offset == 0 && offset == 0 && size == -1) {
     GstMemory* twin = gst_fd_allocator_alloc(memory->allocator, gst_fd_memory_get_fd(memory),
                                              memory->maxsize, GST_FD_MEMORY_FLAG_DONT_CLOSE);
@@ -64,13 +64,14 @@ GstAllocator* with_our_mappings(GstAllocator* allocator) {
   allocator->mem_unmap_full = [](GstMemory* memory, GstMapInfo* info) {
     if ((info->flags & GST_MAP_WRITE) != 0) --attached_to_whole(memory).write_maps;
   };
-  allocator->mem_copy = copy_or_twin;
+  allocator->mem_copy = copy_or_alias;
   GST_OBJECT_FLAG_SET(allocator, GST_OBJECT_FLAG_MAY_BE_LEAKED);
   return allocator;
 }
 
 GstMemory* new_memory(const MemoryHandle& frame, Backing& backing) {
-  // Downstream takes whatever the dma-buf allocator made for a dma-buf, so a memfd must not be.
+  // Downstream treats all memory from the dma-buf allocator as a dma-buf, so a memfd needs the
+  // other.
   static GstAllocator* const memfds = with_our_mappings(gst_fd_allocator_new());
   static GstAllocator* const dma_bufs = with_our_mappings(gst_dmabuf_allocator_new());
 

@@ -16,7 +16,7 @@ class Backing {
   /// The first byte, ready for the CPU; null if that fails. Any thread may call it.
   [[nodiscard]] virtual std::byte* map() = 0;
   /// Whether it went to a decoder that renders directly into it.
-  [[nodiscard]] virtual bool is_a_decoders() const { return false; }
+  [[nodiscard]] virtual bool used_by_decoder() const { return false; }
 };
 
 /// The first `size` bytes of `frame`: dma-buf memory for a dma-buf, fd memory for a memfd, and

@@ -15,7 +15,7 @@ GST_DEBUG_CATEGORY_EXTERN(tensorheap_debug);
 namespace tensorheap::gst {
 
 /// How soon a wait notices that its element is stopping.
-inline constexpr Timeout nap = std::chrono::milliseconds(50);
+inline constexpr Timeout poll_interval = std::chrono::milliseconds(50);
 
 [[nodiscard]] GType sink_get_type();
 [[nodiscard]] GType source_get_type();

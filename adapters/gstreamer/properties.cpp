@@ -77,19 +77,20 @@ void count(GstElement* element, const char* name, guint64 more) {
   GST_OBJECT_UNLOCK(element);
 }
 
-Result<Endpoint> connect_endpoint(GstElement* element) {
-  Endpoint endpoint{.stream = text_property(element, "stream"),
-                    .heap = text_property(element, "heap"),
-                    .devices = split_names(text_property(element, "devices")),
-                    .needs = {.stride_alignment = property<guint>(element, "stride-alignment")}};
-  if (endpoint.stream.empty()) {
+Result<Connection> open_connection(GstElement* element) {
+  Connection connection{
+      .stream = text_property(element, "stream"),
+      .heap = text_property(element, "heap"),
+      .devices = split_names(text_property(element, "devices")),
+      .needs = {.stride_alignment = property<guint>(element, "stride-alignment")}};
+  if (connection.stream.empty()) {
     return fail(Code::invalid_argument,
                 "no stream is named. Set the property, as in stream=camera");
   }
   TH_ASSIGN(Client client, connect({.name = text_property(element, "name"),
                                     .dir = text_property(element, "dir")}));
-  endpoint.client = std::make_shared<Client>(std::move(client));
-  return endpoint;
+  connection.client = std::make_shared<Client>(std::move(client));
+  return connection;
 }
 
 }  // namespace tensorheap::gst

@@ -28,7 +28,7 @@ template <typename T>
 }
 
 /// What the common properties describe.
-struct Endpoint {
+struct Connection {
   /// Buffers share it, since they can outlive their element.
   std::shared_ptr<Client> client;
   std::string stream;
@@ -37,6 +37,6 @@ struct Endpoint {
   Needs needs;
 };
 
-[[nodiscard]] Result<Endpoint> connect_endpoint(GstElement* element);
+[[nodiscard]] Result<Connection> open_connection(GstElement* element);
 
 }  // namespace tensorheap::gst

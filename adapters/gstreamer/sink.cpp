@@ -1,15 +1,15 @@
 // tensorheapsink
 #include <gst/base/gstbasesink.h>
 
-#include "envelope.hpp"
+#include "frame_sender.hpp"
+#include "metadata.hpp"
 #include "os/deadline.hpp"
-#include "outlet.hpp"
 #include "text/text.hpp"
 
 namespace tensorheap::gst {
 
 struct SinkState {
-  std::shared_ptr<Outlet> outlet;
+  std::shared_ptr<FrameSender> sender;
   Format format;
   std::atomic<bool> unlocked = false;
 };
@@ -29,12 +29,12 @@ namespace {
 SinkState& sink_state(void* element) { return *static_cast<TensorheapSink*>(element)->state; }
 
 gboolean start_sink(GstBaseSink* sink) {
-  auto outlet = Outlet::open(GST_ELEMENT(sink));
-  if (!outlet) {
-    post_error(GST_ELEMENT(sink), outlet.error());
+  auto sender = FrameSender::open(GST_ELEMENT(sink));
+  if (!sender) {
+    post_error(GST_ELEMENT(sink), sender.error());
     return false;
   }
-  sink_state(sink).outlet = std::move(*outlet);
+  sink_state(sink).sender = std::move(*sender);
   sink_state(sink).format = {.caps_text = "application/octet-stream"};
   return true;
 }
@@ -42,7 +42,7 @@ gboolean start_sink(GstBaseSink* sink) {
 gboolean stop_sink(GstBaseSink* sink) {
   GST_INFO_OBJECT(sink, "copied %" G_GUINT64_FORMAT " frames",
                   property<guint64>(GST_ELEMENT(sink), "copied"));
-  std::exchange(sink_state(sink).outlet, nullptr)->close();
+  std::exchange(sink_state(sink).sender, nullptr)->close();
   return true;
 }
 
@@ -78,7 +78,7 @@ gboolean propose_allocation(GstBaseSink* sink, GstQuery* query) {
   if (property<guint>(GST_ELEMENT(sink), "hold") == 0) return true;
 
   const auto size = static_cast<guint>(info->size);
-  GstBufferPool* pool = new_buffer_pool(GST_ELEMENT(sink), sink_state(sink).outlet);
+  GstBufferPool* pool = new_buffer_pool(GST_ELEMENT(sink), sink_state(sink).sender);
   GstStructure* config = gst_buffer_pool_get_config(pool);
   gst_buffer_pool_config_set_params(config, caps, size, 0, 0);
   if (gst_buffer_pool_set_config(pool, config)) {
@@ -103,7 +103,7 @@ std::optional<std::int64_t> timestamp_of(GstBaseSink* sink, const GstBuffer* buf
 GstFlowReturn render(GstBaseSink* sink, GstBuffer* buffer) {
   SinkState& state = sink_state(sink);
   while (true) {
-    const auto copied = state.outlet->send(buffer, state.format, timestamp_of(sink, buffer));
+    const auto copied = state.sender->send(buffer, state.format, timestamp_of(sink, buffer));
     if (copied) {
       if (*copied) count(GST_ELEMENT(sink), "copied", 1);
       return GST_FLOW_OK;
@@ -120,7 +120,7 @@ GstFlowReturn render(GstBaseSink* sink, GstBuffer* buffer) {
 GstFlowReturn wait_event(GstBaseSink* sink, GstEvent* event) {
   const GstFlowReturn flow = GST_BASE_SINK_CLASS(sink_parent_class)->wait_event(sink, event);
   if (flow != GST_FLOW_OK || event->type != GST_EVENT_EOS) return flow;
-  const Result<> finished = sink_state(sink).outlet->finish(sink_state(sink).format);
+  const Result<> finished = sink_state(sink).sender->finish(sink_state(sink).format);
   return finished ? GST_FLOW_OK : post_error(GST_ELEMENT(sink), finished.error());
 }
 
@@ -166,7 +166,7 @@ static void sink_class_init(TensorheapSinkClass* sink_class) {
 
 static void sink_init(TensorheapSink* sink) {
   sink->state = new SinkState;
-  // That would keep one more frame out of the stream's pool.
+  // The last sample would keep one more frame out of the stream's pool.
   gst_base_sink_set_last_sample_enabled(&sink->parent, false);
 }
 

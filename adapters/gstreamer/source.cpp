@@ -3,12 +3,12 @@
 
 #include <array>
 
-#include "inlet.hpp"
+#include "frame_receiver.hpp"
 
 namespace tensorheap::gst {
 
 struct SourceState {
-  std::unique_ptr<Inlet> inlet;
+  std::unique_ptr<FrameReceiver> receiver;
   std::atomic<bool> unlocked = false;
   bool takes_video_meta = false;
   /// Received, but not yet passed on because its fence has not signalled.
@@ -41,12 +41,12 @@ GType policy_type() {
 }
 
 gboolean start_source(GstBaseSrc* element) {
-  auto inlet = Inlet::open(GST_ELEMENT(element));
-  if (!inlet) {
-    post_error(GST_ELEMENT(element), inlet.error());
+  auto receiver = FrameReceiver::open(GST_ELEMENT(element));
+  if (!receiver) {
+    post_error(GST_ELEMENT(element), receiver.error());
     return false;
   }
-  source_state(element).inlet = std::move(*inlet);
+  source_state(element).receiver = std::move(*receiver);
   source_state(element).dropped = 0;
   return true;
 }
@@ -55,13 +55,13 @@ gboolean stop_source(GstBaseSrc* element) {
   GST_INFO_OBJECT(element, "copied %" G_GUINT64_FORMAT " frames",
                   property<guint64>(GST_ELEMENT(element), "copied"));
   source_state(element).pending.release();
-  source_state(element).inlet.reset();
+  source_state(element).receiver.reset();
   return true;
 }
 
 /// The caps are those of the frames, so there is nothing to agree on before the first.
 gboolean negotiate(GstBaseSrc* element) {
-  GstCaps* caps = source_state(element).inlet->caps();
+  GstCaps* caps = source_state(element).receiver->caps();
   return caps == nullptr || gst_base_src_set_caps(element, caps);
 }
 
@@ -86,12 +86,12 @@ gboolean answer_query(GstBaseSrc* element, GstQuery* query) {
 /// Makes `state.pending` a frame that is ready to read.
 Result<> wait_for_frame(SourceState& state) {
   if (!state.pending) {
-    auto frame = state.inlet->subscriber().receive(nap);
+    auto frame = state.receiver->subscriber().receive(poll_interval);
     if (!frame) return tl::unexpected(frame.error());
     state.pending = std::move(*frame);
   }
   if (state.pending.fence() < 0) return {};
-  return state.pending.read(nap).map([](const ReadView&) {});
+  return state.pending.read(poll_interval).map([](const ReadView&) {});
 }
 
 GstFlowReturn create(GstPushSrc* source, GstBuffer** out) {
@@ -102,16 +102,16 @@ GstFlowReturn create(GstPushSrc* source, GstBuffer** out) {
     if (ready.error().code != Code::timeout) return post_error(element, ready.error());
     if (state.unlocked) return GST_FLOW_FLUSHING;
   }
-  const std::uint64_t dropped = state.inlet->subscriber().dropped();
+  const std::uint64_t dropped = state.receiver->subscriber().dropped();
   count(element, "dropped", dropped - std::exchange(state.dropped, dropped));
 
-  const auto changed = state.inlet->update_caps(state.pending);
+  const auto changed = state.receiver->update_caps(state.pending);
   if (!changed) return post_error(element, changed.error());
   if (*changed && !gst_base_src_negotiate(GST_BASE_SRC(source))) {
     return GST_PAD_IS_FLUSHING(GST_BASE_SRC_PAD(source)) ? GST_FLOW_FLUSHING
                                                          : GST_FLOW_NOT_NEGOTIATED;
   }
-  auto buffer = state.inlet->to_buffer(std::move(state.pending), state.takes_video_meta);
+  auto buffer = state.receiver->to_buffer(std::move(state.pending), state.takes_video_meta);
   if (!buffer) return post_error(element, buffer.error());
   *out = buffer->release();
   return GST_FLOW_OK;

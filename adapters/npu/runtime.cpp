@@ -20,7 +20,8 @@ class Registration final : public Attachment {
 
 // It is never closed, because a registration can outlive every handle to the runtime.
 Result<void*> open_library(const NpuApi& api) {
-  // An object of one copy of the runtime means nothing to another, so prefer the copy in use.
+  // Memory objects work only with the copy of the runtime that made them, so prefer the copy that
+  // is already loaded.
   for (const std::string& name : api.libraries) {
     if (void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD)) return library;
   }

@@ -36,7 +36,7 @@ void Pages::add(std::unique_ptr<Chunk> chunk) {
   ranges_.push_back({reinterpret_cast<std::uintptr_t>(added->bytes.data()),
                      added->spans.size() * pool_page, added->spans.data(), std::move(chunk)});
   std::ranges::sort(ranges_, {}, &Range::start);
-  file(new_span(added, 0, added->spans.size()));
+  add_to_free_list(new_span(added, 0, added->spans.size()));
 }
 
 std::vector<std::unique_ptr<Chunk>> Pages::remove_empty() {
@@ -45,7 +45,7 @@ std::vector<std::unique_ptr<Chunk>> Pages::remove_empty() {
     Span* span = free_span_at(*range.chunk, 0);
     if (span == nullptr || span->pages != range.chunk->spans.size()) continue;
     removed.push_back(std::move(range.chunk));
-    retire(span);
+    recycle_record(span);
   }
   std::erase_if(ranges_, [](const Range& range) { return range.chunk == nullptr; });
   return removed;
@@ -64,9 +64,9 @@ Span* Pages::take(std::size_t pages, std::size_t alignment, Shard* owner) {
   if (rest != 0) {
     move_free(span, start + skip + pages, rest);
   } else {
-    retire(span);
+    recycle_record(span);
   }
-  if (skip != 0) file(new_span(chunk, start, skip));
+  if (skip != 0) add_to_free_list(new_span(chunk, start, skip));
   Span* taken = new_span(chunk, start + skip, pages);
   taken->owner.store(owner, std::memory_order_relaxed);
   return taken;
@@ -77,13 +77,13 @@ void Pages::give_back(Span* span) {
   Span* after = free_span_at(*span->chunk, span->first_page + span->pages);
   span->owner.store(nullptr, std::memory_order_relaxed);
   if (before == nullptr && after == nullptr) {
-    file(span);
+    add_to_free_list(span);
     return;
   }
   const std::size_t first = (before != nullptr ? before : span)->first_page;
   const Span* last = after != nullptr ? after : span;
   const std::size_t pages = last->first_page + last->pages - first;
-  if (before != nullptr && after != nullptr) retire(before);
+  if (before != nullptr && after != nullptr) recycle_record(before);
   move_free(after != nullptr ? after : before, first, pages);
   span->next = std::exchange(spare_records_, span);
 }
@@ -137,23 +137,23 @@ Span* Pages::new_span(Chunk* chunk, std::size_t first_page, std::size_t pages) {
 
 void Pages::move_free(Span* span, std::size_t first_page, std::size_t pages) {
   const bool same_bin = bin_below(pages) == span->bin;
-  if (!same_bin) unfile(span);
+  if (!same_bin) remove_from_free_list(span);
   place(span, first_page, pages);
-  if (!same_bin) file(span);
+  if (!same_bin) add_to_free_list(span);
 }
 
-void Pages::retire(Span* span) {
-  unfile(span);
+void Pages::recycle_record(Span* span) {
+  remove_from_free_list(span);
   span->next = std::exchange(spare_records_, span);
 }
 
-void Pages::file(Span* span) {
+void Pages::add_to_free_list(Span* span) {
   const unsigned bin = span->bin = bin_below(span->pages);
   free_[bin].push(span);
   filled_[bin / 64] |= std::uint64_t{1} << (bin % 64);
 }
 
-void Pages::unfile(Span* span) {
+void Pages::remove_from_free_list(Span* span) {
   const unsigned bin = span->bin;
   free_[bin].remove(span);
   if (free_[bin].front() == nullptr) filled_[bin / 64] &= ~(std::uint64_t{1} << (bin % 64));

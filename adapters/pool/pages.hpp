@@ -136,9 +136,9 @@ class Pages {
   Span* new_span(Chunk* chunk, std::size_t first_page, std::size_t pages);
   void move_free(Span* span, std::size_t first_page, std::size_t pages);
   /// Takes a free span off its list, and keeps its record for another.
-  void retire(Span* span);
-  void file(Span* span);
-  void unfile(Span* span);
+  void recycle_record(Span* span);
+  void add_to_free_list(Span* span);
+  void remove_from_free_list(Span* span);
 
   /// By address.
   std::vector<Range> ranges_;

@@ -18,7 +18,7 @@ class PoolExhausted : public std::bad_alloc {
   std::string message_;
 };
 
-// These two are apart so that the usual path needs no stack frame for an error.
+// These two are out of line, so that the fast path needs no stack frame for an error.
 [[gnu::noinline]] void* allocate_or_throw(detail::PoolCore& core, std::size_t size,
                                           std::size_t alignment) {
   auto address = core.allocate(size, alignment, detail::Use::tracked);
@@ -72,7 +72,7 @@ Result<std::unique_ptr<Pool>> Pool::create(Client& client, PoolOptions options) 
 }
 
 Pool::~Pool() {
-  // Detached allocations keep the core, and should keep no buffer but their own.
+  // Detached allocations keep the core alive. Release every buffer that holds none of them.
   core_->release_all();
   core_->trim();
 }

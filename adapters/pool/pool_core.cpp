@@ -23,17 +23,17 @@ std::string address_text(const void* address) {
 
 }  // namespace
 
-class PoolCore::AllShards {
+class PoolCore::AllShardsLock {
  public:
-  explicit AllShards(PoolCore& core) {
-    // The count changes only under the first shard's lock, among others.
+  explicit AllShardsLock(PoolCore& core) {
+    // The number of shards cannot change while the first shard's lock is held.
     core.shards_[0].lock.lock();
     shards_ = std::span(core.shards_).first(core.shard_count_.load(std::memory_order_relaxed));
     for (Shard& shard : shards_.subspan(1)) shard.lock.lock();
   }
-  AllShards(const AllShards&) = delete;
-  AllShards& operator=(const AllShards&) = delete;
-  ~AllShards() {
+  AllShardsLock(const AllShardsLock&) = delete;
+  AllShardsLock& operator=(const AllShardsLock&) = delete;
+  ~AllShardsLock() {
     for (Shard& shard : shards_) shard.lock.unlock();
   }
 
@@ -83,31 +83,31 @@ Result<void*> PoolCore::allocate(std::size_t size, std::size_t alignment, Use us
                 ": a buffer is at most ", human_size(max_buffer_size));
   }
   alignment = std::max(alignment, min_alignment_);
-  const Wanted wanted{size, alignment, use};
+  const Request request{size, alignment, use};
 
   Shard& shard = lock_a_shard();
   {
     const std::lock_guard guard(shard.lock, std::adopt_lock);
-    shard.tenant.store(&preferred_shard, std::memory_order_relaxed);
+    shard.last_thread.store(&preferred_shard, std::memory_order_relaxed);
     if (shard.headroom >= size) {
-      if (void* address = allocate_in(shard, wanted)) return address;
+      if (void* address = allocate_in(shard, request)) return address;
     }
   }
   {
-    const AllShards all(*this);
-    if (void* address = allocate_past_headroom(shard, wanted)) return address;
+    const AllShardsLock all(*this);
+    if (void* address = allocate_past_headroom(shard, request)) return address;
   }
 
   const std::lock_guard growing(growth_);
   {
-    const AllShards all(*this);
+    const AllShardsLock all(*this);
     drop_empty_spans();
-    if (void* address = allocate_past_headroom(shard, wanted)) return address;
+    if (void* address = allocate_past_headroom(shard, request)) return address;
   }
   TH_ASSIGN(auto chunk, chunk_for(size, alignment));
-  const AllShards all(*this);
+  const AllShardsLock all(*this);
   pages_.add(std::move(chunk));
-  if (void* address = allocate_past_headroom(shard, wanted)) return address;
+  if (void* address = allocate_past_headroom(shard, request)) return address;
   return fail(Code::unsupported, "the heap of pool ", quote(options_.name),
               " cannot align memory to ", alignment, " bytes");
 }
@@ -115,9 +115,10 @@ Result<void*> PoolCore::allocate(std::size_t size, std::size_t alignment, Use us
 Shard& PoolCore::lock_a_shard() {
   Shard& usual = own_shard();
   if (usual.lock.try_lock()) return usual;
-  // The holder is only releasing or counting. Moving away would mix this thread's allocations with
-  // another's, whose every release would then drive one of them on again.
-  if (usual.tenant.load(std::memory_order_relaxed) == &preferred_shard) {
+  // The lock's holder is only releasing or counting, so wait for it. Moving to another shard would
+  // mix this thread's allocations with another thread's, and each release would then make one of
+  // them move again.
+  if (usual.last_thread.load(std::memory_order_relaxed) == &preferred_shard) {
     usual.lock.lock();
     return usual;
   }
@@ -125,7 +126,7 @@ Shard& PoolCore::lock_a_shard() {
   static const unsigned limit = std::clamp(std::thread::hardware_concurrency(), 2U, max_shards);
   preferred_shard = static_cast<unsigned>(&usual - shards_.data() + 1) % limit;
   if (preferred_shard >= shard_count_.load(std::memory_order_acquire)) {
-    const AllShards all(*this);
+    const AllShardsLock all(*this);
     if (preferred_shard == all.shards().size()) shard_count_.store(preferred_shard + 1);
   }
   Shard& next = own_shard();
@@ -139,27 +140,27 @@ std::unique_lock<SpinLock> PoolCore::guard_pages() {
   return std::unique_lock(pages_lock_);
 }
 
-void* PoolCore::allocate_in(Shard& shard, const Wanted& wanted) {
-  const auto [size, alignment, use] = wanted;
+void* PoolCore::allocate_in(Shard& shard, const Request& request) {
+  const auto [size, alignment, use] = request;
   const unsigned size_class = size_class_of(size, alignment);
   Span* span = shard.open_span(size_class, size, alignment);
   if (span == nullptr) {
     const auto guard = guard_pages();
     span = shard.add_span(pages_, size_class, size, alignment);
   }
-  return span != nullptr ? shard.occupy(*span, size, use) : nullptr;
+  return span != nullptr ? shard.allocate_slot(*span, size, use) : nullptr;
 }
 
 // Under every shard's lock: pools their headroom, raises the peak if that is still too little,
 // and shares out what is left.
-void* PoolCore::allocate_past_headroom(Shard& shard, const Wanted& wanted) {
-  const std::size_t size = wanted.size;
+void* PoolCore::allocate_past_headroom(Shard& shard, const Request& request) {
+  const std::size_t size = request.size;
   const auto shards = std::span(shards_).first(shard_count_.load(std::memory_order_relaxed));
   std::uint64_t headroom = 0;
   for (Shard& each : shards) headroom += std::exchange(each.headroom, 0);
 
   shard.headroom = size;
-  void* address = allocate_in(shard, wanted);
+  void* address = allocate_in(shard, request);
   if (address != nullptr) {
     const std::uint64_t taken = std::min<std::uint64_t>(headroom, size);
     peak_ += size - taken;
@@ -246,12 +247,12 @@ Result<std::span<std::byte>> PoolCore::detach(void* address) {
 
 Error PoolCore::explain(const char* verb, const void* address) {
   if (forked()) return fail_forked().value();
-  const auto because = [&](const auto&... parts) {
+  const auto fail_because = [&](const auto&... parts) {
     return Error{Code::invalid_argument, concat("cannot ", verb, ' ', address_text(address),
                                                 " in pool ", quote(options_.name), ": ", parts...)};
   };
-  const AllShards all(*this);
-  if (pages_.chunk_at(address) == nullptr) return because("it is not from this pool");
+  const AllShardsLock all(*this);
+  if (pages_.chunk_at(address) == nullptr) return fail_because("it is not from this pool");
   for (const Span* span : pages_.owned()) {
     const std::uintptr_t offset =
         reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(span->start);
@@ -259,20 +260,21 @@ Error PoolCore::explain(const char* verb, const void* address) {
     const Slot slot = span->slots[offset / span->slot_size];
     if (slot.use == Use::free) break;
     if (offset % span->slot_size != 0) {
-      return because("it is ", offset % span->slot_size, " bytes into an allocation of ",
-                     size_asked(*span, slot), " bytes");
+      return fail_because("it is ", offset % span->slot_size, " bytes into an allocation of ",
+                          size_asked(*span, slot), " bytes");
     }
-    if (slot.use == Use::detached) return because("it is detached, and its handle releases it");
+    if (slot.use == Use::detached)
+      return fail_because("it is detached, and its handle releases it");
   }
-  return because("it was already released");
+  return fail_because("it was already released");
 }
 
 void PoolCore::release_all() {
   if (forked()) return;
-  const AllShards all(*this);
+  const AllShardsLock all(*this);
   for (Span* span : pages_.owned()) {
     for (Slot& slot : span->slots) {
-      if (slot.use == Use::tracked) span->owner.load()->vacate(*span, slot);
+      if (slot.use == Use::tracked) span->owner.load()->free_slot(*span, slot);
     }
   }
   drop_empty_spans();
@@ -287,7 +289,7 @@ Result<Chunk*> PoolCore::chunk_at(const void* address) {
 
 PoolStats PoolCore::stats() {
   if (forked()) return {};
-  const AllShards all(*this);
+  const AllShardsLock all(*this);
   PoolStats stats{.bytes_in_use = peak_,
                   .peak_bytes_in_use = peak_,
                   .bytes_reserved = pages_.bytes_reserved(),
@@ -302,7 +304,7 @@ PoolStats PoolCore::stats() {
 std::vector<Leak> PoolCore::leaks() {
   if (forked()) return {};
   std::vector<Leak> leaks;
-  const AllShards all(*this);
+  const AllShardsLock all(*this);
   for (const Span* span : pages_.owned()) {
     std::byte* address = span->start;
     for (const Slot slot : span->slots) {
@@ -320,7 +322,7 @@ std::uint64_t PoolCore::trim() {
   if (forked()) return 0;
   std::vector<std::unique_ptr<Chunk>> empty;  // Unmapped once the locks are free again.
   {
-    const AllShards all(*this);
+    const AllShardsLock all(*this);
     drop_empty_spans();
     empty = pages_.remove_empty();
   }

@@ -32,9 +32,10 @@ class PoolCore {
     Shard& shard = own_shard();
     if (!shard.lock.try_lock()) return nullptr;
     const std::lock_guard guard(shard.lock, std::adopt_lock);
-    shard.tenant.store(&preferred_shard, std::memory_order_relaxed);
+    shard.last_thread.store(&preferred_shard, std::memory_order_relaxed);
     if (shard.headroom < size) return nullptr;
-    if (Span* span = shard.open_span(size_class, size, alignment)) return shard.occupy(*span, size);
+    if (Span* span = shard.open_span(size_class, size, alignment))
+      return shard.allocate_slot(*span, size);
     return allocate_in(shard, {size, alignment, Use::tracked});
   }
   [[nodiscard]] Result<void*> allocate(std::size_t size, std::size_t alignment, Use use);
@@ -42,7 +43,7 @@ class PoolCore {
   /// False, with nothing changed, unless an allocation in that use starts at `address`.
   [[nodiscard, gnu::always_inline]] bool release(void* address, Use use) {
     return with_slot(address, use, [this](Shard& shard, Span& span, Slot& slot) {
-      if (shard.vacate(span, slot)) drop_span(shard, &span);
+      if (shard.free_slot(span, slot)) drop_span(shard, &span);
     });
   }
   [[nodiscard]] Result<std::span<std::byte>> detach(void* address);
@@ -57,8 +58,8 @@ class PoolCore {
   void report(const Error& error) const;
 
  private:
-  class AllShards;
-  struct Wanted {
+  class AllShardsLock;
+  struct Request {
     std::size_t size;
     std::size_t alignment;
     Use use;
@@ -69,7 +70,7 @@ class PoolCore {
   [[nodiscard]] bool forked() const { return fork_guard_.inherited(); }
   Shard& own_shard() {
     const unsigned count = shard_count_.load(std::memory_order_acquire);
-    // Redundant, but it spares a lone shard's every call the load of `preferred_shard`.
+    // A fast path: with one shard, there is no need to load the thread-local `preferred_shard`.
     if (count == 1) [[likely]]
       return shards_[0];
     return shards_[preferred_shard < count ? preferred_shard : 0];
@@ -97,8 +98,8 @@ class PoolCore {
 
   Shard& lock_a_shard();
   std::unique_lock<SpinLock> guard_pages();
-  [[gnu::noinline, gnu::flatten]] void* allocate_in(Shard& shard, const Wanted& wanted);
-  void* allocate_past_headroom(Shard& shard, const Wanted& wanted);
+  [[gnu::noinline, gnu::flatten]] void* allocate_in(Shard& shard, const Request& request);
+  void* allocate_past_headroom(Shard& shard, const Request& request);
   [[gnu::noinline, gnu::flatten]] void drop_span(Shard& shard, Span* span);
   void drop_empty_spans();
   Result<std::unique_ptr<Chunk>> new_chunk(std::uint64_t size, std::size_t alignment);
@@ -116,7 +117,7 @@ class PoolCore {
   SpinLock pages_lock_;
   /// Held across the call to the daemon, so that threads that run out together add one buffer.
   std::mutex growth_;
-  /// Ample, so that an allocation with a large alignment seldom needs a buffer of its own.
+  /// Large, so that an allocation with a large alignment seldom needs a buffer of its own.
   std::size_t least_chunk_alignment_ = 65536;
   Client* client_;
   PoolOptions options_;

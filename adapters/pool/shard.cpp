@@ -22,7 +22,7 @@ void cut_into_slots(Span& span, std::size_t slot_size) {
 }  // namespace
 
 Span* Shard::add_span(Pages& pages, unsigned size_class, std::size_t size, std::size_t alignment) {
-  // One that was kept, and has turned out not to suit.
+  // Drop the empty span that was kept for reuse, since it does not suit this request.
   if (Span* kept = open_[size_class].front()) drop_span(pages, kept);
   const std::size_t slot_size = bin_start(size_class) * slot_unit;
   const std::size_t bytes =

@@ -1,5 +1,6 @@
-// The upper level of the pool: spans cut into slots. Threads that allocate from one shard
-// move apart once they meet on its lock, so one thread needs one shard and many do not queue.
+// The upper level of the pool: spans cut into slots. A thread that finds its shard locked by
+// another allocating thread moves to the next shard. So one thread uses one shard, and many seldom
+// wait.
 #pragma once
 
 #include <array>
@@ -55,8 +56,8 @@ class alignas(128) Shard {
   /// peak, so both figures stay exact with no counter that all threads write.
   std::uint64_t headroom = 0;
   std::uint64_t allocations = 0;
-  /// Tells apart the thread that last allocated here. It may be read without the lock.
-  std::atomic<const void*> tenant = nullptr;
+  /// Identifies the thread that last allocated here. It may be read without the lock.
+  std::atomic<const void*> last_thread = nullptr;
 
   /// A span with a free slot that suits, or null.
   [[nodiscard]] Span* open_span(unsigned size_class, std::size_t size,
@@ -72,7 +73,7 @@ class alignas(128) Shard {
   void drop_span(Pages& pages, Span* span);
 
   /// `span` has a free slot, and `headroom` is at least `size`.
-  void* occupy(Span& span, std::size_t size, Use use = Use::tracked) {
+  void* allocate_slot(Span& span, std::size_t size, Use use = Use::tracked) {
     const std::size_t index = span.first_free;
     Slot& slot = span.slots[index];
     span.first_free = slot.next_or_slack;
@@ -85,7 +86,7 @@ class alignas(128) Shard {
 
   /// Returns whether the span should now be dropped. The only open one of a class is kept, since
   /// the next allocation is often like the last.
-  bool vacate(Span& span, Slot& slot) {
+  bool free_slot(Span& span, Slot& slot) {
     headroom += size_asked(span, slot);
     slot = {span.first_free, Use::free};
     span.first_free = static_cast<std::uint16_t>(&slot - span.slots.data());

@@ -19,7 +19,7 @@ std::uint64_t column_bytes(const PlaneGeometry& plane) {
   return plane.channels * element_size(plane.sample);
 }
 
-/// The packed planes of `image`, were it as wide and as high as `needs` want room for.
+/// The packed planes of `image`, with its width and height rounded up to the alignments of `needs`.
 Planes padded_planes(const Image& image, const Needs& needs) {
   return plane_geometry(
       {.format = image.format,

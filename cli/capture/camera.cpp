@@ -45,9 +45,9 @@ std::string format_name(std::uint32_t fourcc) {
 }
 
 /// Sets the fields that v4l2_pix_format and v4l2_pix_format_mplane share.
-void set_picture(auto& picture, std::uint32_t fourcc, const FormatWish& wish) {
-  picture = {.width = wish.width != 0 ? wish.width : picture.width,
-             .height = wish.height != 0 ? wish.height : picture.height,
+void set_picture(auto& picture, std::uint32_t fourcc, const FormatRequest& wanted) {
+  picture = {.width = wanted.width != 0 ? wanted.width : picture.width,
+             .height = wanted.height != 0 ? wanted.height : picture.height,
              .pixelformat = fourcc,
              .field = V4L2_FIELD_NONE};
 }
@@ -75,16 +75,16 @@ Layout CameraFormat::layout() const {
   return image;
 }
 
-struct Camera::Exchange {
-  Exchange(const Camera& camera, std::uint32_t slot)
+struct Camera::V4l2Buffer {
+  V4l2Buffer(const Camera& camera, std::uint32_t slot)
       : buffer{.index = slot, .type = camera.type_, .memory = camera.memory_} {
     if (!camera.multi_planar()) return;
     buffer.m.planes = planes.data();
     buffer.length = static_cast<std::uint32_t>(camera.format_.planes.size());
   }
-  Exchange(const Exchange&) = delete;
-  Exchange& operator=(const Exchange&) = delete;
-  ~Exchange() = default;
+  V4l2Buffer(const V4l2Buffer&) = delete;
+  V4l2Buffer& operator=(const V4l2Buffer&) = delete;
+  ~V4l2Buffer() = default;
 
   v4l2_buffer buffer;
   std::array<v4l2_plane, VIDEO_MAX_PLANES> planes{};
@@ -154,24 +154,25 @@ Result<std::uint32_t> Camera::choose_fourcc(const std::string& wanted,
               " offers no format that tensorheap can describe, only: ", join(usable));
 }
 
-Result<> Camera::set_format(const FormatWish& wish) {
+Result<> Camera::set_format(const FormatRequest& wanted) {
   v4l2_format format{.type = type_};
   TH_TRY(call(VIDIOC_G_FMT, &format, "tell its format"));
   v4l2_pix_format& single = format.fmt.pix;
   v4l2_pix_format_mplane& multi = format.fmt.pix_mp;
   const auto fourcc_now = [&] { return multi_planar() ? multi.pixelformat : single.pixelformat; };
-  TH_ASSIGN(const std::uint32_t fourcc, choose_fourcc(wish.format, fourcc_now()));
+  TH_ASSIGN(const std::uint32_t fourcc, choose_fourcc(wanted.format, fourcc_now()));
   if (multi_planar()) {
-    set_picture(multi, fourcc, wish);
+    set_picture(multi, fourcc, wanted);
     const auto known = find_format(format_name(fourcc));
     for (std::size_t index = 0; known && index < (*known)->planes.size(); ++index) {
       const PlaneFormat& plane = (*known)->planes[index];
       multi.plane_fmt[index].bytesperline =
-          index == 0 ? wish.stride : wish.stride * plane.channels / plane.horizontal_subsampling;
+          index == 0 ? wanted.stride
+                     : wanted.stride * plane.channels / plane.horizontal_subsampling;
     }
   } else {
-    set_picture(single, fourcc, wish);
-    single.bytesperline = wish.stride;
+    set_picture(single, fourcc, wanted);
+    single.bytesperline = wanted.stride;
   }
   TH_TRY(call(VIDIOC_S_FMT, &format, "set its format"));
   if (fourcc_now() != fourcc) {
@@ -196,10 +197,10 @@ Result<> Camera::set_format(const FormatWish& wish) {
   return {};
 }
 
-// They are no part of the format: a driver states them when it prepares a buffer.
+// Data offsets are not part of the format: a driver states them when it prepares a buffer.
 void Camera::learn_data_offsets() {
   if (!make_slots(V4L2_MEMORY_MMAP, 1)) return;
-  if (Exchange trial(*this, 0); ioctl(fd(), VIDIOC_QBUF, &trial.buffer) == 0) {
+  if (V4l2Buffer trial(*this, 0); ioctl(fd(), VIDIOC_QBUF, &trial.buffer) == 0) {
     for (std::size_t index = 0; index < format_.planes.size(); ++index) {
       format_.planes[index].data_offset = trial.planes[index].data_offset;
     }
@@ -236,29 +237,29 @@ Result<std::vector<UniqueFd>> Camera::export_slot(std::uint32_t slot) const {
 }
 
 Result<> Camera::queue(std::uint32_t slot, int dma_buf) {
-  Exchange exchange(*this, slot);
+  V4l2Buffer entry(*this, slot);
   if (memory_ == V4L2_MEMORY_DMABUF) {
-    (multi_planar() ? exchange.planes[0].m.fd : exchange.buffer.m.fd) = dma_buf;
+    (multi_planar() ? entry.planes[0].m.fd : entry.buffer.m.fd) = dma_buf;
   }
-  return call(VIDIOC_QBUF, &exchange.buffer, "take a buffer");
+  return call(VIDIOC_QBUF, &entry.buffer, "take a buffer");
 }
 
 Result<std::optional<CapturedFrame>> Camera::dequeue() {
-  Exchange exchange(*this, 0);
-  const auto outcome = call(VIDIOC_DQBUF, &exchange.buffer, "deliver a frame");
+  V4l2Buffer entry(*this, 0);
+  const auto outcome = call(VIDIOC_DQBUF, &entry.buffer, "deliver a frame");
   if (!outcome && outcome.error().code == Code::timeout) return std::nullopt;
   TH_TRY(outcome);
-  const v4l2_buffer& buffer = exchange.buffer;
+  const v4l2_buffer& buffer = entry.buffer;
   CapturedFrame frame{.slot = buffer.index,
                       .sequence = buffer.sequence,
-                      .used = multi_planar() ? exchange.planes[0].bytesused : buffer.bytesused};
+                      .used = multi_planar() ? entry.planes[0].bytesused : buffer.bytesused};
   frame.damaged = (buffer.flags & V4L2_BUF_FLAG_ERROR) != 0 || frame.used == 0;
   if ((buffer.flags & V4L2_BUF_FLAG_TIMESTAMP_MASK) == V4L2_BUF_FLAG_TIMESTAMP_MONOTONIC) {
     frame.timestamp =
         (std::int64_t{buffer.timestamp.tv_sec} * 1'000'000 + buffer.timestamp.tv_usec) * 1000;
   }
   for (std::size_t index = 0; index < format_.planes.size() && !frame.damaged; ++index) {
-    if (exchange.planes[index].data_offset != format_.planes[index].data_offset) {
+    if (entry.planes[index].data_offset != format_.planes[index].data_offset) {
       return fail(Code::unsupported, name_, " moves the start of its pixels from frame to frame");
     }
   }

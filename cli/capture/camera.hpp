@@ -15,7 +15,7 @@
 namespace tensorheap::cli {
 
 /// Whatever is empty or 0 stays as the device has it.
-struct FormatWish {
+struct FormatRequest {
   std::string format;
   std::uint32_t width = 0;
   std::uint32_t height = 0;
@@ -56,7 +56,7 @@ class Camera {
   [[nodiscard]] static Result<Camera> open(const std::string& path);
 
   /// The driver may choose another size or stride, but not another format.
-  Result<> set_format(const FormatWish& wish);
+  Result<> set_format(const FormatRequest& wanted);
   [[nodiscard]] const CameraFormat& format() const { return format_; }
   /// Returns the rate that the driver chose.
   Result<std::uint32_t> set_frame_rate(std::uint32_t per_second);
@@ -80,7 +80,7 @@ class Camera {
 
  private:
   /// A v4l2_buffer with room for its planes.
-  struct Exchange;
+  struct V4l2Buffer;
 
   [[nodiscard]] bool multi_planar() const { return type_ == V4L2_BUF_TYPE_VIDEO_CAPTURE_MPLANE; }
   Result<> call(unsigned long request, void* argument, std::string_view what) const;

@@ -202,7 +202,7 @@ Check check_device(const std::string& device, Client& client) {
 
 void check_daemon(const std::string& dir, Checks& checks) {
   const auto records = Inspector::connect({dir}).and_then([](Inspector inspector) {
-    inspector.set_patience(std::chrono::seconds(3));
+    inspector.set_call_timeout(std::chrono::seconds(3));
     return read_records(inspector);
   });
   if (!records) {

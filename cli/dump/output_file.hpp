@@ -8,8 +8,9 @@
 
 namespace tensorheap::cli {
 
-/// A file that replaces its namesake only once it is whole. Only its owner can read it, since it
-/// may hold another user's data. "-" is standard output; a pipe or a device is written in place.
+/// A file that replaces any old one of its name only once it is complete. Only its owner can read
+/// it, since it may hold another user's data. "-" is standard output; a pipe or a device is written
+/// in place.
 class OutputFile {
  public:
   OutputFile() = default;

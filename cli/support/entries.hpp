@@ -23,7 +23,7 @@ namespace tensorheap::cli {
 /// Its use as a fraction of its limit.
 [[nodiscard]] double fullness(const v1::HeapEntry& heap);
 
-/// Equals keep a fixed order, so that they do not jump about in `top`.
+/// Ties keep a fixed order, so that rows do not jump about in `top`.
 void sort_largest_first(std::vector<v1::ClientEntry>& clients);
 
 void write_process(Json& json, const v1::Process& process);

@@ -33,14 +33,14 @@ Result<Inspector> Inspector::connect(const Context& context) {
 
 Result<> Inspector::call(std::string_view method, const google::protobuf::MessageLite& request,
                          google::protobuf::MessageLite& reply) {
-  const Deadline deadline(patience_);
+  const Deadline deadline(call_timeout_);
   while (true) {
     const auto answer = channel_.call(method_path(method), request.SerializeAsString(), deadline);
     if (answer) return decode_reply(*answer, reply);
     const Error& error = answer.error();
     if (error.code == Code::timeout) {
       return fail(Code::no_daemon, "the daemon in ", dir_, " did not answer within ",
-                  human_time(patience_), ". See `tensorheap doctor`");
+                  human_time(call_timeout_), ". See `tensorheap doctor`");
     }
     // While the daemon restarts its socket stays open, and these calls can safely be repeated.
     const bool restarting = error.code == Code::no_daemon &&

@@ -22,7 +22,7 @@ class Inspector {
 
   [[nodiscard]] const std::string& dir() const { return dir_; }
   /// How long a call waits for an answer.
-  void set_patience(Timeout patience) { patience_ = patience; }
+  void set_call_timeout(Timeout timeout) { call_timeout_ = timeout; }
 
   [[nodiscard]] Result<v1::Status> status();
   [[nodiscard]] Result<std::vector<v1::HeapEntry>> heaps();
@@ -44,7 +44,7 @@ class Inspector {
 
   std::string dir_;
   rpc::Channel channel_;
-  Timeout patience_ = std::chrono::seconds(30);
+  Timeout call_timeout_ = std::chrono::seconds(30);
 };
 
 }  // namespace tensorheap::cli

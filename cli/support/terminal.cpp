@@ -56,13 +56,13 @@ void print(std::string_view text) {
       // The parent had SIGPIPE ignored or blocked.
       std::_Exit(128 + SIGPIPE);
     } else if (errno != EINTR) {
-      complain(fail_errno("cannot write the output").value().message);
+      print_diagnostic(fail_errno("cannot write the output").value().message);
       std::_Exit(exit_failed);
     }
   }
 }
 
-void complain(std::string_view message) {
+void print_diagnostic(std::string_view message) {
   std::fputs(concat("tensorheap: ", printable(message), '\n').c_str(), stderr);
 }
 

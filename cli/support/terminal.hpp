@@ -10,7 +10,7 @@ namespace tensorheap::cli {
 void print(std::string_view text);
 
 /// Writes "tensorheap: MESSAGE" to standard error, with control characters escaped.
-void complain(std::string_view message);
+void print_diagnostic(std::string_view message);
 
 enum class Style { plain, bold, dim, reverse, red, green, yellow };
 

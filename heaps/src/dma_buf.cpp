@@ -11,7 +11,7 @@
 
 namespace tensorheap::heaps {
 
-int control(int fd, unsigned long request, const void* argument) {
+int retry_ioctl(int fd, unsigned long request, const void* argument) {
   int result = 0;
   do {
     result = ioctl(fd, request, argument);
@@ -23,7 +23,7 @@ void name_dma_buf(int fd, std::string_view name) {
   // The kernel prints the name as it is, so a line break would forge a line of fdinfo.
   std::string shown = printable(name).substr(0, DMA_BUF_NAME_LEN - 1);
   while (!is_utf8(shown)) shown.pop_back();
-  control(fd, DMA_BUF_SET_NAME, shown.c_str());
+  retry_ioctl(fd, DMA_BUF_SET_NAME, shown.c_str());
 }
 
 Result<Memory> adopt_dma_buf(UniqueFd fd, std::string_view name) {
@@ -39,7 +39,7 @@ Result<> zero_dma_buf(const Memory& memory) {
   if (data == MAP_FAILED) return fail_errno("cannot map a dma-buf to zero it");
   const auto sync = [&](std::uint64_t edge) -> Result<> {
     const dma_buf_sync access{.flags = edge | DMA_BUF_SYNC_WRITE};
-    if (control(memory.fd(), DMA_BUF_IOCTL_SYNC, &access) == 0) return {};
+    if (retry_ioctl(memory.fd(), DMA_BUF_IOCTL_SYNC, &access) == 0) return {};
     return fail_errno("cannot sync a dma-buf to zero it");
   };
   Result<> outcome = sync(DMA_BUF_SYNC_START);

@@ -8,7 +8,7 @@
 namespace tensorheap::heaps {
 
 /// An ioctl, repeated while it is interrupted.
-int control(int fd, unsigned long request, const void* argument);
+int retry_ioctl(int fd, unsigned long request, const void* argument);
 
 /// Gives the kernel as much of `name` as it takes. Kernels before 5.3 take none.
 void name_dma_buf(int fd, std::string_view name);

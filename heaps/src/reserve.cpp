@@ -19,7 +19,8 @@ class ReservingHeap final : public Heap {
  public:
   ReservingHeap(std::unique_ptr<Heap> heap, const std::vector<Reserve>& reserves)
       : heap_(std::move(heap)) {
-    for (const auto& [size, count] : reserves) shelves_[round_up(size, page_size())].count += count;
+    for (const auto& [size, count] : reserves)
+      size_classes_[round_up(size, page_size())].count += count;
   }
 
   [[nodiscard]] const HeapInfo& info() const override { return heap_->info(); }
@@ -38,26 +39,27 @@ class ReservingHeap final : public Heap {
 
   void recycle(Memory memory) override {
     const std::lock_guard lock(mutex_);
-    const auto shelf = shelves_.find(memory.size());
+    const auto size_class = size_classes_.find(memory.size());
     // The configuration may have changed since the buffer was lent.
-    if (shelf != shelves_.end() && shelf->second.idle.size() < shelf->second.count) {
-      shelf->second.idle.push_back({std::move(memory), true});
+    if (size_class != size_classes_.end() &&
+        size_class->second.idle.size() < size_class->second.count) {
+      size_class->second.idle.push_back({std::move(memory), true});
     }
   }
 
   Result<> fill_reserve(const std::vector<std::uint64_t>& in_use) override {
     const std::lock_guard lock(mutex_);
     // The largest first, while the most room is left.
-    for (auto& [size, shelf] : std::views::reverse(shelves_)) {
+    for (auto& [size, size_class] : std::views::reverse(size_classes_)) {
       const auto lent = static_cast<std::size_t>(std::ranges::count(in_use, size));
-      while (lent + shelf.idle.size() < shelf.count) {
+      while (lent + size_class.idle.size() < size_class.count) {
         auto allocation = allocate_within_limit(size);
         if (!allocation) {
-          return fail(allocation.error().code, "only ", lent + shelf.idle.size(), " of ",
-                      shelf.count, " buffers of ", human_size(size), " could be reserved on ",
+          return fail(allocation.error().code, "only ", lent + size_class.idle.size(), " of ",
+                      size_class.count, " buffers of ", human_size(size), " could be reserved on ",
                       info().name, ": ", allocation.error().message);
         }
-        shelf.idle.push_back({std::move(allocation->memory), false});
+        size_class.idle.push_back({std::move(allocation->memory), false});
       }
     }
     return {};
@@ -69,13 +71,13 @@ class ReservingHeap final : public Heap {
   }
 
  private:
-  struct Idle {
+  struct IdleBuffer {
     Memory memory;
     bool was_lent = false;
   };
-  struct Shelf {
+  struct SizeClass {
     std::size_t count = 0;
-    std::vector<Idle> idle;
+    std::vector<IdleBuffer> idle;
   };
 
   /// A small request must not use up what was set aside for frames.
@@ -85,14 +87,15 @@ class ReservingHeap final : public Heap {
 
   [[nodiscard]] ReserveUse idle_use() const {
     ReserveUse use;
-    for (const auto& [size, shelf] : shelves_) {
-      use.idle_buffers += shelf.idle.size();
-      use.idle_bytes += shelf.idle.size() * size;
+    for (const auto& [size, size_class] : size_classes_) {
+      use.idle_buffers += size_class.idle.size();
+      use.idle_bytes += size_class.idle.size() * size;
     }
     return use;
   }
 
-  // Asked for too much, the system heap wakes the OOM killer instead of failing.
+  // Checked here because the system heap, asked for too much, wakes the OOM killer instead of
+  // failing.
   Result<Allocation> allocate_within_limit(std::uint64_t size) {
     if (saturating_add(idle_use().idle_bytes, size) > info().limit) {
       return fail(Code::exhausted, "reserves are at most ", human_size(info().limit));
@@ -102,21 +105,21 @@ class ReservingHeap final : public Heap {
 
   [[nodiscard]] bool has_idle(std::uint64_t wanted) const {
     const std::lock_guard lock(mutex_);
-    return std::ranges::any_of(shelves_, [&](const auto& entry) {
+    return std::ranges::any_of(size_classes_, [&](const auto& entry) {
       return serves(entry.first, wanted) && !entry.second.idle.empty();
     });
   }
 
-  std::optional<Idle> take_unheld(std::uint64_t wanted) {
+  std::optional<IdleBuffer> take_unheld(std::uint64_t wanted) {
     const std::lock_guard lock(mutex_);
-    for (auto& [size, shelf] : shelves_) {
+    for (auto& [size, size_class] : size_classes_) {
       if (!serves(size, wanted)) continue;
-      const auto found = std::ranges::find_if(shelf.idle, [](const Idle& idle) {
+      const auto found = std::ranges::find_if(size_class.idle, [](const IdleBuffer& idle) {
         return !idle.was_lent || held_by_nobody_else(idle.memory);
       });
-      if (found == shelf.idle.end()) continue;
-      Idle taken = std::move(*found);
-      shelf.idle.erase(found);
+      if (found == size_class.idle.end()) continue;
+      IdleBuffer taken = std::move(*found);
+      size_class.idle.erase(found);
       return taken;
     }
     return std::nullopt;
@@ -136,7 +139,7 @@ class ReservingHeap final : public Heap {
   std::unique_ptr<Heap> heap_;
   mutable std::mutex mutex_;
   /// By buffer size.
-  std::map<std::uint64_t, Shelf> shelves_;
+  std::map<std::uint64_t, SizeClass> size_classes_;
 };
 
 }  // namespace

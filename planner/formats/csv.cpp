@@ -180,7 +180,7 @@ class RowParser {
 };
 
 /// A comment, or the fence around text that was copied from Markdown.
-bool is_remark(const Row& cells) {
+bool is_comment(const Row& cells) {
   return cells.size() < required_columns &&
          (cells[0].starts_with('#') || cells[0].starts_with("```"));
 }
@@ -219,7 +219,7 @@ Result<CsvFile> read_csv(std::string_view file) {
     const std::size_t line = header.rows.line();
     const RowParser parser(header, cells);
     auto request = parser.parse();
-    if (!request && is_remark(cells)) continue;
+    if (!request && is_comment(cells)) continue;
     if (parser.is_total(total)) {
       result.warnings.push_back(concat("line ", line, " is taken for a total, and is ignored"));
       continue;

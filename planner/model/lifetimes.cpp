@@ -37,7 +37,7 @@ class Tracer {
     for (std::size_t graph = 1; graph < graphs_.size(); ++graph) {
       if (!is_called[graph]) TH_TRY(walk(graph, 0));
     }
-    // What is still left can only be a circle of calls, which walk() reports.
+    // Any graph that is still unvisited is part of a cycle of calls, which walk() reports.
     for (std::size_t graph = 1; graph < graphs_.size(); ++graph) {
       if (visits_[graph] == Visit::not_yet) TH_TRY(walk(graph, 0));
     }

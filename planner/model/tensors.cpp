@@ -53,29 +53,29 @@ ModelRequests requests_of(const Model& model, const RequestOptions& options) {
   const auto& tensors = model.tensors;
   // The first tensor of each chain of replacements. Earlier births first, so that it is known.
   std::vector<std::size_t> by_birth;
-  std::vector<std::size_t> founder(tensors.size());
+  std::vector<std::size_t> chain_start(tensors.size());
   for (std::size_t index = 0; index < tensors.size(); ++index) {
-    founder[index] = index;
+    chain_start[index] = index;
     if (tensors[index].kind == TensorKind::activation) by_birth.push_back(index);
   }
   std::ranges::sort(by_birth, {}, [&](std::size_t index) { return tensors[index].lower; });
   for (const std::size_t index : by_birth) {
     if (options.in_place && tensors[index].can_replace) {
-      founder[index] = founder[*tensors[index].can_replace];
+      chain_start[index] = chain_start[*tensors[index].can_replace];
     }
   }
 
   ModelRequests result{.request_of = std::vector<std::optional<std::size_t>>(tensors.size())};
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     const ModelTensor& tensor = tensors[index];
-    if (tensor.kind != TensorKind::activation || founder[index] != index) continue;
+    if (tensor.kind != TensorKind::activation || chain_start[index] != index) continue;
     result.request_of[index] = result.requests.size();
     result.requests.push_back({tensor.id, tensor.lower, tensor.upper,
                                round_up(byte_size(tensor.layout), options.alignment),
                                options.alignment});
   }
   for (const std::size_t index : by_birth) {
-    result.request_of[index] = result.request_of[founder[index]];
+    result.request_of[index] = result.request_of[chain_start[index]];
     Request& request = result.requests[*result.request_of[index]];
     request.upper = std::max(request.upper, tensors[index].upper);
   }

@@ -12,19 +12,20 @@ namespace tensorheap::planner {
 namespace {
 
 /// Operators of later opsets whose output is like their first input.
-constexpr std::string_view later_shape_keepers =
+constexpr std::string_view later_shape_preserving_ops =
     "Gelu Mish Swish GroupNormalization RMSNormalization RotaryEmbedding BitwiseNot";
 
 /// Rewrites a node of a later opset as the one with the same shapes that libonnx knows.
-void backdate(onnx::NodeProto& node, const Arguments& arguments) {
+void downgrade_node(onnx::NodeProto& node, const Arguments& arguments) {
   auto& attributes = *node.mutable_attribute();
-  const auto is_idle = [](const onnx::AttributeProto& entry) {
+  const auto has_no_effect = [](const onnx::AttributeProto& entry) {
     return is_among(entry.name(), "saturate antialias num_outputs") ||
            (is_among(entry.name(), "noop_with_empty_axes block_size output_dtype") &&
             entry.i() == 0) ||
            (entry.name() == "keep_aspect_ratio_policy" && entry.s() == "stretch");
   };
-  attributes.erase(std::remove_if(attributes.begin(), attributes.end(), is_idle), attributes.end());
+  attributes.erase(std::remove_if(attributes.begin(), attributes.end(), has_no_effect),
+                   attributes.end());
 
   if (node.op_type().starts_with("Reduce") && node.op_type() != "ReduceSum" &&
       arguments.size() == 2 && arguments[1] != nullptr && arguments[1]->numbers) {
@@ -47,8 +48,8 @@ std::string describe(const onnx::NodeProto& node) {
                 ')');
 }
 
-Inference::Inference(const onnx::ModelProto& model, Whereabouts& whereabouts)
-    : whereabouts_(whereabouts) {
+Inference::Inference(const onnx::ModelProto& model, CurrentNode& current_node)
+    : current_node_(current_node) {
   for (const auto& opset : model.opset_import()) {
     opsets_[domain_of(opset.domain())] =
         static_cast<int>(std::clamp<std::int64_t>(opset.version(), 0, 1000));
@@ -57,12 +58,12 @@ Inference::Inference(const onnx::ModelProto& model, Whereabouts& whereabouts)
     functions_[function.domain() + ':' + function.name()] = &function;
   }
   const auto& known = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map();
-  is_behind_ = opsets_[""] > known.at("").second;
+  has_unknown_opset_ = opsets_[""] > known.at("").second;
 }
 
 Result<std::vector<Value>> Inference::outputs_of(const onnx::NodeProto& node,
                                                  const Arguments& arguments) const {
-  whereabouts_[describe(node).copy(whereabouts_.data(), whereabouts_.size() - 1)] = '\0';
+  current_node_[describe(node).copy(current_node_.data(), current_node_.size() - 1)] = '\0';
   Result<std::vector<Value>> outputs;
   try {
     outputs = infer(node, arguments);
@@ -70,7 +71,7 @@ Result<std::vector<Value>> Inference::outputs_of(const onnx::NodeProto& node,
     const std::string_view reason = error.what();
     outputs = fail(Code::bad_file, printable(reason.substr(0, reason.find('\n'))));
   }
-  whereabouts_[0] = '\0';
+  current_node_[0] = '\0';
   return outputs;
 }
 
@@ -93,12 +94,12 @@ Result<std::vector<Value>> Inference::infer(onnx::NodeProto node,
     // libonnx leaves out the mask, which in these opsets is like the input.
     return std::vector(2, value_of(types.front(), {}));
   }
-  if (is_behind_ && is_standard(node)) {
-    if (is_among(node.op_type(), later_shape_keepers) && node.output_size() == 1 &&
+  if (has_unknown_opset_ && is_standard(node)) {
+    if (is_among(node.op_type(), later_shape_preserving_ops) && node.output_size() == 1 &&
         !types.empty()) {
       return std::vector{value_of(types.front(), {})};
     }
-    backdate(node, arguments);
+    downgrade_node(node, arguments);
   }
 
   const std::string domain = domain_of(node.domain());

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "rehearsal.hpp"
+#include "trial_run.hpp"
 #include "value.hpp"
 
 namespace tensorheap::planner {
@@ -12,17 +12,18 @@ namespace tensorheap::planner {
 /// libonnx's shape inference, one node at a time, so that folded values can feed into it.
 class Inference {
  public:
-  Inference(const onnx::ModelProto& model, Whereabouts& whereabouts);
+  Inference(const onnx::ModelProto& model, CurrentNode& current_node);
 
-  /// Does now what libonnx would do on first use, so that a rehearsal need not repeat it.
+  /// Loads libonnx's operator schemas before try_in_child() forks, so that they are loaded only
+  /// once.
   static void load_operators();
 
   /// One for each output. The error is libonnx's reason for not knowing.
   [[nodiscard]] Result<std::vector<Value>> outputs_of(const onnx::NodeProto& node,
                                                       const Arguments& arguments) const;
 
-  /// The model uses an opset that libonnx does not know, so the file's own shapes count first.
-  [[nodiscard]] bool is_behind() const { return is_behind_; }
+  /// The model uses an opset that libonnx does not know, so the shapes in the file take precedence.
+  [[nodiscard]] bool has_unknown_opset() const { return has_unknown_opset_; }
 
  private:
   [[nodiscard]] Result<std::vector<Value>> infer(onnx::NodeProto node,
@@ -30,8 +31,8 @@ class Inference {
 
   std::unordered_map<std::string, int> opsets_;
   std::unordered_map<std::string, const onnx::FunctionProto*> functions_;
-  bool is_behind_ = false;
-  Whereabouts& whereabouts_;
+  bool has_unknown_opset_ = false;
+  CurrentNode& current_node_;
 };
 
 /// `node "conv1" (Conv)`.

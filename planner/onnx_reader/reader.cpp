@@ -52,8 +52,8 @@ Value sparse_value(const onnx::SparseTensorProto& sparse) {
 
 class OnnxReader {
  public:
-  OnnxReader(const onnx::ModelProto& file, const Dimensions& dimensions, Whereabouts& whereabouts)
-      : file_(file), dimensions_(dimensions), inference_(file, whereabouts) {}
+  OnnxReader(const onnx::ModelProto& file, const Dimensions& dimensions, CurrentNode& current_node)
+      : file_(file), dimensions_(dimensions), inference_(file, current_node) {}
 
   Result<Model> read() {
     TH_ASSIGN(const auto inputs, bind_inputs(file_.graph(), dimensions_, model_.warnings));
@@ -176,7 +176,7 @@ class OnnxReader {
       return invalid_lifetime(name, "it is made twice");
     const auto declared = scope.declared.find(name);
     if (declared != scope.declared.end() && !value.is_constant() &&
-        (!value.shape || inference_.is_behind())) {
+        (!value.shape || inference_.has_unknown_opset())) {
       Value stated = value_of(*declared->second, dimensions_);
       if (stated.shape) value = std::move(stated);
     }
@@ -272,12 +272,12 @@ Result<Model> read_onnx(std::string_view file, const Dimensions& dimensions) {
     return fail(Code::bad_file, "the file is truncated or not an ONNX model: it has no ",
                 model.has_graph() ? "opset" : "graph");
   }
-  const auto read = [&](Whereabouts& whereabouts) {
-    return OnnxReader(model, dimensions, whereabouts).read();
+  const auto read = [&](CurrentNode& current_node) {
+    return OnnxReader(model, dimensions, current_node).read();
   };
   Inference::load_operators();
-  TH_TRY(rehearse([&](Whereabouts& whereabouts) { std::ignore = read(whereabouts); }));
-  Whereabouts unwatched{};
+  TH_TRY(try_in_child([&](CurrentNode& current_node) { std::ignore = read(current_node); }));
+  CurrentNode unwatched{};
   return read(unwatched);
 }
 

@@ -1,4 +1,4 @@
-// The judge of the planner's work. It uses only the public types, so that no mistake is shared.
+// Verifies a plan. It uses only the public types, so that it shares no mistake with the planner.
 #include <algorithm>
 #include <map>
 #include <tuple>

@@ -7,15 +7,15 @@
 
 namespace tensorheap::planner {
 
-Fusion::Fusion(const Problem& original, int spared_percent, Dice& dice, Budget& budget)
+Fusion::Fusion(const Problem& original, int skip_percent, Random& random, Budget& budget)
     : items_(original.items), fused_{.sections = original.sections} {
   constexpr std::uint64_t steps_per_item = 100;
   std::vector<int> open;
   for (int index = 0; index < std::ssize(items_); ++index) {
-    if (items_[index].is_free() && dice.below(100) >= spared_percent) open.push_back(index);
+    if (items_[index].is_free() && random.below(100) >= skip_percent) open.push_back(index);
   }
   for (auto left = std::ssize(open); left > 1; --left) {
-    std::swap(open[left - 1], open[dice.below(left)]);
+    std::swap(open[left - 1], open[random.below(left)]);
   }
   for (std::size_t before = 0; before != open.size() && !budget.is_over();) {
     before = open.size();

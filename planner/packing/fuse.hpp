@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "packing/budget.hpp"
-#include "packing/dice.hpp"
 #include "packing/problem.hpp"
+#include "packing/random.hpp"
 
 namespace tensorheap::planner {
 
@@ -14,7 +14,7 @@ namespace tensorheap::planner {
 class Fusion {
  public:
   /// Each item is left alone with a chance of `spared_percent`.
-  Fusion(const Problem& original, int spared_percent, Dice& dice, Budget& budget);
+  Fusion(const Problem& original, int skip_percent, Random& random, Budget& budget);
 
   [[nodiscard]] const Problem& problem() const { return fused_; }
   [[nodiscard]] Offsets expand(const Offsets& fused_offsets) const;

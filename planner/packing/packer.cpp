@@ -23,7 +23,8 @@ Packer::Packer(const Problem& problem, Offsets start, Budget& budget)
 }
 
 void Packer::work(Bytes goal, bool only_goal) {
-  // The search is the stronger where it can run at all, unless gaps hide space from it.
+  // The exact search does better than the heuristic if it is affordable, unless items have gaps,
+  // which it cannot use.
   const std::uint64_t search_share = problem_.pieces.empty() ? 8 : 1;
   if (!can_afford_search() || heuristic_steps_ <= (fused_steps_ + exact_steps_) / search_share) {
     const std::uint64_t before = budget_.spent();
@@ -48,10 +49,10 @@ void Packer::work(Bytes goal, bool only_goal) {
 // present plan is where a proof ends the work, and in between is where the gains are.
 Bytes Packer::pick_capacity(Bytes goal) {
   const Bytes highest = std::max(goal, height_ - 1);
-  const Bytes kind = searches_ < 4 ? 0 : dice_.below(4);
+  const Bytes kind = searches_ < 4 ? 0 : random_.below(4);
   if (kind == 0) return goal;
   if (kind == 1) return highest;
-  return highest - dice_.below(((highest - goal) >> dice_.below(3)) + 1);
+  return highest - random_.below(((highest - goal) >> random_.below(3)) + 1);
 }
 
 bool Packer::can_afford_search() const {
@@ -72,10 +73,10 @@ void Packer::use_heuristic(Bytes goal) {
 
 void Packer::search_fused(Bytes capacity) {
   constexpr int attempts = 4;
-  const int spared_percent = fused_steps_ == 0 ? 0 : static_cast<int>(dice_.below(20));
-  const Fusion fusion(problem_, spared_percent, dice_, budget_);
+  const int skip_percent = fused_steps_ == 0 ? 0 : static_cast<int>(random_.below(20));
+  const Fusion fusion(problem_, skip_percent, random_, budget_);
   if (fusion.problem().items.size() == problem_.items.size()) return;
-  Search search(fusion.problem(), dice_, budget_);
+  Search search(fusion.problem(), random_, budget_);
   Verdict verdict = Verdict::unknown;
   for (int attempt = 0; attempt < attempts && verdict == Verdict::unknown; ++attempt) {
     verdict = search.attempt(capacity / granule_ * granule_);
@@ -84,7 +85,7 @@ void Packer::search_fused(Bytes capacity) {
 }
 
 void Packer::search_exactly(Bytes capacity) {
-  if (!search_) search_.emplace(problem_, dice_, budget_);
+  if (!search_) search_.emplace(problem_, random_, budget_);
   capacity = capacity / granule_ * granule_;
   const Verdict verdict = search_->attempt(capacity);
   if (verdict == Verdict::fits) offer(search_->offsets());

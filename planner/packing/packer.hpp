@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "packing/budget.hpp"
-#include "packing/dice.hpp"
 #include "packing/problem.hpp"
+#include "packing/random.hpp"
 #include "packing/reorder.hpp"
 #include "packing/search.hpp"
 
@@ -20,8 +20,8 @@ class Packer {
   /// The search has shown that no plan is lower than this.
   [[nodiscard]] Bytes proved_bound() const { return proved_bound_; }
 
-  /// A short spell of work towards a plan no higher than `goal`. With `only_goal`, plans that are
-  /// lower than the present one but miss the goal are not sought.
+  /// Does a bounded amount of work towards a plan no higher than `goal`. With `only_goal`, plans
+  /// that are lower than the present one but miss the goal are not sought.
   void work(Bytes goal, bool only_goal);
 
  private:
@@ -34,7 +34,7 @@ class Packer {
 
   const Problem& problem_;
   Budget& budget_;
-  Dice dice_;
+  Random random_;
   Offsets offsets_;
   Bytes height_;
   Bytes proved_bound_ = 0;

@@ -70,7 +70,7 @@ int number_sections(std::vector<TimedPiece>& pieces, Division& division) {
   return sections;
 }
 
-/// Alignment that every possible offset has anyway would only slow the search.
+/// Drops an alignment that every possible offset has anyway, since it would only slow the search.
 void drop_idle_alignment(std::vector<Item>& items) {
   Bytes granule = 0;
   for (const Item& item : items) {

@@ -32,11 +32,11 @@ std::vector<std::int64_t> Reorderer::standard_keys() const {
 
 std::vector<std::int64_t> Reorderer::promoted_keys(Bytes target) {
   auto keys = keys_;
-  const Bytes too_high = target + dice_.below(std::max<Bytes>(height_ - target, 1));
-  const std::int64_t boldness = 16 * octave << dice_.below(4);
+  const Bytes too_high = target + random_.below(std::max<Bytes>(height_ - target, 1));
+  const std::int64_t boldness = 16 * fixed_log_scale << random_.below(4);
   for (std::size_t index = 0; index < keys.size(); ++index) {
     if (offsets_[index] + problem_.items[index].size > too_high) {
-      keys[index] += dice_.below(boldness);
+      keys[index] += random_.below(boldness);
     }
   }
   return keys;

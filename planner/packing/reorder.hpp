@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "packing/budget.hpp"
-#include "packing/dice.hpp"
 #include "packing/problem.hpp"
+#include "packing/random.hpp"
 
 namespace tensorheap::planner {
 
@@ -24,7 +24,7 @@ class Reorderer {
   [[nodiscard]] std::vector<std::int64_t> promoted_keys(Bytes target);
 
   const Problem& problem_;
-  Dice dice_;
+  Random random_;
   int passes_ = 0;
   std::vector<std::int64_t> keys_;
   Offsets offsets_;

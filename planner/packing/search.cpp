@@ -35,14 +35,14 @@ std::vector<Item> pick_items(const std::vector<Item>& items, const std::vector<i
 
 }  // namespace
 
-Search::Search(const Problem& problem, Dice& dice, Budget& budget)
-    : dice_(dice),
+Search::Search(const Problem& problem, Random& random, Budget& budget)
+    : random_(random),
       budget_(budget),
       origins_(sorted_indices(problem.items)),
       skyline_(pick_items(problem.items, origins_), problem.sections, budget),
       found_(origins_.size()),
       cover_steps_(problem.sections + 1),
-      trouble_(problem.sections, 1),
+      overflow_counts_(problem.sections, 1),
       preferences_(origins_.size()) {}
 
 Verdict Search::attempt(Bytes capacity) {
@@ -54,13 +54,13 @@ Verdict Search::attempt(Bytes capacity) {
   // The table grows with the effort, so that an easy problem does not pay for it.
   const auto wanted = std::min<std::uint64_t>(std::bit_ceil(1024 * attempts_), most_remembered);
   if (dead_ends_.size() < wanted) dead_ends_.assign(wanted, {});
-  draw_preferences();
+  randomise_preferences();
 
   while (const auto valley = pick_valley()) {
-    Setback setback = open_choice(*valley);
+    Conflict setback = open_choice(*valley);
     if (!setback) setback = take_next_branch();
     for (; setback && patience > 0; --patience) {
-      if (!back_up(*setback)) return Verdict::impossible;
+      if (!backjump(*setback)) return Verdict::impossible;
       setback = take_next_branch();
     }
     if (setback || budget_.is_over()) {
@@ -77,21 +77,22 @@ Verdict Search::attempt(Bytes capacity) {
 
 // Long-lived items go first, since they leave the skyline level. How much else counts is left to
 // chance, because no one mix suits every problem.
-void Search::draw_preferences() {
-  const std::int64_t size_percent = dice_.below(60);
-  const std::int64_t noise = 1 + dice_.below(octave * 3 / 2);
-  flush_bonus_ = dice_.below(3 * octave);
-  level_bonus_ = dice_.below(octave * 3 / 2);
+void Search::randomise_preferences() {
+  const std::int64_t size_percent = random_.below(60);
+  const std::int64_t noise = 1 + random_.below(fixed_log_scale * 3 / 2);
+  flush_bonus_ = random_.below(3 * fixed_log_scale);
+  level_bonus_ = random_.below(fixed_log_scale * 3 / 2);
   for (std::size_t index = 0; index < preferences_.size(); ++index) {
     const Item& item = skyline_.items()[index];
     preferences_[index] = fixed_log(item.span.width()) + fixed_log(item.size) * size_percent / 100 +
-                          dice_.below(noise);
+                          random_.below(noise);
   }
-  for (std::int64_t& trouble : trouble_) trouble = (trouble + 1) / 2;
-  budget_.spend(10 * preferences_.size() + trouble_.size());
+  for (std::int64_t& count : overflow_counts_) count = (count + 1) / 2;
+  budget_.spend(10 * preferences_.size() + overflow_counts_.size());
 }
 
-// Attempts take turns: the lowest valley, or the one with the tightest, most troubled section.
+// Attempts alternate between the lowest valley, and the valley whose section has the least slack
+// and the most overflows.
 std::optional<Span> Search::pick_valley() const {
   std::optional<Span> best;
   std::int64_t best_score = 0;
@@ -107,8 +108,8 @@ std::optional<Span> Search::pick_valley() const {
       score = unbounded;
       for (int section = level.first; section < level.last; ++section) {
         const Bytes slack = capacity_ - floor - skyline_[section].load;
-        score =
-            std::min(score, fixed_log(slack + capacity_ / 100 + 1) - fixed_log(trouble_[section]));
+        score = std::min(
+            score, fixed_log(slack + capacity_ / 100 + 1) - fixed_log(overflow_counts_[section]));
       }
       budget_.spend(level.width());
     }
@@ -121,7 +122,7 @@ std::optional<Span> Search::pick_valley() const {
   return best;
 }
 
-Search::Setback Search::open_choice(Span valley) {
+Search::Conflict Search::open_choice(Span valley) {
   const Span site{valley.first - 1, valley.last + 1};
   Choice choice{
       .site = site,
@@ -152,7 +153,7 @@ bool Search::find_resting_items(Span valley, Choice& choice) {
   for (int index = first; index < last; ++index) {
     const Item& item = items[index];
     if (skyline_.is_placed(index) || item.span.last > valley.last) continue;
-    // Twins are placed in order.
+    // Identical items are placed in index order, which breaks the symmetry.
     if (index > first && item == items[index - 1] && !skyline_.is_placed(index - 1)) continue;
     Bytes solid = 0;
     for (int section = item.span.first; section < item.span.last && solid < choice.floor;
@@ -160,7 +161,7 @@ bool Search::find_resting_items(Span valley, Choice& choice) {
       solid = std::max(solid, skyline_[section].solid);
     }
     const Bytes offset = item.rest_on(solid);
-    // Another branch has it in the space that was given up here.
+    // It would fit in the space that was given up below, and another branch covers that case.
     const bool belongs_lower = offset + item.size <= choice.floor;
     if (belongs_lower || item.rest_on(choice.floor) > capacity_ - item.size) {
       budget_.spend(steps);
@@ -186,7 +187,7 @@ int Search::pick_section(Span valley) {
     if (covering == 0) continue;
     const bool has_slack = skyline_[section].floor + skyline_[section].load < capacity_;
     const std::int64_t weight = 10 * (covering - (has_slack ? 0 : 1)) + 1;
-    if (best < 0 || weight * trouble_[best] < best_weight * trouble_[section]) {
+    if (best < 0 || weight * overflow_counts_[best] < best_weight * overflow_counts_[section]) {
       best = section;
       best_weight = weight;
     }
@@ -220,7 +221,7 @@ void Search::list_candidates(Span valley, Choice& choice) {
   budget_.spend(8 * listed.size());
 }
 
-Search::Setback Search::take_next_branch() {
+Search::Conflict Search::take_next_branch() {
   Choice& choice = choices_.back();
   if (candidates_.size() > choice.first_candidate) {
     choice.branch = candidates_.back().item;
@@ -233,16 +234,16 @@ Search::Setback Search::take_next_branch() {
   skyline_.set_floor(choice.hole, choice.hole_top);
   for (int section = choice.hole.first; section < choice.hole.last; ++section) {
     if (choice.hole_top + skyline_[section].load <= capacity_) continue;
-    if (is_only_branch) ++trouble_[section];
+    if (is_only_branch) ++overflow_counts_[section];
     return choice.site;
   }
   return check_beside(choice.hole);
 }
 
-Search::Setback Search::check_beside(Span raised) {
+Search::Conflict Search::check_beside(Span raised) {
   const auto overflow = skyline_.overflow_beside(raised, capacity_);
   if (!overflow) return std::nullopt;
-  ++trouble_[overflow->section];
+  ++overflow_counts_[overflow->section];
   return overflow->cause;
 }
 
@@ -252,14 +253,14 @@ Span Search::undo_branch(const Choice& choice) {
     skyline_.set_floor(choice.hole, choice.floor);
     return choice.hole;
   }
-  skyline_.lift(choice.branch);
+  skyline_.unplace(choice.branch);
   return skyline_.items()[choice.branch].span;
 }
 
-bool Search::back_up(Span cause) {
+bool Search::backjump(Span cause) {
   for (; !choices_.empty(); drop_choice()) {
     Choice& choice = choices_.back();
-    // A branch that changed none of the cause is not to blame, and no other would do better.
+    // Backjumping: if this branch changed no section of the cause, its siblings would fail too.
     if (!undo_branch(choice).meets(cause)) continue;
     choice.cause = {std::min(choice.cause.first, cause.first),
                     std::max(choice.cause.last, cause.last)};

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "packing/budget.hpp"
-#include "packing/dice.hpp"
 #include "packing/problem.hpp"
+#include "packing/random.hpp"
 #include "packing/skyline.hpp"
 
 namespace tensorheap::planner {
@@ -21,7 +21,7 @@ enum class Verdict { fits, impossible, unknown };
 /// same dead end is known when it comes up again.
 class Search {
  public:
-  Search(const Problem& problem, Dice& dice, Budget& budget);
+  Search(const Problem& problem, Random& random, Budget& budget);
 
   /// Searches afresh, with new preferences. Attempts give up after a number of dead ends that
   /// grows without bound from call to call, and keep what they learn.
@@ -63,23 +63,23 @@ class Search {
   };
 
   /// The cause of a dead end, or nothing if the search can go on.
-  using Setback = std::optional<Span>;
+  using Conflict = std::optional<Span>;
 
-  void draw_preferences();
+  void randomise_preferences();
   [[nodiscard]] std::optional<Span> pick_valley() const;
-  [[nodiscard]] Setback open_choice(Span valley);
+  [[nodiscard]] Conflict open_choice(Span valley);
   [[nodiscard]] bool find_resting_items(Span valley, Choice& choice);
   [[nodiscard]] int pick_section(Span valley);
   void list_candidates(Span valley, Choice& choice);
-  [[nodiscard]] Setback take_next_branch();
-  [[nodiscard]] Setback check_beside(Span raised);
+  [[nodiscard]] Conflict take_next_branch();
+  [[nodiscard]] Conflict check_beside(Span raised);
   [[nodiscard]] Span undo_branch(const Choice& choice);
   /// False if no choice is left to change.
-  [[nodiscard]] bool back_up(Span cause);
+  [[nodiscard]] bool backjump(Span cause);
   void drop_choice();
   void unwind();
 
-  Dice& dice_;
+  Random& random_;
   Budget& budget_;
   /// The problem's index of each of the skyline's items.
   std::vector<int> origins_;
@@ -94,7 +94,7 @@ class Search {
 
   std::vector<DeadEnd> dead_ends_;
   /// For each section, how often it overflowed lately.
-  std::vector<std::int64_t> trouble_;
+  std::vector<std::int64_t> overflow_counts_;
   std::vector<std::int64_t> preferences_;
   std::int64_t flush_bonus_ = 0;
   std::int64_t level_bonus_ = 0;

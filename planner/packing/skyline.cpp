@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "packing/dice.hpp"
+#include "packing/random.hpp"
 
 namespace tensorheap::planner {
 namespace {
 
-std::uint64_t mark_of(int item) { return scramble(static_cast<std::uint64_t>(item) + 1); }
+std::uint64_t mark_of(int item) { return mix_bits(static_cast<std::uint64_t>(item) + 1); }
 
 }  // namespace
 
@@ -63,7 +63,7 @@ void Skyline::place(int item) {
   budget_.spend(2 * (last - first));
 }
 
-void Skyline::lift(int item) {
+void Skyline::unplace(int item) {
   const auto [first, last] = items_[item].span;
   const Bytes size = items_[item].size;
   const std::uint64_t mark = mark_of(item);
@@ -87,7 +87,7 @@ std::uint64_t Skyline::hash(Span span) const {
   std::uint64_t sum = 0;
   for (int index = std::max(span.first, 0); index < std::min(span.last, sections()); ++index) {
     const Section& section = sections_[index];
-    sum += scramble(scramble(section.waiting + section.floor) + scramble(section.solid) + index);
+    sum += mix_bits(mix_bits(section.waiting + section.floor) + mix_bits(section.solid) + index);
   }
   budget_.spend(span.width());
   return sum;

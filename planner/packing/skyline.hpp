@@ -58,7 +58,7 @@ class Skyline {
 
   /// The floor must be level under the item.
   void place(int item);
-  void lift(int item);
+  void unplace(int item);
   void set_floor(Span span, Bytes floor);
 
   /// Looks for an overflow beside `span`, whose floor has just been raised.

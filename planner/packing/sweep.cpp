@@ -6,7 +6,7 @@
 #include <numeric>
 #include <set>
 
-#include "packing/dice.hpp"
+#include "packing/random.hpp"
 
 namespace tensorheap::planner {
 namespace {

@@ -51,7 +51,7 @@ Result<ArenaGroup> ArenaGroup::open(Client& client, std::string_view token) {
 Result<std::string> ArenaGroup::share(const ShareOptions& options) const {
   if (!has_memory()) return fail(Code::closed, "the group has no memory; allocate it first");
   for (const Storage& storage : storages_) {
-    // Before any token is made, since one that is kept would hold its buffer.
+    // Check first, because a token with `keep` would hold its buffer even if a later one failed.
     if (storage.arena.external_memory() == nullptr) continue;
     return in_storage(storage.name, storage.arena.share().error());
   }

@@ -7,7 +7,7 @@
 
 namespace tensorheap::detail {
 
-/// A daemon's buffer or the caller's memory, behind one face.
+/// One interface to an arena's memory, which is a daemon's buffer or the caller's own.
 class ArenaMemory {
  public:
   ArenaMemory(std::shared_ptr<Buffer> buffer, std::uint64_t alignment);
@@ -21,7 +21,7 @@ class ArenaMemory {
   [[nodiscard]] Result<Placement> resolve(Region region) const;
   /// Sets each element of these regions to its zero point.
   [[nodiscard]] Result<> reset(std::span<const Region> variables) const;
-  /// Tells the daemon, if it knows the memory.
+  /// Tells the daemon of the regions. It does nothing for the caller's own memory.
   [[nodiscard]] Result<> publish(const std::vector<Region>& regions) const;
 
  private:

@@ -22,7 +22,7 @@ class DmaHeap final : public DescribedHeap {
 
   Result<Allocation> allocate(const Request& request) override {
     dma_heap_allocation_data data{.len = request.size, .fd_flags = O_RDWR | O_CLOEXEC};
-    if (control(node_.get(), DMA_HEAP_IOCTL_ALLOC, &data) != 0) {
+    if (retry_ioctl(node_.get(), DMA_HEAP_IOCTL_ALLOC, &data) != 0) {
       // CMA says EBUSY when it cannot move the pages that it has lent out.
       return fail_with_errno(errno == EBUSY ? ENOMEM : errno, "the kernel refused");
     }

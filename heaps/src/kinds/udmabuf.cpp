@@ -26,7 +26,7 @@ class UdmabufHeap final : public DescribedHeap {
     const udmabuf_create create{.memfd = static_cast<std::uint32_t>(pages.get()),
                                 .flags = UDMABUF_FLAGS_CLOEXEC,
                                 .size = request.size};
-    UniqueFd fd(control(node_.get(), UDMABUF_CREATE, &create));
+    UniqueFd fd(retry_ioctl(node_.get(), UDMABUF_CREATE, &create));
     if (!fd) return fail_errno("cannot create a udmabuf");
     TH_ASSIGN(Memory memory, adopt_dma_buf(std::move(fd), request.name));
     return Allocation{std::move(memory)};

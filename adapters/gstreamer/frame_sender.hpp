@@ -19,47 +19,49 @@ struct Format {
   std::optional<GstVideoInfo> image;
 };
 
-/// Any thread may use it. No call waits for longer than a nap: after Code::timeout, the caller
-/// decides whether to try again.
-class Outlet {
+/// Any thread may use it. No call waits for longer than poll_interval: after Code::timeout, the
+/// caller decides whether to try again.
+class FrameSender {
  public:
   /// Connects as the properties of `element` say. It publishes once it knows a layout.
-  [[nodiscard]] static Result<std::shared_ptr<Outlet>> open(GstElement* element);
+  [[nodiscard]] static Result<std::shared_ptr<FrameSender>> open(GstElement* element);
 
   /// Publishes frames that have this padding to their right and below them.
   Result<> publish_padded(const GstVideoInfo& info, const GstVideoAlignment& alignment);
   /// A free frame of the stream, for upstream to write into. Null if upstream has `hold` already.
   [[nodiscard]] Result<Owned<GstBuffer>> lend(const GstVideoInfo& info);
 
-  /// Sends the frame that `buffer` is, or else a copy. Returns whether it had to copy.
+  /// Sends `buffer`: as it is if lend() made it, and otherwise as a copy. Returns whether it had to
+  /// copy.
   [[nodiscard]] Result<bool> send(GstBuffer* buffer, const Format& format,
                                   std::optional<std::int64_t> timestamp);
   /// Ends the stream. The next frame starts it again.
   Result<> finish(const Format& format);
-  /// Leaves the stream for good, whatever buffers and pools are still about.
+  /// Closes the publisher, even if GStreamer still has buffers or pools that refer to this.
   void close();
 
  private:
   struct Publication;
-  class Lent;
-  using Shared = std::shared_ptr<Publication>;
+  class LentFrame;
+  using PublicationPtr = std::shared_ptr<Publication>;
 
   /// The caller holds `mutex_`.
-  Result<Shared> publish(const Layout& layout, const Needs& needs);
+  Result<PublicationPtr> publish(const Layout& layout, const Needs& needs);
   /// The current publication if it suits, and otherwise a new one.
-  Result<Shared> publication_for(const std::optional<GstVideoInfo>& image, std::uint64_t bytes);
+  Result<PublicationPtr> publication_for(const std::optional<GstVideoInfo>& image,
+                                         std::uint64_t bytes);
   Result<> await_subscribers(Publication& publication);
 
-  Endpoint endpoint_;
+  Connection connection_;
   guint hold_ = 0;
-  /// 0 once they have come.
-  std::atomic<guint> awaited_ = 0;
+  /// The wait-for-subscribers property, and 0 once that many have joined.
+  std::atomic<guint> subscribers_to_await_ = 0;
   std::mutex mutex_;
-  Shared current_;
+  PublicationPtr current_;
   bool closed_ = false;
 };
 
-/// A pool of the outlet's frames. When none can be lent it gives plain memory, which is copied.
-[[nodiscard]] GstBufferPool* new_buffer_pool(GstElement* sink, std::shared_ptr<Outlet> outlet);
+/// A pool of the sender's frames. When none can be lent it gives plain memory, which is copied.
+[[nodiscard]] GstBufferPool* new_buffer_pool(GstElement* sink, std::shared_ptr<FrameSender> sender);
 
 }  // namespace tensorheap::gst

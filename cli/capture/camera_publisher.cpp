@@ -1,4 +1,4 @@
-#include "capture/feed.hpp"
+#include "capture/camera_publisher.hpp"
 
 #include <algorithm>
 
@@ -21,37 +21,36 @@ std::uint32_t alignment_reaching(std::uint64_t size, std::uint32_t wanted) {
 
 }  // namespace
 
-Result<std::unique_ptr<Feed>> Feed::into_stream_buffers(Camera& camera, Client& client,
-                                                        const std::string& stream,
-                                                        PublishOptions options) {
+Result<std::unique_ptr<CameraPublisher>> CameraPublisher::into_stream_buffers(
+    Camera& camera, Client& client, const std::string& stream, PublishOptions options) {
   const CameraFormat& format = camera.format();
   if (format.planes.size() > 1) {
     return fail(Code::unsupported, camera.name(), " wants a dma-buf for each plane of this format");
   }
-  auto feed = std::make_unique<Feed>(camera);
+  auto capture = std::make_unique<CameraPublisher>(camera);
   TH_ASSIGN(const std::uint32_t slots, camera.make_slots(V4L2_MEMORY_DMABUF, VIDEO_MAX_FRAME));
-  feed->slots_.resize(slots);
-  feed->depth_ = std::min(options.hold, slots);
+  capture->slots_.resize(slots);
+  capture->depth_ = std::min(options.hold, slots);
   // A short lossless queue lets one frame fewer than `hold` be acquired at once.
-  options.hold = static_cast<std::uint32_t>(feed->depth_) + 1;
+  options.hold = static_cast<std::uint32_t>(capture->depth_) + 1;
   const Layout layout = format.layout();
   options.needs.dma_buf = true;
   options.needs.size_alignment = alignment_reaching(byte_size(layout), format.planes[0].size);
-  TH_ASSIGN(feed->publisher_, client.publish(stream, layout, options));
-  TH_TRY(feed->top_up());
-  return feed;
+  TH_ASSIGN(capture->publisher_, client.publish(stream, layout, options));
+  TH_TRY(capture->queue_free_buffers());
+  return capture;
 }
 
-Result<std::unique_ptr<Feed>> Feed::into_driver_buffers(Camera& camera, Client& client,
-                                                        const std::string& stream,
-                                                        PublishOptions options,
-                                                        std::uint32_t count) {
-  auto feed = std::make_unique<Feed>(camera);
-  TH_ASSIGN(feed->depth_, camera.make_slots(V4L2_MEMORY_MMAP, count));
-  if (feed->depth_ == 0) return fail(Code::exhausted, camera.name(), " has no memory for buffers");
-  feed->driver_buffers_ = true;
-  feed->slots_.resize(feed->depth_);
-  std::vector<Buffer> pool(feed->depth_);
+Result<std::unique_ptr<CameraPublisher>> CameraPublisher::into_driver_buffers(
+    Camera& camera, Client& client, const std::string& stream, PublishOptions options,
+    std::uint32_t count) {
+  auto capture = std::make_unique<CameraPublisher>(camera);
+  TH_ASSIGN(capture->depth_, camera.make_slots(V4L2_MEMORY_MMAP, count));
+  if (capture->depth_ == 0)
+    return fail(Code::exhausted, camera.name(), " has no memory for buffers");
+  capture->driver_buffers_ = true;
+  capture->slots_.resize(capture->depth_);
+  std::vector<Buffer> pool(capture->depth_);
   for (std::uint32_t slot = 0; slot < pool.size(); ++slot) {
     TH_ASSIGN(const std::vector<UniqueFd> planes, camera.export_slot(slot));
     std::vector<int> fds(planes.size());
@@ -59,14 +58,14 @@ Result<std::unique_ptr<Feed>> Feed::into_driver_buffers(Camera& camera, Client& 
     TH_ASSIGN(pool[slot], client.import_fds(fds, camera.format().layout(), {.name = stream}));
     options.pool.push_back(&pool[slot]);
   }
-  TH_ASSIGN(feed->publisher_, client.publish(stream, pool[0].layout(), options));
-  TH_TRY(feed->top_up());
-  return feed;
+  TH_ASSIGN(capture->publisher_, client.publish(stream, pool[0].layout(), options));
+  TH_TRY(capture->queue_free_buffers());
+  return capture;
 }
 
 // A slot keeps its last dma-buf attached. Giving it the same one again saves the driver a mapping,
 // and giving it another is the only way to make it let go of one that has left the pool.
-Result<std::size_t> Feed::slot_for(const OutgoingFrame& frame) {
+Result<std::size_t> CameraPublisher::slot_for(const OutgoingFrame& frame) {
   if (driver_buffers_) return frame.index();
   TH_ASSIGN(Attachment* const attached,
             frame.attachment(this, [] { return std::make_unique<BufferIdentity>(); }));
@@ -84,7 +83,7 @@ Result<std::size_t> Feed::slot_for(const OutgoingFrame& frame) {
   return best - slots_.begin();
 }
 
-Result<> Feed::top_up() {
+Result<> CameraPublisher::queue_free_buffers() {
   while (wants_buffers()) {
     TH_ASSIGN(OutgoingFrame frame, publisher_.try_acquire());
     if (!frame) break;
@@ -102,12 +101,12 @@ Result<> Feed::top_up() {
   return {};
 }
 
-Result<bool> Feed::send_ready() {
+Result<bool> CameraPublisher::send_ready() {
   TH_ASSIGN(const std::optional<CapturedFrame> captured, camera_.dequeue());
   if (!captured) return false;
   OutgoingFrame frame = std::move(slots_.at(captured->slot).frame);
   --queued_;
-  // Some drivers never count, and some start again.
+  // Some drivers leave the sequence number at 0, and some reset it.
   if (next_sequence_ && captured->sequence > *next_sequence_) {
     lost_ += captured->sequence - *next_sequence_;
   }

@@ -6,16 +6,16 @@
 #include <optional>
 #include <string>
 
-#include "envelope.hpp"
+#include "metadata.hpp"
 #include "properties.hpp"
 #include "video.hpp"
 
 namespace tensorheap::gst {
 
-class Inlet {
+class FrameReceiver {
  public:
   /// Subscribes as the properties of `element` say.
-  [[nodiscard]] static Result<std::unique_ptr<Inlet>> open(GstElement* element);
+  [[nodiscard]] static Result<std::unique_ptr<FrameReceiver>> open(GstElement* element);
 
   [[nodiscard]] Subscriber& subscriber() { return subscriber_; }
   /// Of the frame that update_caps() last saw; null before that.
@@ -30,7 +30,7 @@ class Inlet {
  private:
   Result<Owned<GstCaps>> make_caps(const Frame& frame, const std::string& text) const;
   Result<> check_size(const Frame& frame) const;
-  void stamp(GstBuffer* buffer, const Frame& frame);
+  void set_times_and_flags(GstBuffer* buffer, const Frame& frame);
   [[nodiscard]] std::int64_t running_time_of(const Frame& frame) const;
 
   GstElement* element_ = nullptr;
@@ -51,7 +51,7 @@ class Inlet {
 
   std::optional<std::uint64_t> last_sequence_;
   /// Added to the sender's times to give ours.
-  std::optional<GstClockTime> shift_;
+  std::optional<GstClockTime> time_offset_;
   std::int64_t last_time_ = 0;
 };
 

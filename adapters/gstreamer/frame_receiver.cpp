@@ -1,4 +1,4 @@
-#include "inlet.hpp"
+#include "frame_receiver.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -11,13 +11,14 @@
 namespace tensorheap::gst {
 namespace {
 
-class Received final : public Backing {
+class ReceivedFrame final : public Backing {
  public:
-  Received(std::shared_ptr<Client> client, std::shared_ptr<std::atomic<guint>> lent, Frame frame)
+  ReceivedFrame(std::shared_ptr<Client> client, std::shared_ptr<std::atomic<guint>> lent,
+                Frame frame)
       : client_(std::move(client)), lent_(std::move(lent)), frame_(std::move(frame)) {
     ++*lent_;
   }
-  ~Received() override {
+  ~ReceivedFrame() override {
     view_ = {};
     frame_.release();
     --*lent_;
@@ -25,7 +26,7 @@ class Received final : public Backing {
 
   [[nodiscard]] const Frame& frame() const { return frame_; }
 
-  // Not before it is asked for, so that a consumer that takes only the fd costs no cache sync.
+  // Mapped on first use, so that a consumer that takes only the fd pays for no cache sync.
   std::byte* map() override {
     std::call_once(opened_, [this] {
       if (auto view = frame_.read()) view_ = std::move(*view);
@@ -42,9 +43,9 @@ class Received final : public Backing {
 };
 
 Result<std::string> caps_text_of(const Frame& frame) {
-  const auto envelope = open_envelope(frame.metadata());
-  if (!envelope) return "";
-  if (!envelope->caps.empty()) return std::string(envelope->caps);
+  const auto metadata = decode_metadata(frame.metadata());
+  if (!metadata) return "";
+  if (!metadata->caps.empty()) return std::string(metadata->caps);
   TH_ASSIGN(const ReadView view, frame.read());
   const auto rest = view.as<char>().subspan(std::min<std::size_t>(frame.used(), view.size()));
   return std::string(rest.data(), strnlen(rest.data(), std::min(rest.size(), max_caps_size + 1)));
@@ -52,30 +53,30 @@ Result<std::string> caps_text_of(const Frame& frame) {
 
 }  // namespace
 
-Result<std::unique_ptr<Inlet>> Inlet::open(GstElement* element) {
-  auto inlet = std::make_unique<Inlet>();
-  inlet->element_ = element;
-  inlet->hold_ = property<guint>(element, "hold");
-  inlet->keep_timestamps_ = property<gboolean>(element, "keep-timestamps");
-  inlet->default_caps_.reset(property<GstCaps*>(element, "caps"));
-  if (inlet->default_caps_ && !gst_caps_is_fixed(inlet->default_caps_.get())) {
+Result<std::unique_ptr<FrameReceiver>> FrameReceiver::open(GstElement* element) {
+  auto receiver = std::make_unique<FrameReceiver>();
+  receiver->element_ = element;
+  receiver->hold_ = property<guint>(element, "hold");
+  receiver->keep_timestamps_ = property<gboolean>(element, "keep-timestamps");
+  receiver->default_caps_.reset(property<GstCaps*>(element, "caps"));
+  if (receiver->default_caps_ && !gst_caps_is_fixed(receiver->default_caps_.get())) {
     return fail(Code::invalid_argument, "the property `caps` must give each field one value");
   }
-  TH_ASSIGN(Endpoint endpoint, connect_endpoint(element));
-  inlet->client_ = endpoint.client;
-  // One more, to copy from when downstream has all of its own.
+  TH_ASSIGN(Connection connection, open_connection(element));
+  receiver->client_ = connection.client;
+  // One more than downstream may hold, so that frames can still be copied when it holds them all.
   const SubscribeOptions options{.policy = static_cast<Policy>(property<gint>(element, "policy")),
                                  .depth = property<guint>(element, "depth"),
-                                 .hold = inlet->hold_ + 1,
+                                 .hold = receiver->hold_ + 1,
                                  .wait = Wait::sleep,
-                                 .heap = endpoint.heap,
-                                 .devices = endpoint.devices,
-                                 .needs = endpoint.needs};
-  TH_ASSIGN(inlet->subscriber_, inlet->client_->subscribe(endpoint.stream, options));
-  return inlet;
+                                 .heap = connection.heap,
+                                 .devices = connection.devices,
+                                 .needs = connection.needs};
+  TH_ASSIGN(receiver->subscriber_, receiver->client_->subscribe(connection.stream, options));
+  return receiver;
 }
 
-Result<Owned<GstCaps>> Inlet::make_caps(const Frame& frame, const std::string& text) const {
+Result<Owned<GstCaps>> FrameReceiver::make_caps(const Frame& frame, const std::string& text) const {
   Owned<GstCaps> caps;
   if (!text.empty()) {
     TH_ASSIGN(caps, parse_caps(text));
@@ -83,7 +84,7 @@ Result<Owned<GstCaps>> Inlet::make_caps(const Frame& frame, const std::string& t
     caps.reset(default_caps_ ? gst_caps_copy(default_caps_.get())
                              : gst_caps_new_empty_simple("application/octet-stream"));
   }
-  // A feature would have downstream take the memory for what it is not.
+  // A caps feature such as memory:GLMemory would misdescribe our memory to downstream.
   gst_caps_set_features(caps.get(), 0, nullptr);
   if (const auto* image = std::get_if<Image>(&frame.layout())) {
     TH_TRY(describe_image(*image, gst_caps_get_structure(caps.get(), 0)));
@@ -91,7 +92,7 @@ Result<Owned<GstCaps>> Inlet::make_caps(const Frame& frame, const std::string& t
   return caps;
 }
 
-Result<bool> Inlet::update_caps(const Frame& frame) {
+Result<bool> FrameReceiver::update_caps(const Frame& frame) {
   TH_ASSIGN(std::string text, caps_text_of(frame));
   if (caps_ && text == caps_text_ && frame.layout() == layout_) return false;
 
@@ -109,13 +110,13 @@ Result<bool> Inlet::update_caps(const Frame& frame) {
   return changed;
 }
 
-Result<> Inlet::check_size(const Frame& frame) const {
+Result<> FrameReceiver::check_size(const Frame& frame) const {
   if (!video_ || frame.used() >= video_->size) return {};
   return fail(Code::layout_mismatch, "a frame of stream ", quote(subscriber_.name()), " has ",
               frame.used(), " bytes, and its caps call for ", video_->size);
 }
 
-Result<Owned<GstBuffer>> Inlet::to_buffer(Frame frame, bool takes_video_meta) {
+Result<Owned<GstBuffer>> FrameReceiver::to_buffer(Frame frame, bool takes_video_meta) {
   const auto* image = std::get_if<Image>(&layout_);
   if (image == nullptr) TH_TRY(check_size(frame));
   const bool in_place =
@@ -126,14 +127,14 @@ Result<Owned<GstBuffer>> Inlet::to_buffer(Frame frame, bool takes_video_meta) {
   std::size_t size = frame.used();
   if (image != nullptr) size = in_place && !takes_video_meta ? video_->size : frame.size();
 
-  auto backing = std::make_shared<Received>(client_, lent_, std::move(frame));
+  auto backing = std::make_shared<ReceivedFrame>(client_, lent_, std::move(frame));
   const Frame& held = backing->frame();
   Owned<GstBuffer> buffer = wrap(held, size, std::move(backing));
   if (!buffer) return fail(Code::system, "cannot map a frame of ", quote(subscriber_.name()));
   make_read_only(buffer.get());
   if (image != nullptr) add_video_meta(buffer.get(), *image);
   if (in_place) {
-    stamp(buffer.get(), held);
+    set_times_and_flags(buffer.get(), held);
     return buffer;
   }
 
@@ -142,15 +143,15 @@ Result<Owned<GstBuffer>> Inlet::to_buffer(Frame frame, bool takes_video_meta) {
                                          : gst_buffer_copy_deep(buffer.get()));
   if (!copy) return fail(Code::system, "cannot copy a frame of ", quote(subscriber_.name()));
   if (image != nullptr) {
-    // The padding between rows would otherwise carry this process's old heap into files.
+    // Zeroed, or the padding between rows would leak this process's old heap contents into files.
     gst_buffer_memset(copy.get(), 0, 0, video_->size);
     TH_TRY(copy_pixels(*video_, buffer.get(), copy.get()));
   }
-  stamp(copy.get(), held);
+  set_times_and_flags(copy.get(), held);
   return copy;
 }
 
-std::int64_t Inlet::running_time_of(const Frame& frame) const {
+std::int64_t FrameReceiver::running_time_of(const Frame& frame) const {
   const GstClockTime now = gst_element_get_current_running_time(element_);
   if (!GST_CLOCK_TIME_IS_VALID(now)) return last_time_;
   const std::int64_t clock = monotonic_ns();
@@ -158,27 +159,28 @@ std::int64_t Inlet::running_time_of(const Frame& frame) const {
   return std::max(static_cast<std::int64_t>(now) - age, last_time_);
 }
 
-void Inlet::stamp(GstBuffer* buffer, const Frame& frame) {
-  Stamp given = open_envelope(frame.metadata()).value_or(Envelope{}).stamp;
+void FrameReceiver::set_times_and_flags(GstBuffer* buffer, const Frame& frame) {
+  MetadataHeader given = decode_metadata(frame.metadata()).value_or(Metadata{}).header;
   // Sequence numbers start again with each publisher.
   const bool new_publisher = !last_sequence_ || frame.sequence() <= *last_sequence_;
-  if (new_publisher || (given.flags & GST_BUFFER_FLAG_DISCONT) != 0) shift_.reset();
+  if (new_publisher || (given.flags & GST_BUFFER_FLAG_DISCONT) != 0) time_offset_.reset();
   if (new_publisher || frame.sequence() != *last_sequence_ + 1) {
     given.flags |= GST_BUFFER_FLAG_DISCONT;
   }
   last_sequence_ = frame.sequence();
 
-  // "None" is the largest time, and the sums wrap around as a signed shift would.
+  // GST_CLOCK_TIME_NONE is the largest value, so the minimum is the earliest valid time. The offset
+  // is unsigned, and a negative one works by wrapping around.
   const GstClockTime earliest = std::min(given.pts, given.dts);
   if (!GST_CLOCK_TIME_IS_VALID(earliest)) {
-    if (!keep_timestamps_ || !open_envelope(frame.metadata())) {
+    if (!keep_timestamps_ || !decode_metadata(frame.metadata())) {
       given.pts = last_time_ = running_time_of(frame);
     }
   } else if (!keep_timestamps_) {
-    if (!shift_) shift_ = running_time_of(frame) - earliest;
+    if (!time_offset_) time_offset_ = running_time_of(frame) - earliest;
     for (GstClockTime* time : {&given.pts, &given.dts}) {
       if (!GST_CLOCK_TIME_IS_VALID(*time)) continue;
-      *time = std::max<std::int64_t>(static_cast<std::int64_t>(*time + *shift_), 0);
+      *time = std::max<std::int64_t>(static_cast<std::int64_t>(*time + *time_offset_), 0);
       last_time_ = std::max(last_time_, static_cast<std::int64_t>(*time));
     }
   }

@@ -19,28 +19,28 @@
 
 namespace tensorheap::gst {
 
-struct Stamp {
+struct MetadataHeader {
   std::array<char, 4> magic{'G', 'S', 'T', '1'};
   std::uint32_t flags = 0;
   GstClockTime pts = GST_CLOCK_TIME_NONE;
   GstClockTime dts = GST_CLOCK_TIME_NONE;
   GstClockTime duration = GST_CLOCK_TIME_NONE;
 };
-static_assert(sizeof(Stamp) == 32);
+static_assert(sizeof(MetadataHeader) == 32);
 
-inline constexpr std::size_t max_inline_caps = max_metadata_size - sizeof(Stamp);
+inline constexpr std::size_t max_inline_caps = max_metadata_size - sizeof(MetadataHeader);
 inline constexpr std::size_t max_caps_size = 65536;
 inline constexpr std::size_t max_caps_brackets = 64;
 
-struct Envelope {
-  Stamp stamp;
-  /// Empty if they follow the used bytes.
+struct Metadata {
+  MetadataHeader header;
+  /// Empty if the caps follow the frame's used bytes.
   std::string_view caps;
 };
 
-[[nodiscard]] std::string seal_envelope(const GstBuffer* buffer, std::string_view caps);
-/// Unset for metadata that tensorheapsink did not write. It borrows from `metadata`.
-[[nodiscard]] std::optional<Envelope> open_envelope(std::span<const std::byte> metadata);
+[[nodiscard]] std::string encode_metadata(const GstBuffer* buffer, std::string_view caps);
+/// Unset for metadata that tensorheapsink did not write. It borrows from `bytes`.
+[[nodiscard]] std::optional<Metadata> decode_metadata(std::span<const std::byte> bytes);
 
 /// The caps of an image, cut to max_inline_caps. `dropped` gets the fields that did not fit.
 [[nodiscard]] std::string image_caps_text(const GstCaps* caps, std::vector<std::string>& dropped);

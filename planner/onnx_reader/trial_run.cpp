@@ -1,4 +1,4 @@
-#include "rehearsal.hpp"
+#include "trial_run.hpp"
 
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -12,8 +12,8 @@
 namespace tensorheap::planner {
 namespace {
 
-[[noreturn]] void run_rehearsal(const std::function<void(Whereabouts&)>& work,
-                                Whereabouts& whereabouts) {
+[[noreturn]] void run_child(const std::function<void(CurrentNode&)>& work,
+                            CurrentNode& current_node) {
   constexpr rlimit no_core{0, 0};
   constexpr rlimit cpu_seconds{20, 20};
   setrlimit(RLIMIT_CORE, &no_core);
@@ -21,7 +21,7 @@ namespace {
   close(STDERR_FILENO);
   for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) std::signal(signal, SIG_DFL);
   try {
-    work(whereabouts);
+    work(current_node);
   } catch (...) {
     _exit(1);
   }
@@ -30,23 +30,23 @@ namespace {
 
 }  // namespace
 
-Result<> rehearse(const std::function<void(Whereabouts&)>& work) {
+Result<> try_in_child(const std::function<void(CurrentNode&)>& work) {
   void* shared =
-      mmap(nullptr, sizeof(Whereabouts), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+      mmap(nullptr, sizeof(CurrentNode), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (shared == MAP_FAILED) return fail_errno("cannot map memory for shape inference");
-  auto& whereabouts = *new (shared) Whereabouts{};
+  auto& current_node = *new (shared) CurrentNode{};
 
   const pid_t child = fork();
-  if (child == 0) run_rehearsal(work, whereabouts);
+  if (child == 0) run_child(work, current_node);
   Result<> result;
   if (child < 0) result = fail_errno("cannot start a process for shape inference");
   while (child > 0 && waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
   }
-  if (whereabouts[0] != '\0') {
+  if (current_node[0] != '\0') {
     result = fail(Code::bad_file, "the ONNX model is malformed: shape inference broke down at ",
-                  printable(whereabouts.data()), ". Check its attributes and its inputs' ranks");
+                  printable(current_node.data()), ". Check its attributes and its inputs' ranks");
   }
-  munmap(shared, sizeof(Whereabouts));
+  munmap(shared, sizeof(CurrentNode));
   return result;
 }
 

@@ -1,4 +1,4 @@
-#include "outlet.hpp"
+#include "frame_sender.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -6,10 +6,10 @@
 #include <map>
 #include <numeric>
 
-#include "envelope.hpp"
 #include "error/fail.hpp"
 #include "layout/checked.hpp"
 #include "memory.hpp"
+#include "metadata.hpp"
 
 namespace tensorheap::gst {
 namespace {
@@ -56,10 +56,10 @@ Result<std::uint64_t> copy_into(OutgoingFrame& frame, GstBuffer* buffer, const F
 /// One Publisher. A decoder goes on reading a frame after it was sent, to predict others from it,
 /// and the Publisher knows nothing of that. So a buffer that comes free while GStreamer still
 /// refers to it is acquired, and parked here.
-struct Outlet::Publication {
+struct FrameSender::Publication {
   Result<OutgoingFrame> acquire() {
     while (true) {
-      TH_ASSIGN(OutgoingFrame frame, publisher.acquire(nap));
+      TH_ASSIGN(OutgoingFrame frame, publisher.acquire(poll_interval));
       const std::lock_guard guard(mutex);
       const auto place = lent.find(frame.id());
       if (place == lent.end()) return frame;
@@ -78,65 +78,67 @@ struct Outlet::Publication {
   std::map<std::string, OutgoingFrame> lent;
 };
 
-class Outlet::Lent final : public Backing {
+class FrameSender::LentFrame final : public Backing {
  public:
-  Lent(Shared publication, std::string id, WriteView view)
+  LentFrame(PublicationPtr publication, std::string id, WriteView view)
       : publication_(std::move(publication)), id_(std::move(id)), view_(std::move(view)) {}
-  ~Lent() override {
+  ~LentFrame() override {
     view_ = {};
     const std::lock_guard guard(publication_->mutex);
     publication_->lent.erase(id_);
   }
 
   std::byte* map() override { return view_.data(); }
-  [[nodiscard]] bool is_a_decoders() const override { return publication_->padded; }
+  [[nodiscard]] bool used_by_decoder() const override { return publication_->padded; }
 
-  /// The frame, the first time that it is asked for, if it is `image` and of `publication`.
-  OutgoingFrame take(const Shared& publication, const Image& image) {
+  /// Hands over the frame for sending. Empty if that was done before, or if the frame is not of
+  /// `publication` or not laid out as `image`.
+  OutgoingFrame take(const PublicationPtr& publication, const Image& image) {
     if (publication != publication_ || view_.layout() != Layout(image)) return {};
     const std::lock_guard guard(publication_->mutex);
     return std::exchange(taken_, true) ? OutgoingFrame() : std::move(publication_->lent[id_]);
   }
 
  private:
-  Shared publication_;
+  PublicationPtr publication_;
   std::string id_;
   WriteView view_;
   bool taken_ = false;
 };
 
-Result<std::shared_ptr<Outlet>> Outlet::open(GstElement* element) {
-  auto outlet = std::make_shared<Outlet>();
-  TH_ASSIGN(outlet->endpoint_, connect_endpoint(element));
-  outlet->hold_ = property<guint>(element, "hold");
-  outlet->awaited_ = property<guint>(element, "wait-for-subscribers");
-  return outlet;
+Result<std::shared_ptr<FrameSender>> FrameSender::open(GstElement* element) {
+  auto sender = std::make_shared<FrameSender>();
+  TH_ASSIGN(sender->connection_, open_connection(element));
+  sender->hold_ = property<guint>(element, "hold");
+  sender->subscribers_to_await_ = property<guint>(element, "wait-for-subscribers");
+  return sender;
 }
 
-Result<Outlet::Shared> Outlet::publish(const Layout& layout, const Needs& needs) {
+Result<FrameSender::PublicationPtr> FrameSender::publish(const Layout& layout, const Needs& needs) {
   if (closed_) return fail(Code::closed, "the element has stopped");
-  if (const Shared old = std::exchange(current_, nullptr)) old->publisher.close();
-  // One more than upstream may hold is to copy into, and a lossless subscriber is only sure to have
-  // room for one less than this.
+  if (const PublicationPtr old = std::exchange(current_, nullptr)) old->publisher.close();
+  // Two more than upstream may hold: one to copy into, and one because a short lossless queue lets
+  // only `hold` - 1 frames be acquired at once.
   PublishOptions options{.hold = hold_ + 2,
                          .wait = Wait::sleep,
-                         .heap = endpoint_.heap,
-                         .devices = endpoint_.devices,
+                         .heap = connection_.heap,
+                         .devices = connection_.devices,
                          .needs = needs};
   auto publication = std::make_shared<Publication>();
-  TH_ASSIGN(publication->publisher, endpoint_.client->publish(endpoint_.stream, layout, options));
-  publication->client = endpoint_.client;
+  TH_ASSIGN(publication->publisher,
+            connection_.client->publish(connection_.stream, layout, options));
+  publication->client = connection_.client;
   publication->layout = layout;
   publication->needs = needs;
   publication->padded = needs.width_alignment != 0;
   return current_ = publication;
 }
 
-Result<> Outlet::publish_padded(const GstVideoInfo& info, const GstVideoAlignment& alignment) {
+Result<> FrameSender::publish_padded(const GstVideoInfo& info, const GstVideoAlignment& alignment) {
   if (alignment.padding_left != 0 || alignment.padding_top != 0) {
     return fail(Code::unsupported, "a frame cannot have padding to its left or above it");
   }
-  Needs needs = endpoint_.needs;
+  Needs needs = connection_.needs;
   needs.width_alignment = alignment_that_pads(info.width, alignment.padding_right);
   needs.height_alignment = alignment_that_pads(info.height, alignment.padding_bottom);
   for (const guint mask : alignment.stride_align) {
@@ -149,30 +151,30 @@ Result<> Outlet::publish_padded(const GstVideoInfo& info, const GstVideoAlignmen
   return {};
 }
 
-Result<Outlet::Shared> Outlet::publication_for(const std::optional<GstVideoInfo>& image,
-                                               std::uint64_t bytes) {
+Result<FrameSender::PublicationPtr> FrameSender::publication_for(
+    const std::optional<GstVideoInfo>& image, std::uint64_t bytes) {
   const std::lock_guard guard(mutex_);
   if (image) {
     const Image wanted = without_planes(image_of(*image));
     if (current_ && current_->layout == Layout(wanted)) return current_;
-    return publish(wanted, endpoint_.needs);
+    return publish(wanted, connection_.needs);
   }
   const Blob* blob = current_ ? std::get_if<Blob>(&current_->layout) : nullptr;
   if (blob != nullptr && blob->size >= bytes) return current_;
-  return publish(Blob{std::max(std::bit_ceil(bytes), least_blob_size)}, endpoint_.needs);
+  return publish(Blob{std::max(std::bit_ceil(bytes), least_blob_size)}, connection_.needs);
 }
 
-Result<> Outlet::await_subscribers(Publication& publication) {
-  if (const guint count = awaited_) {
-    TH_TRY(publication.publisher.wait_for_subscribers(count, nap));
-    awaited_ = 0;
+Result<> FrameSender::await_subscribers(Publication& publication) {
+  if (const guint count = subscribers_to_await_) {
+    TH_TRY(publication.publisher.wait_for_subscribers(count, poll_interval));
+    subscribers_to_await_ = 0;
   }
   return {};
 }
 
-Result<Owned<GstBuffer>> Outlet::lend(const GstVideoInfo& info) {
-  TH_ASSIGN(const Shared publication, publication_for(info, 0));
-  // Their needs may change the strides.
+Result<Owned<GstBuffer>> FrameSender::lend(const GstVideoInfo& info) {
+  TH_ASSIGN(const PublicationPtr publication, publication_for(info, 0));
+  // Wait first, because the subscribers' needs may change the strides.
   TH_TRY(await_subscribers(*publication));
   if (const std::lock_guard guard(publication->mutex); publication->lent.size() >= hold_) {
     return nullptr;
@@ -181,7 +183,7 @@ Result<Owned<GstBuffer>> Outlet::lend(const GstVideoInfo& info) {
   TH_ASSIGN(WriteView view, frame.write());
   const std::string id = frame.id();
   Owned<GstBuffer> buffer =
-      wrap(frame, frame.size(), std::make_shared<Lent>(publication, id, std::move(view)));
+      wrap(frame, frame.size(), std::make_shared<LentFrame>(publication, id, std::move(view)));
   if (!buffer) return nullptr;
   add_video_meta(buffer.get(), std::get<Image>(frame.layout()));
   const std::lock_guard guard(publication->mutex);
@@ -189,22 +191,23 @@ Result<Owned<GstBuffer>> Outlet::lend(const GstVideoInfo& info) {
   return buffer;
 }
 
-Result<bool> Outlet::send(GstBuffer* buffer, const Format& format,
-                          std::optional<std::int64_t> timestamp) {
+Result<bool> FrameSender::send(GstBuffer* buffer, const Format& format,
+                               std::optional<std::int64_t> timestamp) {
   const std::uint64_t bytes =
       gst_buffer_get_size(buffer) +
       (format.caps_text.size() > max_inline_caps ? format.caps_text.size() + 1 : 0);
-  TH_ASSIGN(const Shared publication, publication_for(format.image, bytes));
+  TH_ASSIGN(const PublicationPtr publication, publication_for(format.image, bytes));
   TH_TRY(await_subscribers(*publication));
-  const std::string envelope = seal_envelope(buffer, format.caps_text);
-  SendOptions options{.timestamp = timestamp, .metadata = as_bytes(std::span(envelope))};
+  const std::string metadata = encode_metadata(buffer, format.caps_text);
+  SendOptions options{.timestamp = timestamp, .metadata = as_bytes(std::span(metadata))};
 
-  if (auto* lent = dynamic_cast<Lent*>(backing_of(buffer)); lent != nullptr && format.image) {
+  if (auto* lent = dynamic_cast<LentFrame*>(backing_of(buffer)); lent != nullptr && format.image) {
     if (OutgoingFrame frame = lent->take(publication, image_in(buffer, *format.image))) {
-      // Another branch of a tee may be about to draw on it.
+      // Another branch of a tee may be about to write to it, which would change the sent frame.
       make_read_only(buffer);
       if (frame.send(options)) return false;
-      // A frame that cannot be sent is still good to copy, but must not be acquired for the copy.
+      // The send failed, so a copy is sent instead. The frame is parked, so that it is not acquired
+      // as the target of its own copy.
       const std::lock_guard guard(publication->mutex);
       const std::string id = frame.id();
       publication->lent[id] = std::move(frame);
@@ -216,19 +219,19 @@ Result<bool> Outlet::send(GstBuffer* buffer, const Format& format,
   return true;
 }
 
-Result<> Outlet::finish(const Format& format) {
+Result<> FrameSender::finish(const Format& format) {
   // Subscribers hear of the end of a stream that had no frames, too.
-  TH_ASSIGN(const Shared publication, publication_for(format.image, 0));
+  TH_ASSIGN(const PublicationPtr publication, publication_for(format.image, 0));
   const std::lock_guard guard(mutex_);
   publication->publisher.finish();
   current_.reset();
   return {};
 }
 
-void Outlet::close() {
+void FrameSender::close() {
   const std::lock_guard guard(mutex_);
   closed_ = true;
-  if (const Shared old = std::exchange(current_, nullptr)) old->publisher.close();
+  if (const PublicationPtr old = std::exchange(current_, nullptr)) old->publisher.close();
 }
 
 }  // namespace tensorheap::gst

@@ -10,29 +10,25 @@
 
 namespace tensorheap::cli {
 
-class Feed {
+class CameraPublisher {
  public:
   /// The camera writes into the stream's own pool, which grows and shrinks with its subscribers.
   /// `options.hold` is how many buffers the camera is given at a time.
-  [[nodiscard]] static Result<std::unique_ptr<Feed>> into_stream_buffers(Camera& camera,
-                                                                         Client& client,
-                                                                         const std::string& stream,
-                                                                         PublishOptions options);
+  [[nodiscard]] static Result<std::unique_ptr<CameraPublisher>> into_stream_buffers(
+      Camera& camera, Client& client, const std::string& stream, PublishOptions options);
   /// `count` buffers of the driver's own become the stream's whole pool.
-  [[nodiscard]] static Result<std::unique_ptr<Feed>> into_driver_buffers(Camera& camera,
-                                                                         Client& client,
-                                                                         const std::string& stream,
-                                                                         PublishOptions options,
-                                                                         std::uint32_t count);
+  [[nodiscard]] static Result<std::unique_ptr<CameraPublisher>> into_driver_buffers(
+      Camera& camera, Client& client, const std::string& stream, PublishOptions options,
+      std::uint32_t count);
 
-  explicit Feed(Camera& camera) : camera_(camera) {}
-  Feed(const Feed&) = delete;
-  Feed& operator=(const Feed&) = delete;
+  explicit CameraPublisher(Camera& camera) : camera_(camera) {}
+  CameraPublisher(const CameraPublisher&) = delete;
+  CameraPublisher& operator=(const CameraPublisher&) = delete;
   /// Stops the camera first, so that it writes to no buffer that has been given back.
-  ~Feed() { camera_.stop(); }
+  ~CameraPublisher() { camera_.stop(); }
 
   /// Gives the camera as many buffers as it takes, or as are free.
-  Result<> top_up();
+  Result<> queue_free_buffers();
   /// Sends a frame if the camera has one ready, and says whether it had.
   Result<bool> send_ready();
 

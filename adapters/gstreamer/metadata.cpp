@@ -1,4 +1,4 @@
-#include "envelope.hpp"
+#include "metadata.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -8,7 +8,8 @@
 namespace tensorheap::gst {
 namespace {
 
-/// Those that describe the contents. The bits from GST_BUFFER_FLAG_LAST up are for video.
+/// The buffer flags that describe the contents. The bits from GST_BUFFER_FLAG_LAST up are for
+/// video.
 constexpr std::uint32_t travelling_flags =
     GST_BUFFER_FLAG_DISCONT | GST_BUFFER_FLAG_RESYNC | GST_BUFFER_FLAG_CORRUPTED |
     GST_BUFFER_FLAG_MARKER | GST_BUFFER_FLAG_HEADER | GST_BUFFER_FLAG_GAP |
@@ -29,25 +30,25 @@ std::size_t count_brackets(std::string_view text) {
 
 }  // namespace
 
-std::string seal_envelope(const GstBuffer* buffer, std::string_view caps) {
-  const Stamp stamp{.flags = buffer->mini_object.flags & travelling_flags,
-                    .pts = buffer->pts,
-                    .dts = buffer->dts,
-                    .duration = buffer->duration};
-  std::string bytes(reinterpret_cast<const char*>(&stamp), sizeof stamp);
+std::string encode_metadata(const GstBuffer* buffer, std::string_view caps) {
+  const MetadataHeader header{.flags = buffer->mini_object.flags & travelling_flags,
+                              .pts = buffer->pts,
+                              .dts = buffer->dts,
+                              .duration = buffer->duration};
+  std::string bytes(reinterpret_cast<const char*>(&header), sizeof header);
   if (caps.size() <= max_inline_caps) bytes += caps;
   return bytes;
 }
 
-std::optional<Envelope> open_envelope(std::span<const std::byte> metadata) {
-  Envelope envelope;
-  if (metadata.size() < sizeof(Stamp)) return std::nullopt;
-  std::memcpy(&envelope.stamp, metadata.data(), sizeof(Stamp));
-  if (envelope.stamp.magic != Stamp{}.magic) return std::nullopt;
-  envelope.stamp.flags &= travelling_flags;
-  const auto rest = metadata.subspan(sizeof(Stamp));
-  envelope.caps = {reinterpret_cast<const char*>(rest.data()), rest.size()};
-  return envelope;
+std::optional<Metadata> decode_metadata(std::span<const std::byte> bytes) {
+  Metadata metadata;
+  if (bytes.size() < sizeof(MetadataHeader)) return std::nullopt;
+  std::memcpy(&metadata.header, bytes.data(), sizeof(MetadataHeader));
+  if (metadata.header.magic != MetadataHeader{}.magic) return std::nullopt;
+  metadata.header.flags &= travelling_flags;
+  const auto rest = bytes.subspan(sizeof(MetadataHeader));
+  metadata.caps = {reinterpret_cast<const char*>(rest.data()), rest.size()};
+  return metadata;
 }
 
 std::string image_caps_text(const GstCaps* caps, std::vector<std::string>& dropped) {
