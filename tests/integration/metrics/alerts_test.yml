@@ -1,4 +1,4 @@
-rule_files: [../../daemon/metrics/alerts.yml]
+rule_files: [../../../daemon/metrics/alerts.yml]
 tests:
   - interval: 1m
     input_series:
