@@ -28,7 +28,8 @@ class UnusableHeap final : public DescribedHeap {
 std::vector<const HeapKind*> kinds_by_cost() {
   std::vector<const HeapKind*> kinds;
   for (const auto kind : all_heap_kinds()) kinds.push_back(&kind());
-  std::ranges::stable_sort(kinds, {}, &HeapKind::cost);
+  std::ranges::sort(kinds, {},
+                    [](const HeapKind* kind) { return std::pair(kind->cost, kind->name); });
   return kinds;
 }
 

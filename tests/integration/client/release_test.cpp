@@ -18,7 +18,7 @@ class ReleaseDuringOpen : public ::testing::TestWithParam<OpenBy> {
     token = must(target.share({.keep = GetParam() == OpenBy::keeping_token ? patience : 0s}));
     id = target.id();
   }
-  ~ReleaseDuringOpen() override { resumed = true; }
+  void TearDown() override { resumed = true; }
 
   /// Starts to open `target`, and holds that thread inside its call until finish_open().
   void start_open() {

@@ -27,9 +27,10 @@ TEST(NeedFields, HasEveryMemberOfTheStructAndOfTheMessage) {
   std::vector<std::string> rows = {"heaps"};
   for_each_field(need_fields, [&](const auto& field) { rows.emplace_back(field.name); });
   EXPECT_EQ(rows.size(), count_members<Needs>());
-  std::vector<std::string> in_message;
-  for (int index = 0; index < v1::Needs::descriptor()->field_count(); ++index) {
-    in_message.emplace_back(v1::Needs::descriptor()->field(index)->name());
+  const auto* message = v1::Needs::descriptor();
+  std::vector<std::string> in_message(message->field_count());
+  for (int index = 0; index < message->field_count(); ++index) {
+    in_message[index] = message->field(index)->name();
   }
   EXPECT_THAT(rows, ::testing::UnorderedElementsAreArray(in_message));
 }
