@@ -1,0 +1,147 @@
+"""What workers report: each handler enters it in the model, and checks what can be checked now."""
+
+from . import oracle
+from .fault import SLOW_CALL, Fault
+from .model import FencedRelease, Sent
+from .worker.report import SLACK
+
+REFUSALS = {"exhausted", "quota_exceeded", "out_of_fds", "conflict", "too_large"}
+DAEMON_GONE = {"state_lost", "no_daemon"}
+HANDLERS = {}
+
+
+def event(handler):
+    HANDLERS[handler.__name__] = handler
+    return handler
+
+
+@event
+def fault(world, process, kind, detail):
+    raise Fault(kind, f"in {process.name}, {detail}")
+
+
+@event
+def slow_call(world, process, what, timeout, start, end):
+    if process.stopped or process.resumed_at >= start:
+        return
+    lost = world.clock.lost_since(start, (process.pid, world.daemon.pid))
+    if end - start - lost > timeout + SLACK:
+        raise Fault(
+            f"{SLOW_CALL} ({what.rpartition('.')[2]})",
+            f"{what} in {process.name} took {end - start:.2f} s, with a timeout of {timeout} s "
+            f"and at most {lost:.2f} s without a core",
+        )
+
+
+@event
+def joined(world, process, name, at):
+    world.model.endpoint(name).opened_at = at
+
+
+@event
+def join_failed(world, process, name, code, message, at):
+    model = world.model
+    endpoint = model.endpoint(name)
+    endpoint.gone_at = at
+    if model.state_lost:
+        return
+    if code == "already_published" and any(
+        other.opened_at > other.process.killed_at for other in model.publishers_of(endpoint.stream)
+    ):
+        # The daemon may still be serving the call of one that was killed while it joined.
+        return
+    if code not in REFUSALS or not oracle.may_refuse(model, endpoint.stream):
+        raise Fault(f"a join that fits is refused ({code})", f"{endpoint}: {message}")
+
+
+@event
+def sent(world, process, name, sequence, buffer, acquiring_at, acquired_at, sending_at):
+    publisher = world.model.publishers[name]
+    _enter_frame(publisher, sequence, Sent(acquiring_at, sending_at))
+    publisher.done += 1
+    publisher.last_timeout = ""
+    world.model.acquisitions[buffer].append(acquired_at)
+
+
+@event
+def forwarded(world, process, name, target, sequence, sending_at):
+    _enter_frame(world.model.publishers[target], sequence, Sent(sending_at, sending_at))
+    world.model.subscribers[name].forwarded_to.add(target)
+
+
+def _enter_frame(publisher, sequence, frame):
+    if publisher.sent.setdefault(sequence, frame) is not frame:
+        raise Fault("a sequence number is repeated", f"{publisher} gave {sequence} twice")
+
+
+@event
+def got(world, process, name, publisher, sequence):
+    subscriber = world.model.subscribers[name]
+    if world.model.publishers[publisher].stream != subscriber.stream:
+        raise Fault("a frame of another stream arrives", f"{subscriber} got one of {publisher}")
+    if sequence in subscriber.got[publisher]:
+        raise Fault("a frame is repeated", f"{subscriber} got {sequence} of {publisher} twice")
+    subscriber.got[publisher].add(sequence)
+    subscriber.at_hold_limit = False
+
+
+@event
+def released_with_fence(world, process, name, buffer, fence, at):
+    model = world.model
+    model.fenced_releases.append(FencedRelease(model.subscribers[name], buffer, fence, at))
+
+
+@event
+def hold_limit(world, process, name):
+    world.model.subscribers[name].at_hold_limit = True
+
+
+@event
+def timed_out(world, process, name, message):
+    world.model.publishers[name].last_timeout = message
+
+
+@event
+def saw_subscribers(world, process, name, count):
+    world.model.publishers[name].awaited.remove(count)
+
+
+@event
+def failed(world, process, name, call, code, message, at):
+    """A call of an endpoint that was admitted has raised an error."""
+    model = world.model
+    endpoint = model.endpoint(name)
+    if code in DAEMON_GONE and model.state_lost:
+        return
+    if call == "receive" and code == "end_of_stream":
+        if any(each.finished for each in model.publishers_of(endpoint.stream)):
+            return
+    elif call == "receive" and code in REFUSALS and _may_be_told(model, endpoint):
+        endpoint.refusals.append(at)
+        return
+    raise Fault(f"what was admitted fails ({call}: {code})", f"{endpoint}: {message}")
+
+
+def _may_be_told(model, subscriber):
+    """A subscriber hears once of each later publisher that cannot serve it."""
+    if not oracle.may_refuse(model, subscriber.stream):
+        return False
+    if model.stages_into(subscriber.stream):
+        return True
+    later = sum(
+        each.gone_at > subscriber.asked_at and not oracle.admitted_by(subscriber, each)
+        for each in model.publishers_of(subscriber.stream)
+    )
+    return len(subscriber.refusals) < later * (1 + model.crashes)
+
+
+@event
+def forward_failed(world, process, name, target, code, message):
+    model = world.model
+    stage = model.subscribers[name]
+    # Another thread's first forward may have been refused just before this one's was granted.
+    first = target not in stage.forwarded_to or stage.options.get("threads", 1) > 1
+    refusal = code in REFUSALS and oracle.may_refuse(model, model.publishers[target].stream)
+    if not first or not (refusal or (code in DAEMON_GONE and model.state_lost)):
+        raise Fault(f"what was admitted fails (forward: {code})", f"{stage}: {message}")
+    stage.refused_by.add(target)

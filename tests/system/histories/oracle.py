@@ -1,0 +1,202 @@
+"""What the promises entitle each endpoint to, given the model. Where they leave room, so does this.
+
+Nothing here knows how the library works, or waits for anything.
+"""
+
+from .model import NEVER, SEND_FENCES, USUAL_FILES, Setup
+
+# Pools of this many buffers in all fit the usual limit on descriptors several times over.
+FEW_BUFFERS = 120
+
+
+def memory_is_ample(model):
+    return model.setup == Setup(files=model.setup.files) and not model.hoarded
+
+
+def resources_are_ample(model):
+    """No refusal for want of memory, quota or descriptors can be justified."""
+    return memory_is_ample(model) and _streams_are_small(model)
+
+
+def room_for_buffers(model, process):
+    """How many more plain buffers it can have without taking descriptors that its streams need."""
+    held = sum(each.holders.get(process, 0) for each in model.buffers.values())
+    has_streams = any(each.process is process for each in model.endpoints())
+    return process.files // (32 if has_streams and not _streams_are_small(model) else 2) - held
+
+
+def _streams_are_small(model):
+    shares = sum(each.depth + each.hold for each in model.subscribers.values())
+    # A stage's viewers have a share in the pool of each source.
+    sources = 1 + sum(bool(each.targets) for each in model.subscribers.values())
+    buffers = shares * min(sources, len(model.publishers) or 1)
+    buffers += sum(each.driver_pool for each in model.publishers.values())
+    return buffers <= FEW_BUFFERS and all(
+        process.files >= USUAL_FILES for process in model.processes.values()
+    )
+
+
+def fed_by_driver(model, stream):
+    return any(
+        publisher.driver_pool
+        for source in model.upstream(stream)
+        for publisher in model.publishers_of(source)
+    )
+
+
+def may_refuse(model, stream):
+    """Whether a newcomer to this stream may be turned away."""
+    if not resources_are_ample(model):
+        return True
+    if not fed_by_driver(model, stream):
+        return False
+    subscribers = model.subscribers_of(stream)
+    if model.stages_into(stream) or any(
+        each.lossless or each.has_needs or each.targets for each in subscribers
+    ):
+        return True
+    # A driver's pool reserves one buffer for the publisher, and `hold` for each subscriber.
+    reserved = 1 + sum(each.hold for each in subscribers)
+    return any(0 < each.driver_pool < reserved for each in model.publishers_of(stream))
+
+
+def needs_travel(model, stream):
+    """Forwarding takes needs to other pools, whose earlier frames may then pass a reader by."""
+    related = {name for up in model.upstream(stream) for name in model.downstream(up)}
+    return len(related) + len(model.stages_into(stream)) > 1 and any(
+        each.stream in related and ("align" in each.options or "heap" in each.options)
+        for each in model.endpoints()
+    )
+
+
+def consumes(model, subscriber, waiting=()):
+    """Whether it takes frames and gives them back. `waiting` are those that wait for it to."""
+    return (
+        subscriber.open
+        and subscriber.process.runs
+        and not (subscriber.paused or subscriber.holding)
+        and not model.pending((*SEND_FENCES, *subscriber.release_fences))
+        # A cycle of lossless subscribers may fill up, and then rightly stands still.
+        and subscriber not in waiting
+        and all(
+            target.gone or _can_forward(model, subscriber, target, (*waiting, subscriber))
+            for target in subscriber.targets
+        )
+    )
+
+
+def _can_forward(model, stage, target, waiting):
+    if target.name not in stage.forwarded_to and not model.daemon_serves:
+        return False
+    # An acquired frame has a place in every lossless queue.
+    return not target.parked and _has_room(model, target, waiting)
+
+
+def _has_room(model, publisher, waiting=()):
+    return all(
+        consumes(model, each, waiting)
+        for each in model.subscribers_of(publisher.stream)
+        if each.lossless and not each.gone
+    )
+
+
+def can_send(model, publisher):
+    """Whether nothing that the promises allow stands in the way of its next acquire."""
+    if not (publisher.open and publisher.process.runs and publisher.has_pool):
+        return False
+    if model.pending(SEND_FENCES) or not _has_room(model, publisher):
+        return False
+    readers = [
+        each for name in model.downstream(publisher.stream) for each in model.subscribers_of(name)
+    ]
+    lost_stage = any(each.gone or to.gone for each in readers for to in each.targets)
+    if publisher.driver_pool:
+        return _driver_has_buffer(model, publisher, readers, lost_stage)
+    # What a lost stage had forwarded is replaced, which takes the daemon and memory.
+    return not lost_stage or (model.daemon_serves and resources_are_ample(model))
+
+
+def _driver_has_buffer(model, publisher, readers, lost_stage):
+    for each in readers:
+        if model.pending(each.release_fences):
+            return False
+        if each.gone and each.process.alive and (each.holding or each.process.stopped):
+            return False
+    present = [each for each in readers if not each.gone]
+    if lost_stage or len(model.publishers_of(publisher.stream)) > 1:
+        # Buffers that were lent over a link that is gone come back when their readers let go.
+        return model.daemon_serves and all(consumes(model, each) for each in present)
+    # Only a stage that runs can take frames back from its own subscribers' queues.
+    return all(consumes(model, each) for each in present if each.targets or each.lossless)
+
+
+def admitted_by(subscriber, publisher):
+    """It joined while this publisher was there, so it cannot be refused any more."""
+    return publisher.opened_at < subscriber.asked_at and subscriber.opened_at < publisher.gone_at
+
+
+def missing_frames(model, subscriber, publisher):
+    """The frames that have been sent, that it has not got, and that it must get if it consumes."""
+    got = subscriber.got[publisher.name]
+    missing = publisher.sent.keys() - got
+    stream = publisher.stream
+    if not subscriber.lossless and missing:
+        newest = max(publisher.sent) - _frames_kept(model, subscriber, publisher)
+        missing = {sequence for sequence in missing if sequence > newest}
+    if not missing or needs_travel(model, stream):
+        return []
+    if model.stages_into(stream) and may_refuse(model, stream):
+        return []
+    linked_from_start = (
+        admitted_by(subscriber, publisher) or not may_refuse(model, stream)
+    ) and not model.outage_since(max(subscriber.asked_at, publisher.asked_at))
+    first = -1 if linked_from_start else min(got, default=NEVER)
+
+    def offered(sent):
+        return subscriber.opened_at < (
+            sent.acquiring_at if subscriber.has_needs else sent.sending_at
+        )
+
+    return sorted(each for each in missing if each > first and offered(publisher.sent[each]))
+
+
+def _frames_kept(model, subscriber, publisher):
+    """How many of the newest frames a `latest` queue is sure to have."""
+    # Frames that are behind a fence, or with the next stage, take up its share.
+    if subscriber.targets or subscriber.release_fences or "fence" in subscriber.options:
+        return 0
+    forwarded = model.stages_into(publisher.stream)
+    at_rest = publisher.idle and not forwarded
+    # A stopped process may have sent a frame that it has yet to report.
+    if not publisher.open or not (publisher.process.runs or at_rest):
+        return 0
+    if fed_by_driver(model, publisher.stream):
+        return 1 if at_rest else 0
+    return subscriber.depth
+
+
+def is_refused(subscriber, publisher):
+    return any(at > publisher.asked_at for at in subscriber.refusals)
+
+
+def gets_new_frames(model, subscriber, visited=()):
+    """Whether frames must reach it, if every publisher that can send keeps sending."""
+    publisher = model.publisher_of(subscriber.stream)
+    if publisher is None or subscriber in visited or not consumes(model, subscriber):
+        return False
+    stages = model.stages_into(subscriber.stream)
+    linked = bool(subscriber.got[publisher.name])
+    if is_refused(subscriber, publisher) and (stages or not linked):
+        return False
+    if not model.daemon_serves and (
+        not linked
+        or needs_travel(model, subscriber.stream)
+        or (stages and may_refuse(model, subscriber.stream))
+    ):
+        return False
+    return can_send(model, publisher) or any(
+        stage.targets[-1] is publisher
+        and publisher.name not in stage.refused_by
+        and gets_new_frames(model, stage, (*visited, subscriber))
+        for stage in stages
+    )
