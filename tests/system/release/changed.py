@@ -1,0 +1,30 @@
+"""The release's own tests that pin something which has since been changed on purpose.
+
+Each entry is a test, whose change makes it fail, and why. All the others must pass.
+"""
+
+from typing import Literal, NamedTuple
+
+
+class Changed(NamedTuple):
+    #: "Suite.Name" of a C++ test; "tests/FOLDER/FILE.py::NAME" of a Python one, in the release.
+    test: str
+    #: The test is left out wherever this part is new. "both": only where both are.
+    part: Literal["client", "daemon", "both"]
+    reason: str
+
+
+CHANGED = [
+    Changed(
+        "tests/python/test_layouts.py::test_stub_has_the_members_and_parameters_of_the_extension",
+        "client",
+        "It allows no new member or keyword, nor another order of keywords. "
+        "test_own_suites.py checks that none of the release's is gone.",
+    ),
+]
+
+
+def left_out(*, client, daemon):
+    """The tests not to run with a client and a daemon of these ages."""
+    new = {"client": client == "new", "daemon": daemon == "new", "both": client == daemon == "new"}
+    return [entry.test for entry in CHANGED if new[entry.part]]
