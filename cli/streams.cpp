@@ -7,12 +7,23 @@
 namespace tensorheap::cli {
 namespace {
 
+/// The daemon keeps a reason for just as long as a publisher does not serve the subscriber.
+const char* state_of(const v1::SubscriberEntry& entry) {
+  if (!entry.linked()) return "waiting";
+  return entry.refusal().empty() ? "served" : "paused";
+}
+
+std::string note_on(const v1::SubscriberEntry& entry) {
+  if (!entry.refusal().empty()) return concat(state_of(entry), ": ", entry.refusal());
+  return entry.linked() ? "" : "waiting for a publisher";
+}
+
 void write_subscriber(Json& json, const v1::SubscriberEntry& entry) {
   const v1::Process& process = entry.process();
   json.begin_object().field("pid", process.pid()).field("uid", process.uid());
   json.field("name", process.name()).field("client", std::to_string(process.client_id()));
   json.field("policy", describe(entry.policy())).field("depth", entry.depth());
-  json.field("hold", entry.hold()).field("linked", entry.linked());
+  json.field("hold", entry.hold()).field("linked", entry.linked()).field("state", state_of(entry));
   json.field("received", entry.received()).field("dropped", entry.dropped());
   json.field("lag", entry.lag()).field("held", entry.held()).key("oldest_held");
   if (entry.held() == 0) {
@@ -51,12 +62,11 @@ std::string stream_tables(const std::vector<v1::StreamEntry>& streams) {
     for (const v1::SubscriberEntry& entry : stream.subscribers()) {
       const std::string oldest =
           concat(human_age(entry.oldest_held_ns()), " (frame ", entry.oldest_held_sequence(), ')');
-      const bool waiting = !entry.linked() && entry.refusal().empty();
       subscribers.add(
           {stream.name(), describe(entry.process()), describe(entry.policy()),
            concat(entry.received()), concat(entry.dropped()),
            concat(entry.lag(), '/', entry.depth()), concat(entry.held(), '/', entry.hold()),
-           entry.held() == 0 ? "-" : oldest, waiting ? "waiting for a publisher" : entry.refusal()},
+           entry.held() == 0 ? "-" : oldest, note_on(entry)},
           entry.lag() >= entry.depth() ? Style::yellow : Style::plain);
     }
   }
@@ -81,9 +91,11 @@ class Streams : public Command {
 const Registration<Streams> streams_command({
     .name = "streams",
     .summary = "List streams with their rates, and how each subscriber keeps up",
-    .description = "LAG is the frames that wait in a subscriber's queue, out of its depth. HELD is "
-                   "the frames that it has received and not released, out of its limit. The "
-                   "counters are read from shared memory, so asking interrupts nobody.",
+    .description =
+        "LAG is the frames that wait in a subscriber's queue, out of its depth. HELD is "
+        "the frames that it has received and not released, out of its limit. A "
+        "subscriber that cannot be served for now is waiting or paused, and NOTE says why. The "
+        "counters are read from shared memory, so asking interrupts nobody.",
     .examples = {{"tensorheap streams", "Which subscriber is dropping frames."}},
 });
 

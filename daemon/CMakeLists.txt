@@ -14,13 +14,15 @@ tensorheap_proto_library(tensorheap_health ${health_sources})
 target_link_libraries(tensorheap_health PUBLIC PkgConfig::protobuf)
 
 # The rules and the saved state, which tests can drive without a socket.
-file(GLOB ledger_sources CONFIGURE_DEPENDS ledger/*.cpp persistence/*.cpp policy/*.cpp streams/*.cpp)
+file(GLOB ledger_sources CONFIGURE_DEPENDS
+     allocation/*.cpp ledger/*.cpp persistence/*.cpp policy/*.cpp streams/*.cpp)
 add_library(tensorheap_ledger STATIC ${ledger_sources})
 target_include_directories(tensorheap_ledger PUBLIC .)
 target_link_libraries(tensorheap_ledger PUBLIC tensorheap_state tensorheap_config)
 
 # Everything between a socket and the ledger, but for gRPC itself.
-file(GLOB service_sources CONFIGURE_DEPENDS inspect/*.cpp service/*.cpp rpc/allocator.cpp)
+file(GLOB service_sources CONFIGURE_DEPENDS inspect/*.cpp service/*.cpp transport/*.cpp
+     rpc/allocator.cpp rpc/call.cpp)
 add_library(tensorheap_service STATIC ${service_sources})
 target_link_libraries(tensorheap_service PUBLIC tensorheap_ledger tensorheap_metrics
                       PRIVATE spdlog::spdlog Threads::Threads)

@@ -15,16 +15,16 @@ namespace {
 constexpr std::size_t trend_length = 8;
 
 /// The buffers that a client has allocated and still uses.
-struct Stock {
+struct Allocations {
   std::vector<std::uint64_t> ages;
   std::map<std::string, std::uint64_t> bytes_by_name;
 };
 
 /// Whether buffers have survived from nearly every part of the last `period`. A client that works
 /// through a window of recent buffers has none from the early parts.
-bool survivors_throughout(const Stock& stock, std::uint64_t period) {
+bool survivors_throughout(const Allocations& live, std::uint64_t period) {
   std::bitset<trend_length> parts;
-  for (const std::uint64_t age : stock.ages) parts.set(age / (period / trend_length + 1));
+  for (const std::uint64_t age : live.ages) parts.set(age / (period / trend_length + 1));
   return parts.count() >= trend_length - 1;
 }
 
@@ -91,33 +91,33 @@ Result<Records> read_records(Inspector& inspector) {
 }
 
 std::vector<Finding> growing_clients(const Records& records, Timeout time) {
-  std::map<std::uint64_t, Stock> stocks;
+  std::map<std::uint64_t, Allocations> by_client;
   for (const v1::BufferEntry& entry : *records.buffers) {
     if (entry.cached() || entry.kept() || !entry.stream().empty()) continue;
-    Stock& stock = stocks[entry.owner().client_id()];
-    stock.ages.push_back(entry.age_ns());
-    stock.bytes_by_name[entry.buffer().name()] += entry.buffer().capacity();
+    Allocations& live = by_client[entry.owner().client_id()];
+    live.ages.push_back(entry.age_ns());
+    live.bytes_by_name[entry.buffer().name()] += entry.buffer().capacity();
   }
   const auto least = static_cast<std::uint64_t>(time.count());
   std::vector<Finding> findings;
   for (const v1::ClientEntry& client : records.clients) {
-    const Stock& stock = stocks[client.process().client_id()];
-    if (stock.ages.size() < trend_length) continue;
-    const auto [youngest, oldest] = std::ranges::minmax(stock.ages);
+    const Allocations& live = by_client[client.process().client_id()];
+    if (live.ages.size() < trend_length) continue;
+    const auto [youngest, oldest] = std::ranges::minmax(live.ages);
     // The streak also counts what the client has added to pools.
-    const auto streak = std::min<std::uint64_t>(client.growth_streak(), stock.ages.size());
+    const auto streak = std::min<std::uint64_t>(client.growth_streak(), live.ages.size());
     const std::uint64_t span = client.growth_span_ns();
     // One that has stopped was only starting up, unless a limit is what stopped it.
     const bool only_grows =
         streak >= trend_length && span >= least && (youngest <= span || client.refusals() != 0);
     const bool piles_up =
-        oldest >= std::max(least, client.age_ns() / 2) && survivors_throughout(stock, oldest);
+        oldest >= std::max(least, client.age_ns() / 2) && survivors_throughout(live, oldest);
     if (!only_grows && !piles_up) continue;
-    const std::string trend = only_grows ? concat("has allocated ", streak, " buffers in ",
-                                                  human_age(span), " and released none")
-                                         : concat("has piled up ", stock.ages.size(),
-                                                  " buffers over ", human_age(oldest));
-    const auto& [name, bytes] = largest_item(stock.bytes_by_name);
+    const std::string trend =
+        only_grows ? concat("has allocated ", streak, " buffers in ", human_age(span),
+                            " and released none")
+                   : concat("has piled up ", live.ages.size(), " buffers over ", human_age(oldest));
+    const auto& [name, bytes] = largest_item(live.bytes_by_name);
     findings.push_back(
         {.kind = "growing",
          .process = client.process(),

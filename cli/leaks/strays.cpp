@@ -4,6 +4,8 @@
 
 #include "error/fail.hpp"
 #include "leaks/finding.hpp"
+#include "memory/capabilities.hpp"
+#include "proto/convert.hpp"
 #include "support/format.hpp"
 
 namespace tensorheap::cli {
@@ -16,7 +18,8 @@ using Suspects = std::map<pid_t, ExaminedProcess>;
 
 void add_identities(const BufferEntries& buffers, std::set<Identity>& identities) {
   for (const v1::BufferEntry& entry : *buffers) {
-    identities.insert({entry.buffer().traits().kind() == v1::Traits::DMA_BUF, entry.inode()});
+    identities.insert(
+        {capabilities_of(from_proto(entry.buffer().traits()).kind).dma_buf, entry.inode()});
   }
 }
 

@@ -59,7 +59,7 @@ std::vector<Method> Inspector::methods() {
       inspector_method<ListRequest, v1::ClientList>(service_, "ListClients", list_clients),
       inspector_method<ListRequest, v1::StreamList>(service_, "ListStreams", list_streams),
       {.path = "/tensorheap.v1.Inspector/Watch",
-       .streaming = [this](auto& who, const auto& outlet) { add_watcher(who, outlet); },
+       .streaming = [this](auto& who, const auto& writer) { add_watcher(who, writer); },
        .gap = [](std::uint64_t lost) { return marker_event(v1::Event::LOST, lost); }}};
 }
 
@@ -73,7 +73,7 @@ v1::Status Inspector::status(const Viewer& viewer) const {
   status.set_uptime_ns(monotonic_ns() - started_ns_);
   status.set_restarts(ledger.totals.restarts());
   status.set_fd_store(service_.archive().store().kind());
-  status.set_fds_used(ledger.accounts.of_all().total.fds);
+  status.set_fds_used(ledger.accounts().of_all().total.fds);
   status.set_fds_limit(ledger.fd_limit);
   status.set_config_file(printable(config_file_));
   status.set_config_error(printable(config_error_));
@@ -102,21 +102,22 @@ metrics::Snapshot Inspector::snapshot() {
           whole_list(viewer, list_streams)};
 }
 
-void Inspector::add_watcher(const state::Credentials& who, const std::shared_ptr<Outlet>& outlet) {
+void Inspector::add_watcher(const state::Credentials& who,
+                            const std::shared_ptr<StreamWriter>& writer) {
   const Service::Turn turn(service_);
-  std::erase_if(watchers_, [](const Watcher& watcher) { return watcher.outlet.expired(); });
-  watchers_.push_back({who, outlet});
+  std::erase_if(watchers_, [](const Watcher& watcher) { return watcher.writer.expired(); });
+  watchers_.push_back({who, writer});
   service_.ledger().watched = true;
-  outlet->send(marker_event(v1::Event::WATCHING, 0));
+  writer->send(marker_event(v1::Event::WATCHING, 0));
 }
 
 void Inspector::tell_watchers(const v1::Event& event) {
   Ledger& ledger = service_.ledger();
   const std::string bytes = event.SerializeAsString();
   std::erase_if(watchers_, [&](const Watcher& watcher) {
-    const std::shared_ptr<Outlet> outlet = watcher.outlet.lock();
-    return !outlet ||
-           (may_inspect(ledger.config, watcher.who, event.process().uid()) && !outlet->send(bytes));
+    const std::shared_ptr<StreamWriter> writer = watcher.writer.lock();
+    return !writer ||
+           (may_inspect(ledger.config, watcher.who, event.process().uid()) && !writer->send(bytes));
   });
   ledger.watched = !watchers_.empty() || logs(Level::debug);
 }

@@ -28,10 +28,10 @@ class Inspector {
  private:
   struct Watcher {
     state::Credentials who;
-    std::weak_ptr<Outlet> outlet;
+    std::weak_ptr<StreamWriter> writer;
   };
   [[nodiscard]] metrics::Snapshot snapshot();
-  void add_watcher(const state::Credentials& who, const std::shared_ptr<Outlet>& outlet);
+  void add_watcher(const state::Credentials& who, const std::shared_ptr<StreamWriter>& writer);
   void tell_watchers(const v1::Event& event);
 
   Service& service_;

@@ -2,9 +2,11 @@
 
 #include "error/fail.hpp"
 #include "ledger/buffers.hpp"
+#include "ledger/requests.hpp"
 #include "os/deadline.hpp"
 #include "policy/access.hpp"
 #include "proto/convert.hpp"
+#include "streams/topology.hpp"
 
 namespace tensorheap::daemon {
 namespace {
@@ -38,12 +40,12 @@ std::uint64_t age_ns(std::int64_t since_ns) {
 std::vector<Id> holders_of(Ledger& ledger, const Buffer& buffer) {
   std::vector<Id> holders(buffer.record.holders().begin(), buffer.record.holders().end());
   const auto add = [&](Id endpoint) {
-    const Id client = ledger.endpoints.at(endpoint).record.client();
+    const Id client = ledger.endpoint(endpoint).record.client();
     if (std::ranges::count(holders, client) == 0) holders.push_back(client);
   };
-  if (const Endpoint* publisher = find(ledger.endpoints, buffer.record.pool_of())) {
+  if (const Endpoint* publisher = ledger.find_endpoint(buffer.record.pool_of())) {
     add(publisher->id());
-    for (const Id link : publisher->links) add(ledger.links.at(link).record.subscriber());
+    for (const Id link : publisher->links) add(ledger.link(link).record.subscriber());
   }
   return holders;
 }
@@ -52,16 +54,15 @@ std::optional<v1::BufferEntry> buffer_entry(const Viewer& viewer, const Buffer& 
   Ledger& ledger = viewer.ledger;
   const state::Buffer& record = buffer.record;
   const std::vector<Id> holders = holders_of(ledger, buffer);
-  const auto seen = [&](Id client) { return viewer.sees(ledger.clients.at(client).uid()); };
+  const auto seen = [&](Id client) { return viewer.sees(ledger.client(client).uid()); };
   if (!viewer.sees(record.owner_uid()) && std::ranges::none_of(holders, seen)) return std::nullopt;
   v1::BufferEntry entry;
   *entry.mutable_buffer() = describe(ledger, buffer);
   *entry.mutable_owner() = viewer.process(record.owner(), record.owner_uid());
-  for (const Id id : holders)
-    *entry.add_holders() = viewer.process(id, ledger.clients.at(id).uid());
+  for (const Id id : holders) *entry.add_holders() = viewer.process(id, ledger.client(id).uid());
   entry.set_age_ns(age_ns(record.created_ns()));
   entry.set_inode(buffer.memory.inode());
-  if (const Endpoint* publisher = find(ledger.endpoints, record.pool_of())) {
+  if (const Endpoint* publisher = ledger.find_endpoint(record.pool_of())) {
     entry.set_stream(publisher->record.stream());
   }
   entry.set_cached(is_cached(ledger, buffer));
@@ -75,7 +76,7 @@ std::optional<v1::ClientEntry> client_entry(const Viewer& viewer, const Client& 
   if (!viewer.sees(client.uid())) return std::nullopt;
   Ledger& ledger = viewer.ledger;
   const state::Client& record = client.record;
-  const Usage& usage = ledger.accounts.of_client(client.id()).total;
+  const Usage& usage = ledger.accounts().of_client(client.id()).total;
   v1::ClientEntry entry;
   *entry.mutable_process() = viewer.process(client.id(), client.uid());
   entry.set_age_ns(age_ns(record.created_ns()));
@@ -83,13 +84,12 @@ std::optional<v1::ClientEntry> client_entry(const Viewer& viewer, const Client& 
   entry.set_buffers(usage.buffers);
   entry.set_peak_bytes(record.peak_bytes());
   for (const Id id : client.holds) {
-    const Buffer& buffer = ledger.buffers.at(id);
+    const Buffer& buffer = ledger.buffer(id);
     if (buffer.record.owner() != client.id() || !is_cached(ledger, buffer)) continue;
     entry.set_cached_bytes(entry.cached_bytes() + buffer.record.capacity());
   }
   for (const Id id : client.endpoints) {
-    if (ledger.endpoints.at(id).record.has_publisher())
-      entry.set_publishers(entry.publishers() + 1);
+    if (ledger.endpoint(id).record.has_publisher()) entry.set_publishers(entry.publishers() + 1);
   }
   entry.set_subscribers(usage.streams - entry.publishers());
   entry.set_allocations(record.allocations());
@@ -102,13 +102,20 @@ std::optional<v1::ClientEntry> client_entry(const Viewer& viewer, const Client& 
   return entry;
 }
 
-void read_link(const abi::Link& shared, v1::SubscriberEntry& entry) {
+void read_link(const Link& link, v1::SubscriberEntry& entry) {
+  const abi::Link& shared = link.shared();
+  // These move while they are read. In this order, that makes neither count too high.
+  const std::uint64_t sent = shared.sent;
+  const std::uint64_t head = shared.head;
   const std::uint64_t received = shared.received;
-  const std::uint64_t head = std::max(shared.head.load(), received);
+  // Modulo 2^64: `skipped` goes below zero to make up for frames that were queued twice.
+  const auto dropped = static_cast<std::int64_t>(head - received + shared.skipped);
   entry.set_linked(true);
+  // A lossless link is deeper than was asked if its publisher can acquire more than that at once.
+  entry.set_depth(link.record.depth());
   entry.set_received(received);
-  entry.set_dropped(head - received + shared.skipped);
-  entry.set_lag(std::max(shared.sent.load(), head) - head);
+  entry.set_dropped(std::max<std::int64_t>(dropped, 0));
+  entry.set_lag(std::min<std::uint64_t>(std::max(sent, head) - head, entry.depth()));
   for (const abi::Held& held : shared.held) {
     const auto since_ns = static_cast<std::int64_t>(held.since_ns.load());
     if (since_ns <= 0) continue;
@@ -129,8 +136,8 @@ v1::SubscriberEntry subscriber_entry(const Viewer& viewer, const Endpoint& subsc
   entry.set_hold(role.hold());
   if (viewer.sees(client.uid())) entry.set_refusal(role.refusal().message());
   for (const Id id : subscriber.links) {
-    const Link& link = viewer.ledger.links.at(id);
-    if (link.record.publisher() != 0) read_link(link.shared(), entry);
+    const Link& link = viewer.ledger.link(id);
+    if (!link.ended()) read_link(link, entry);
   }
   return entry;
 }
@@ -160,12 +167,12 @@ void describe_pool(const Viewer& viewer, const Endpoint& publisher, v1::StreamEn
   *entry.mutable_publisher() = viewer.process(client.id(), client.uid());
   *entry.mutable_layout() = role.pool().empty()
                                 ? publisher.record.layout()
-                                : describe(ledger, ledger.buffers.at(role.pool(0))).layout();
+                                : describe(ledger, ledger.buffer(role.pool(0))).layout();
   entry.set_generation(role.generation());
   entry.set_pool_buffers(role.pool_size());
   std::set<std::string> heaps;
   for (const Id id : role.pool()) {
-    const state::Buffer& record = ledger.buffers.at(id).record;
+    const state::Buffer& record = ledger.buffer(id).record;
     entry.set_pool_bytes(entry.pool_bytes() + record.capacity());
     heaps.insert(record.heap());
   }
@@ -177,16 +184,18 @@ void describe_pool(const Viewer& viewer, const Endpoint& publisher, v1::StreamEn
 
 std::optional<v1::StreamEntry> stream_entry(const Viewer& viewer, const std::string& name) {
   Ledger& ledger = viewer.ledger;
-  const Stream& stream = ledger.streams.at(name);
-  const Endpoint* publisher = find(ledger.endpoints, stream.publisher);
+  const Stream& stream = ledger.stream(name);
+  const Endpoint* publisher =
+      stream.publishers.empty() ? nullptr : &ledger.endpoint(*stream.publishers.begin());
   const bool sees_publisher =
       publisher != nullptr && viewer.sees(ledger.client_of(*publisher).uid());
   v1::StreamEntry entry;
   entry.set_name(name);
   bool takes_part = sees_publisher;
   for (const Id id : stream.subscribers) {
-    const Endpoint& subscriber = ledger.endpoints.at(id);
-    const bool linked = subscriber.record.subscriber().publisher() != 0;
+    const Endpoint& subscriber = ledger.endpoint(id);
+    const bool linked =
+        publisher != nullptr && link_between(ledger, {publisher->id(), id}) != nullptr;
     if (!viewer.sees(ledger.client_of(subscriber).uid()) && !(sees_publisher && linked)) continue;
     *entry.add_subscribers() = subscriber_entry(viewer, subscriber);
     takes_part = takes_part || linked;
@@ -209,7 +218,7 @@ v1::HeapList list_heaps(const Viewer& viewer) {
   v1::HeapList list;
   for (const auto& heap : ledger.heaps) {
     const heaps::HeapInfo& info = heap->info();
-    const Usage usage = ledger.accounts.of_all().on(info.name);
+    const Usage usage = ledger.accounts().of_all().on(info.name);
     const state::HeapTotals& totals = ledger.totals_of(info.name);
     v1::HeapEntry& entry = *list.add_heaps();
     entry.set_name(info.name);
@@ -230,16 +239,16 @@ v1::HeapList list_heaps(const Viewer& viewer) {
 
 v1::BufferList list_buffers(const Viewer& viewer, const v1::ListRequest& request) {
   v1::BufferList list;
-  list.set_next_page_token(fill_page(viewer.ledger.buffers, request, *list.mutable_buffers(),
+  list.set_next_page_token(fill_page(viewer.ledger.buffers(), request, *list.mutable_buffers(),
                                      [&](const Buffer& one) { return buffer_entry(viewer, one); }));
   return list;
 }
 
 Result<v1::BufferDetail> get_buffer(const Viewer& viewer, const v1::GetBufferRequest& request) {
   Ledger& ledger = viewer.ledger;
-  const auto kept = ledger.kept.find(request.id());
-  const Buffer* buffer = kept != ledger.kept.end() ? &ledger.buffers.at(kept->second)
-                                                   : find_buffer(ledger, request.id());
+  const auto kept = ledger.kept().find(request.id());
+  const Buffer* buffer = kept != ledger.kept().end() ? &ledger.buffer(kept->second)
+                                                     : find_buffer(ledger, request.id());
   auto entry = buffer != nullptr ? buffer_entry(viewer, *buffer) : std::nullopt;
   if (!entry) {
     return fail(Code::not_found, "there is no buffer ",
@@ -256,7 +265,7 @@ Result<v1::BufferDetail> get_buffer(const Viewer& viewer, const v1::GetBufferReq
 
 v1::ClientList list_clients(const Viewer& viewer, const v1::ListRequest& request) {
   v1::ClientList list;
-  list.set_next_page_token(fill_page(viewer.ledger.clients, request, *list.mutable_clients(),
+  list.set_next_page_token(fill_page(viewer.ledger.clients(), request, *list.mutable_clients(),
                                      [&](const Client& one) { return client_entry(viewer, one); }));
   return list;
 }
@@ -264,8 +273,8 @@ v1::ClientList list_clients(const Viewer& viewer, const v1::ListRequest& request
 v1::StreamList list_streams(const Viewer& viewer, const v1::ListRequest& request) {
   // A stream has no id of its own, so it goes by one of its endpoints'.
   std::map<Id, std::string> names;
-  for (const auto& [name, stream] : viewer.ledger.streams) {
-    names[stream.publisher != 0 ? stream.publisher : *stream.subscribers.begin()] = name;
+  for (const auto& [name, stream] : viewer.ledger.streams()) {
+    names[*(stream.publishers.empty() ? stream.subscribers : stream.publishers).begin()] = name;
   }
   v1::StreamList list;
   list.set_next_page_token(

@@ -11,6 +11,7 @@ void add_usage(Usage& sum, const Usage& amount, int sign) {
   sum.fds += sign * amount.fds;
   sum.record_bytes += sign * amount.record_bytes;
   sum.unread_fds += sign * amount.unread_fds;
+  sum.unread_shares += sign * amount.unread_shares;
 }
 
 template <typename Key>
@@ -40,7 +41,7 @@ Charge::~Charge() {
   if (accounts_ != nullptr) accounts_->post(*this, -1);
 }
 
-Charge Accounts::charge(Payer payer, const Usage& amount, const std::string& heap) {
+Charge Accounts::book(Payer payer, const Usage& amount, const std::string& heap) {
   Charge charge;
   charge.accounts_ = this;
   charge.heap_ = &*heap_names_.insert(heap).first;

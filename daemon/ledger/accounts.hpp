@@ -26,6 +26,8 @@ struct Usage {
   std::uint64_t record_bytes = 0;
   /// Sent, and not known to have been read.
   std::uint32_t unread_fds = 0;
+  /// As in abi::ClientPage.
+  std::uint32_t unread_shares = 0;
   bool operator==(const Usage&) const = default;
 };
 
@@ -64,8 +66,8 @@ class Charge {
 
 class Accounts {
  public:
-  /// Checks no limit. `heap` is empty for what is not memory.
-  [[nodiscard]] Charge charge(Payer payer, const Usage& amount, const std::string& heap = {});
+  /// Checks no limit: see Ledger::charge(). `heap` is empty for what is not memory.
+  [[nodiscard]] Charge book(Payer payer, const Usage& amount, const std::string& heap = {});
 
   [[nodiscard]] const Account& of_client(Id client) const;
   [[nodiscard]] const Account& of_user(uid_t uid) const;

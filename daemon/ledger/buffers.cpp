@@ -1,14 +1,10 @@
 #include "ledger/buffers.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
 #include <charconv>
 
 #include "error/fail.hpp"
 #include "layout/checked.hpp"
-#include "ledger/limits.hpp"
-#include "ledger/sharing.hpp"
+#include "ledger/requests.hpp"
 #include "os/deadline.hpp"
 #include "proto/convert.hpp"
 
@@ -18,7 +14,7 @@ namespace {
 std::uint32_t cache_word(const Ledger& ledger, const Buffer& buffer) {
   const state::Buffer& record = buffer.record;
   if (record.cache_slot() == 0) return record.reuses() << 1;
-  return ledger.clients.at(record.owner()).page().cache[record.cache_slot() - 1].load();
+  return ledger.client(record.owner()).page().cache[record.cache_slot() - 1].load();
 }
 
 void count_allocation(Ledger& ledger, Client& client) {
@@ -28,11 +24,11 @@ void count_allocation(Ledger& ledger, Client& client) {
   if (record.growth_streak() == 0) record.set_growth_first_ns(record.growth_last_ns());
   record.set_growth_streak(record.growth_streak() + 1);
   record.set_peak_bytes(
-      std::max(record.peak_bytes(), ledger.accounts.of_client(client.id()).total.bytes));
+      std::max(record.peak_bytes(), ledger.accounts().of_client(client.id()).total.bytes));
 }
 
 void count_release(Ledger& ledger, Id owner) {
-  if (Client* client = find(ledger.clients, owner)) {
+  if (Client* client = ledger.find_client(owner)) {
     state::Client& record = ledger.edit(*client);
     record.set_releases(record.releases() + 1);
     record.set_growth_streak(0);
@@ -63,54 +59,6 @@ Id number_of(const std::string& id) {
   return number;
 }
 
-/// Gives a buffer from the client's cache its next name and layout, or else releases it.
-Buffer* reuse(Ledger& ledger, Client& client, const v1::AllocateRequest& request,
-              const Fitted& fitted) {
-  Buffer* buffer = find(ledger.buffers, number_of(request.reuse_id()));
-  if (buffer == nullptr || !client.holds.contains(buffer->id())) return nullptr;
-  const state::Buffer& record = buffer->record;
-  const bool suits = record.cache_slot() != 0 && record.holders_size() == 1 &&
-                     record.capacity() >= capacity_for(fitted) &&
-                     record.address_alignment() >= fitted.needs.address_alignment &&
-                     record.traits().kind() != v1::Traits::HARDWARE_BUFFER &&
-                     !unmet_by_heap(fitted.needs, record.heap(), from_proto(record.traits())) &&
-                     check_quotas(ledger, client.payer(),
-                                  {.record_bytes = to_proto(fitted.layout).ByteSizeLong()});
-  if (!suits) {
-    release(ledger, client, buffer->id());
-    return nullptr;
-  }
-  set_shape(ledger.edit(*buffer), request.name(), fitted);
-  buffer->record.set_created_ns(monotonic_ns());
-  ledger.recharge(*buffer);
-  return buffer;
-}
-
-/// A caller that waits for memory would otherwise wait for ever.
-Result<> check_could_fit(const Ledger& ledger, const Client& client, const Fitted& fitted) {
-  TH_ASSIGN(const auto suitable, suitable_heaps(ledger, client, fitted.needs));
-  std::uint64_t most = 0;
-  for (const heaps::Heap* heap : suitable) most = std::max(most, ledger.limit_of(*heap));
-  if (capacity_for(fitted) <= most) return {};
-  return fail(Code::too_large, "no wait would make room for ", human_size(capacity_for(fitted)),
-              ": the largest heap that suits has a limit of ", human_size(most));
-}
-
-/// At its default mode, 0777, any reader of a memfd could reopen it for writing through /proc.
-Result<> keep_readers_from_writing(const Memory& memory) {
-  if (memory.kind() != MemoryKind::memfd) return {};
-  for (const Memory::Segment& segment : memory.segments()) {
-    const int fd = segment.fd.get();
-    struct stat status{};
-    if (fstat(fd, &status) != 0) return fail_errno("cannot inspect a memfd");
-    const bool sealed = (fcntl(fd, F_GET_SEALS) & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) != 0;
-    if (sealed || (status.st_mode & 022) == 0 || fchmod(fd, status.st_mode & 0755) == 0) continue;
-    return fail(Code::invalid_argument,
-                "the memfd's mode would let any reader reopen it for writing. fchmod it to 0644");
-  }
-  return {};
-}
-
 }  // namespace
 
 Buffer& create_buffer(Ledger& ledger, Client& owner, NewBuffer made) {
@@ -130,7 +78,7 @@ Buffer& create_buffer(Ledger& ledger, Client& owner, NewBuffer made) {
 
   state::HeapTotals& totals = ledger.totals_of(made.heap);
   totals.set_allocations(totals.allocations() + 1);
-  totals.set_peak(std::max(totals.peak(), ledger.accounts.of_all().on(made.heap).bytes));
+  totals.set_peak(std::max(totals.peak(), ledger.accounts().of_all().on(made.heap).bytes));
   count_allocation(ledger, owner);
   announce_buffer(ledger, v1::Event::ALLOCATED, buffer);
   return buffer;
@@ -150,17 +98,20 @@ void end_caching(Ledger& ledger, Buffer& buffer) {
   ledger.edit(buffer).set_cache_slot(0);
 }
 
-void release(Ledger& ledger, Client& client, Id id) {
-  if (client.holds.erase(id) == 0) return;
-  Buffer& buffer = ledger.buffers.at(id);
+bool release(Ledger& ledger, Client& client, Id id) {
+  if (client.holds.erase(id) == 0) return false;
+  Buffer& buffer = ledger.buffer(id);
   state::Buffer& record = ledger.edit(buffer);
   remove_id(*record.mutable_holders(), client.id());
   remove_id(*record.mutable_writers(), client.id());
   if (record.owner() == client.id()) {
     end_caching(ledger, buffer);
-    if (record.keeping() == state::Buffer::FILLING) free_name(ledger, buffer);
+    if (record.keeping() == state::Buffer::FILLING) {
+      ledger.set_keeping(buffer, state::Buffer::NOT_KEPT);
+    }
   }
   reconsider(ledger, buffer);
+  return true;
 }
 
 void release_all(Ledger& ledger, Client& client) {
@@ -178,17 +129,17 @@ void reconsider(Ledger& ledger, Buffer& buffer) {
   }
   Id payer = record.owner();
   if (record.pool_of() != 0) {
-    payer = ledger.endpoints.at(record.share_of()).record.client();
+    payer = record.share_of() == 0 ? 0 : ledger.endpoint(record.share_of()).record.client();
   } else if (!contains(record.holders(), payer)) {
     payer = 0;
     // A kept buffer stays on its maker's account, whoever else opens it.
     for (const Id holder : record.holders()) {
-      if (kept && ledger.clients.at(holder).uid() != record.keeper_uid()) continue;
+      if (kept && ledger.client(holder).uid() != record.keeper_uid()) continue;
       payer = holder;
       break;
     }
   }
-  Client* heir = payer == record.owner() ? nullptr : find(ledger.clients, payer);
+  Client* heir = payer == record.owner() ? nullptr : ledger.find_client(payer);
   if (payer != record.owner()) count_release(ledger, record.owner());
   record.set_owner(payer);
   if (heir != nullptr) record.set_owner_uid(heir->uid());
@@ -196,69 +147,25 @@ void reconsider(Ledger& ledger, Buffer& buffer) {
   if (heir != nullptr) count_allocation(ledger, *heir);
 }
 
-Result<Grant> allocate(Ledger& ledger, Stock& stock, Client& client,
-                       const v1::AllocateRequest& request) {
-  TH_TRY(check_name(request.name(), "a buffer's name"));
-  if (request.cache_slot() > abi::cache_slots) {
-    return fail(Code::invalid_argument, "there are only ", abi::cache_slots, " cache slots");
+Buffer* reuse(Ledger& ledger, Client& client, const std::string& id, const std::string& name,
+              const Fitted& fitted, std::uint64_t capacity) {
+  Buffer* buffer = ledger.find_buffer(number_of(id));
+  if (buffer == nullptr || !client.holds.contains(buffer->id())) return nullptr;
+  const state::Buffer& record = buffer->record;
+  const bool suits =
+      record.cache_slot() != 0 && record.holders_size() == 1 && record.capacity() >= capacity &&
+      record.address_alignment() >= fitted.needs.address_alignment &&
+      !buffer->memory.capabilities().fixed_usage &&
+      !unmet_by_heap(fitted.needs, record.heap(), from_proto(record.traits())) &&
+      ledger.charge(client.payer(), {.record_bytes = to_proto(fitted.layout).ByteSizeLong()});
+  if (!suits) {
+    release(ledger, client, buffer->id());
+    return nullptr;
   }
-  TH_ASSIGN(const auto parties, parties_of(ledger, label(client), request.requirements()));
-  TH_ASSIGN(Fitted fitted, fit(from_proto(request.layout()), parties));
-  if (request.keep()) {
-    TH_TRY(check_public_name(request.name(), "a kept buffer's name"));
-    if (ledger.kept.contains(request.name())) {
-      return open_kept_as(ledger, client, request.name(), from_proto(request.layout()),
-                          fitted.needs);
-    }
-    TH_TRY(check_may_name(ledger, client, request.name()));
-  } else if (Buffer* buffer = reuse(ledger, client, request, fitted)) {
-    return Grant{.buffer = buffer, .writable = true, .reused = true};
-  }
-  if (request.notify() && !request.keep()) TH_TRY(check_could_fit(ledger, client, fitted));
-  TH_ASSIGN(Lot * lot, stock.reserve({.payer = client.id(),
-                                      .name = request.name(),
-                                      .fitted = std::move(fitted),
-                                      .sealable = request.keep()}));
-  Buffer& buffer = *stock.take(*lot)[0];
-  if (request.keep()) {
-    buffer.record.set_keeping(state::Buffer::FILLING);
-    buffer.record.set_keeper_uid(client.uid());
-    ledger.kept[request.name()] = buffer.id();
-  } else if (request.cache_slot() != 0) {
-    buffer.record.set_cache_slot(request.cache_slot());
-    client.page().cache[request.cache_slot() - 1] = 0;
-  }
-  Grant grant = hold(ledger, client, buffer, true);
-  grant.created = true;
-  return grant;
-}
-
-Result<Grant> import_memory(Ledger& ledger, Client& client, const v1::ImportRequest& request,
-                            Memory memory) {
-  TH_TRY(check_name(request.name(), "a buffer's name"));
-  TH_ASSIGN(const Layout layout, complete(from_proto(request.layout())));
-  if (byte_size(layout) > memory.size()) {
-    return fail(Code::layout_mismatch, "cannot import ", to_string(layout), ": it spans ",
-                byte_size(layout), " bytes, and the memory has only ", memory.size());
-  }
-  const Usage wanted{.bytes = memory.size(),
-                     .buffers = 1,
-                     .fds = static_cast<std::uint32_t>(memory.segments().size()),
-                     .record_bytes = request.layout().ByteSizeLong()};
-  if (const auto room = check_quotas(ledger, client.payer(), wanted); !room) {
-    return fail(room.error().code, "cannot import ", human_size(memory.size()), ": ",
-                room.error().message);
-  }
-  TH_TRY(keep_readers_from_writing(memory));
-  const bool writable = memory.writable();
-  const Traits traits{.kind = memory.kind(),
-                      .contiguous = request.contiguous(),
-                      .below_4gib = request.below_4gib(),
-                      .needs_sync = memory.kind() != MemoryKind::memfd};
-  Buffer& buffer = create_buffer(ledger, client,
-                                 {ledger.next_id(), request.name(), imported_heap, traits,
-                                  Fitted{{}, layout, byte_size(layout)}, std::move(memory)});
-  return hold(ledger, client, buffer, writable);
+  set_shape(ledger.edit(*buffer), name, fitted);
+  buffer->record.set_created_ns(monotonic_ns());
+  ledger.recharge(*buffer);
+  return buffer;
 }
 
 Result<> set_used(Ledger& ledger, Client& client, const v1::SetUsedRequest& request) {
@@ -289,7 +196,7 @@ Result<> set_regions(Ledger& ledger, Client& client, const v1::SetRegionsRequest
   }
   std::string bytes = checked.SerializeAsString();
   const std::size_t growth = bytes.size() - std::min(bytes.size(), buffer->record.regions().size());
-  TH_TRY(check_quotas(ledger, {0, buffer->record.owner_uid()}, {.record_bytes = growth}));
+  TH_TRY(ledger.charge({0, buffer->record.owner_uid()}, {.record_bytes = growth}));
   ledger.edit(*buffer).set_regions(std::move(bytes));
   ledger.recharge(*buffer);
   return {};
@@ -305,7 +212,7 @@ bool is_cached(const Ledger& ledger, const Buffer& buffer) {
 }
 
 Buffer* find_buffer(Ledger& ledger, const std::string& id) {
-  Buffer* buffer = find(ledger.buffers, number_of(id));
+  Buffer* buffer = ledger.find_buffer(number_of(id));
   return buffer != nullptr && public_id(ledger, *buffer) == id ? buffer : nullptr;
 }
 

@@ -1,8 +1,8 @@
 // The life of a buffer: who holds it, who pays for it, and when it goes.
 #pragma once
 
+#include "layout/fit.hpp"
 #include "ledger/ledger.hpp"
-#include "ledger/stock.hpp"
 
 namespace tensorheap::daemon {
 
@@ -28,18 +28,18 @@ struct Grant {
 /// Enters a buffer that `owner` pays for. Hold it or put it in a pool next.
 Buffer& create_buffer(Ledger& ledger, Client& owner, NewBuffer made);
 Grant hold(Ledger& ledger, Client& client, Buffer& buffer, bool writable);
-/// Ends the client's hold, if it has one.
-void release(Ledger& ledger, Client& client, Id buffer);
+/// Ends the client's hold. False if it had none.
+bool release(Ledger& ledger, Client& client, Id buffer);
 void release_all(Ledger& ledger, Client& client);
 /// After a reference has gone: frees the buffer, or finds it a payer that still has a part in it.
 void reconsider(Ledger& ledger, Buffer& buffer);
 /// Takes the buffer out of its owner's reuse cache for good, so that its id stays as it is.
 void end_caching(Ledger& ledger, Buffer& buffer);
 
-[[nodiscard]] Result<Grant> allocate(Ledger& ledger, Stock& stock, Client& client,
-                                     const v1::AllocateRequest& request);
-[[nodiscard]] Result<Grant> import_memory(Ledger& ledger, Client& client,
-                                          const v1::ImportRequest& request, Memory memory);
+/// Gives a buffer from the client's cache its next name and layout. If it does not suit, or has
+/// less than `capacity`, it is released and the result is null.
+[[nodiscard]] Buffer* reuse(Ledger& ledger, Client& client, const std::string& id,
+                            const std::string& name, const Fitted& fitted, std::uint64_t capacity);
 [[nodiscard]] Result<> set_used(Ledger& ledger, Client& client, const v1::SetUsedRequest& request);
 [[nodiscard]] Result<> set_regions(Ledger& ledger, Client& client,
                                    const v1::SetRegionsRequest& request);

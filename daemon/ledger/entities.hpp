@@ -1,8 +1,10 @@
 // What the ledger holds: each a saved record, with the descriptors and indexes that go with it.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <set>
+#include <tuple>
 #include <vector>
 
 #include "ledger/accounts.hpp"
@@ -19,6 +21,18 @@ struct PendingImport {
   Charge charge;
 };
 
+/// What has been sent to a client since its socket was last seen empty.
+struct Unread {
+  /// By Cargo (transport/allowance.hpp).
+  std::array<std::uint32_t, 3> fds{};
+  std::uint32_t packets = 0;
+  Charge charge;
+};
+
+/// Names a process: the uid, the pid, and the client's id if the pid is in a namespace that the
+/// daemon cannot see.
+using ProcessKey = std::tuple<uid_t, pid_t, Id>;
+
 struct Client {
   state::Client record;
   UniqueFd socket;
@@ -26,6 +40,8 @@ struct Client {
   UniqueFd pidfd;
   UniqueFd page_fd;
   Mapping page_mapping;
+  /// Null if the page is too short to have one.
+  abi::NoticeRing* notices = nullptr;
   Charge charge;
   std::set<Id> holds;
   std::set<Id> endpoints;
@@ -34,7 +50,7 @@ struct Client {
 
   /// Endpoints whose client may not know how they stand.
   std::set<Id> due;
-  Charge unread;
+  Unread unread;
   bool held_back = false;
   bool asked_for_more = false;
   int slow_calls = 0;
@@ -43,11 +59,17 @@ struct Client {
   std::int64_t idle_notes_since_ns = 0;
   bool wants_retry = false;
   bool refusal_logged = false;
+  /// Its waiting notes are from before the daemon started, and one may have killed the last daemon.
+  bool replaying = false;
   std::optional<PendingImport> import;
 
   [[nodiscard]] Id id() const { return record.id(); }
   [[nodiscard]] uid_t uid() const { return record.credentials().uid(); }
   [[nodiscard]] Payer payer() const { return {id(), uid()}; }
+  [[nodiscard]] ProcessKey process() const {
+    const pid_t pid = record.credentials().pid();
+    return {uid(), pid, pid == 0 ? id() : 0};
+  }
   [[nodiscard]] abi::ClientPage& page() const { return *page_mapping.as<abi::ClientPage>(); }
 };
 
@@ -59,6 +81,20 @@ struct Buffer {
   [[nodiscard]] Id id() const { return record.id(); }
 };
 
+/// When the daemon next tries to meet a publisher's unmet wants. See streams/retry.hpp.
+struct RetryState {
+  /// The stream wants something new.
+  bool fresh = false;
+  /// Something has been freed or changed since the last try.
+  bool worthwhile = false;
+  bool under_way = false;
+  /// The publisher has lost a buffer or a link since the last try.
+  bool after_loss = false;
+  std::int64_t not_before_ns = 0;
+  /// For a shortage whose end nobody would announce. 0: there is none.
+  std::int64_t poll_ns = 0;
+};
+
 /// A publisher or a subscriber.
 struct Endpoint {
   state::Endpoint record;
@@ -66,6 +102,9 @@ struct Endpoint {
   std::set<Id> links;
   /// Host buffers that a joining subscriber is to commit.
   std::vector<Id> to_commit;
+  /// The most fds that a buffer of a publisher's pool has.
+  std::uint32_t fds_per_buffer = 1;
+  RetryState retry;
 
   [[nodiscard]] Id id() const { return record.id(); }
 };
@@ -74,17 +113,22 @@ struct Link {
   state::Link record;
   UniqueFd memory;
   Mapping mapping;
-  /// Each is closed once it has been sent, so that either side sees the other's death.
+  /// Each is closed once it has been sent, so that either side sees the other's death. The end of a
+  /// link that the daemon may claim stays open until the subscriber has claimed it.
   UniqueFd publisher_end;
   UniqueFd subscriber_end;
   Charge charge;
+  /// Its part of the publisher's user's `unread_shares`.
+  Charge unread_share;
 
   [[nodiscard]] Id id() const { return record.id(); }
   [[nodiscard]] abi::Link& shared() const { return *mapping.as<abi::Link>(); }
+  [[nodiscard]] bool ended() const { return record.publisher() == 0; }
 };
 
+/// Who of these are linked is the rule in streams/routing.hpp.
 struct Stream {
-  Id publisher = 0;
+  std::set<Id> publishers;
   std::set<Id> subscribers;
   std::uint64_t generation = 0;
 };

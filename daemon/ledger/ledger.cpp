@@ -1,11 +1,9 @@
 #include "ledger/ledger.hpp"
 
-#include <sys/random.h>
-
 #include "error/fail.hpp"
+#include "ledger/limits.hpp"
 #include "os/deadline.hpp"
 #include "policy/access.hpp"
-#include "proto/convert.hpp"
 
 namespace tensorheap::daemon {
 namespace {
@@ -27,6 +25,16 @@ std::string fd_roles(const Link& link) {
   return roles;
 }
 
+Usage usage_of(const Buffer& buffer) {
+  const state::Buffer& record = buffer.record;
+  constexpr std::size_t keep_bytes = 128;
+  return {.bytes = record.capacity(),
+          .buffers = 1,
+          .fds = record.fd_count(),
+          .record_bytes = record.layout().size() + record.regions().size() +
+                          record.sharing().keeps_size() * keep_bytes};
+}
+
 }  // namespace
 
 Id Ledger::next_id() {
@@ -45,31 +53,57 @@ void Ledger::note_fds(Id id, const std::string& roles, bool added) {
   }
 }
 
+std::uint64_t Ledger::next_generation(const std::string& stream) {
+  return ++streams_.at(stream).generation;
+}
+
+Client* Ledger::find_by_cookie(const std::string& cookie) {
+  const auto found = by_cookie_.find(cookie);
+  return found == by_cookie_.end() ? nullptr : &client(found->second);
+}
+
+const Stream& Ledger::stream(const std::string& name) const {
+  static const Stream unused;
+  const auto found = streams_.find(name);
+  return found == streams_.end() ? unused : found->second;
+}
+
+Result<Charge> Ledger::charge(Payer payer, const Usage& amount, const std::string& heap) {
+  if (const heaps::Heap* source = heap.empty() ? nullptr : find_heap(heap)) {
+    TH_TRY(check_heap_limit(*this, client(payer.client), *source, amount.bytes));
+  }
+  TH_TRY(check_quotas(*this, payer, amount, heap));
+  return accounts_.book(payer, amount, heap);
+}
+
 Client& Ledger::add(Client client) {
   const Id id = client.id();
-  // Its socket, pidfd and page, and its connection to api.sock.
-  client.charge = accounts.charge(client.payer(), {.connections = 1, .fds = 4});
-  by_cookie[client.record.cookie()] = id;
+  client.charge = book(client.payer(), client_usage);
+  by_cookie_[client.record.cookie()] = id;
+  processes_[client.process()].insert(id);
   note_fds(id, fd_roles(client), true);
-  return clients.emplace(id, std::move(client)).first->second;
+  return clients_.emplace(id, std::move(client)).first->second;
 }
 
 void Ledger::erase(Client& client) {
-  by_cookie.erase(client.record.cookie());
+  by_cookie_.erase(client.record.cookie());
+  const auto process = processes_.find(client.process());
+  process->second.erase(client.id());
+  if (process->second.empty()) processes_.erase(process);
   note_fds(client.id(), fd_roles(client), false);
   changes.worth_retrying = true;
-  clients.erase(client.id());
+  clients_.erase(client.id());
 }
 
 Buffer& Ledger::add(Buffer buffer) {
   const Id id = buffer.id();
   const state::Buffer& record = buffer.record;
   recharge(buffer);
-  for (const Id holder : record.holders()) clients.at(holder).holds.insert(id);
-  if (record.keeping() != state::Buffer::NOT_KEPT) kept[record.name()] = id;
-  for (const auto& keep : record.sharing().keeps()) expiries.emplace(keep.until_ns(), id);
+  for (const Id holder : record.holders()) client(holder).holds.insert(id);
+  if (record.keeping() != state::Buffer::NOT_KEPT) kept_[record.name()] = id;
+  for (const auto& keep : record.sharing().keeps()) expiries_.emplace(keep.until_ns(), id);
   note_fds(id, fd_roles(buffer), true);
-  return buffers.emplace(id, std::move(buffer)).first->second;
+  return buffers_.emplace(id, std::move(buffer)).first->second;
 }
 
 void Ledger::erase(Buffer& buffer) {
@@ -77,65 +111,105 @@ void Ledger::erase(Buffer& buffer) {
   if (heap != nullptr) heap->recycle(std::move(buffer.memory));
   note_fds(buffer.id(), fd_roles(buffer), false);
   changes.worth_retrying = true;
-  buffers.erase(buffer.id());
+  buffers_.erase(buffer.id());
 }
 
 void Ledger::recharge(Buffer& buffer) {
   const state::Buffer& record = buffer.record;
-  constexpr std::size_t keep_bytes = 128;
-  const Usage amount{.bytes = record.capacity(),
-                     .buffers = 1,
-                     .fds = record.fd_count(),
-                     .record_bytes = record.layout().size() + record.regions().size() +
-                                     record.sharing().keeps_size() * keep_bytes};
-  buffer.charge = accounts.charge({record.owner(), record.owner_uid()}, amount, record.heap());
+  buffer.charge =
+      accounts_.book({record.owner(), record.owner_uid()}, usage_of(buffer), record.heap());
+}
+
+bool Ledger::could_inherit(Buffer& buffer, const Client& heir) {
+  // Without its present charge, which would count twice against a user that both belong to.
+  buffer.charge = {};
+  const bool fits =
+      check_quotas(*this, heir.payer(), usage_of(buffer), buffer.record.heap()).has_value();
+  recharge(buffer);
+  return fits;
+}
+
+void Ledger::set_keeping(Buffer& buffer, state::Buffer::Keeping keeping) {
+  edit(buffer).set_keeping(keeping);
+  if (keeping == state::Buffer::NOT_KEPT) {
+    kept_.erase(buffer.record.name());
+  } else {
+    kept_[buffer.record.name()] = buffer.id();
+  }
+  // Others may be waiting to open the name, or to take it.
+  if (keeping != state::Buffer::FILLING) changes.worth_retrying = true;
+}
+
+void Ledger::add_keep(Buffer& buffer, const std::string& serial, std::int64_t until_ns) {
+  while (!expiries_.emplace(until_ns, buffer.id()).second) ++until_ns;
+  state::Sharing::Keep& keep = *edit(buffer).mutable_sharing()->add_keeps();
+  keep.set_serial(serial);
+  keep.set_until_ns(until_ns);
+  recharge(buffer);
+}
+
+void Ledger::remove_keep(Buffer& buffer, int index) {
+  auto& keeps = *edit(buffer).mutable_sharing()->mutable_keeps();
+  expiries_.erase({keeps[index].until_ns(), buffer.id()});
+  keeps.DeleteSubrange(index, 1);
 }
 
 Endpoint& Ledger::add(Endpoint endpoint) {
   const Id id = endpoint.id();
-  Client& client = client_of(endpoint);
-  endpoint.charge = accounts.charge(
-      client.payer(), {.streams = 1, .record_bytes = endpoint.record.layout().ByteSizeLong()});
-  client.endpoints.insert(id);
-  Stream& stream = streams[endpoint.record.stream()];
-  if (endpoint.record.has_publisher()) {
-    stream.publisher = id;
-    stream.generation = std::max(stream.generation, endpoint.record.publisher().generation());
-  } else {
-    stream.subscribers.insert(id);
-  }
+  Client& owner = client_of(endpoint);
+  endpoint.charge =
+      book(owner.payer(), {.streams = 1, .record_bytes = endpoint.record.layout().ByteSizeLong()});
+  owner.endpoints.insert(id);
+  Stream& joined = streams_[endpoint.record.stream()];
+  (endpoint.record.has_publisher() ? joined.publishers : joined.subscribers).insert(id);
+  joined.generation = std::max(joined.generation, endpoint.record.publisher().generation());
   changes.touched.insert(id);
-  return endpoints.emplace(id, std::move(endpoint)).first->second;
+  return endpoints_.emplace(id, std::move(endpoint)).first->second;
 }
 
 void Ledger::erase(Endpoint& endpoint) {
   const Id id = endpoint.id();
-  Stream& stream = streams.at(endpoint.record.stream());
-  if (stream.publisher == id) stream.publisher = 0;
-  stream.subscribers.erase(id);
-  if (stream.publisher == 0 && stream.subscribers.empty()) streams.erase(endpoint.record.stream());
+  Stream& left = streams_.at(endpoint.record.stream());
+  left.publishers.erase(id);
+  left.subscribers.erase(id);
+  if (left.publishers.empty() && left.subscribers.empty()) streams_.erase(endpoint.record.stream());
   client_of(endpoint).endpoints.erase(id);
   client_of(endpoint).due.erase(id);
   changes.touched.insert(id);
-  endpoints.erase(id);
+  changes.worth_retrying = true;
+  endpoints_.erase(id);
 }
 
 Link& Ledger::add(Link link) {
   const Id id = link.id();
-  Endpoint& subscriber = endpoints.at(link.record.subscriber());
+  Endpoint& subscriber = endpoint(link.record.subscriber());
   subscriber.links.insert(id);
-  if (Endpoint* publisher = find(endpoints, link.record.publisher())) publisher->links.insert(id);
-  link.charge = accounts.charge(client_of(subscriber).payer(), {.fds = 3});
+  link.charge = book(client_of(subscriber).payer(), link_usage);
+  if (Endpoint* publisher = find_endpoint(link.record.publisher())) {
+    publisher->links.insert(id);
+    const uid_t uid = client_of(*publisher).uid();
+    link.unread_share = book({0, uid}, {.unread_shares = abi::unread_share(link.record.depth())});
+    changes.new_shares.insert(uid);
+  }
   note_fds(id, fd_roles(link), true);
-  return links.emplace(id, std::move(link)).first->second;
+  return links_.emplace(id, std::move(link)).first->second;
+}
+
+void Ledger::detach(Link& link) {
+  Endpoint* publisher = find_endpoint(link.record.publisher());
+  if (publisher == nullptr) return;
+  publisher->links.erase(link.id());
+  link.unread_share = {};
+  changes.new_shares.insert(client_of(*publisher).uid());
+  edit(link).set_publisher(0);
 }
 
 void Ledger::erase(Link& link) {
-  for (const Id end : {link.record.publisher(), link.record.subscriber()}) {
-    if (Endpoint* endpoint = find(endpoints, end)) endpoint->links.erase(link.id());
-  }
+  detach(link);
+  endpoint(link.record.subscriber()).links.erase(link.id());
   note_fds(link.id(), fd_roles(link), false);
-  links.erase(link.id());
+  changes.worth_retrying = true;
+  links_.erase(link.id());
 }
 
 void Ledger::close_end(Link& link, FdKey::Role role) {
@@ -180,7 +254,7 @@ state::HeapTotals& Ledger::totals_of(const std::string& heap) {
 v1::Process Ledger::process(Id client, uid_t uid) const {
   v1::Process process;
   process.set_uid(uid);
-  if (const auto found = clients.find(client); found != clients.end()) {
+  if (const auto found = clients_.find(client); found != clients_.end()) {
     process.set_pid(found->second.record.credentials().pid());
     process.set_name(found->second.record.name());
     process.set_client_id(client);
@@ -204,73 +278,6 @@ std::string label(const Client& client) {
 std::string label_for(const Ledger& ledger, const Client& viewer, const Client& client) {
   if (may_inspect(ledger.config, viewer.record.credentials(), client.uid())) return label(client);
   return concat("a process of uid ", client.uid());
-}
-
-std::string random_hex(std::size_t bytes) {
-  std::string raw(bytes, '\0');
-  // A guessable secret would be worse than no daemon.
-  if (std::cmp_not_equal(getrandom(raw.data(), bytes, 0), bytes)) std::abort();
-  constexpr std::string_view digits = "0123456789abcdef";
-  std::string hex;
-  for (const unsigned char byte : raw) hex += {digits[byte / 16], digits[byte % 16]};
-  return hex;
-}
-
-Result<> check_name(const std::string& name, std::string_view what) {
-  if (name.size() > max_name_bytes) {
-    return fail(Code::too_large, what, " has ", name.size(), " bytes; the limit is ",
-                max_name_bytes);
-  }
-  if (name.find('\0') != std::string::npos) {
-    return fail(Code::invalid_argument, what, " cannot contain a zero byte");
-  }
-  return {};
-}
-
-Result<> check_public_name(const std::string& name, std::string_view what) {
-  TH_TRY(check_name(name, what));
-  if (name.empty()) return fail(Code::invalid_argument, what, " cannot be empty");
-  if (name.find_first_not_of("0123456789.") == std::string::npos) {
-    return fail(Code::invalid_argument, what, " cannot look like a buffer's id, as ", quote(name),
-                " does. Put a letter in it");
-  }
-  return {};
-}
-
-Result<std::vector<Party>> parties_of(const Ledger& ledger, const std::string& who,
-                                      const v1::Requirements& requirements) {
-  constexpr int max_devices = 32;
-  if (requirements.devices_size() > max_devices) {
-    return fail(Code::too_large, "a request can name at most ", max_devices, " devices");
-  }
-  std::vector<Party> parties = {{who, from_proto(requirements.needs())}};
-  TH_TRY(check_needs(parties[0].needs));
-  for (const std::string& name : parties[0].needs.heaps) {
-    if (ledger.find_heap(name) != nullptr) continue;
-    std::vector<std::string> known;
-    known.reserve(ledger.heaps.size());
-    for (const auto& heap : ledger.heaps) known.push_back(heap->info().name);
-    // Where several heaps will do, the list may well be written for other machines too.
-    if (std::ranges::find_first_of(parties[0].needs.heaps, known) != parties[0].needs.heaps.end()) {
-      break;
-    }
-    return fail(Code::unknown_heap, "there is no heap ", quote(name),
-                ". This machine has: ", join(known), ". See `tensorheap heaps`");
-  }
-  for (const std::string& name : requirements.devices()) {
-    TH_TRY(check_name(name, "a device's name"));
-    const auto found = ledger.config.devices.find(name);
-    if (found == ledger.config.devices.end()) {
-      std::vector<std::string> known;
-      known.reserve(ledger.config.devices.size());
-      for (const auto& device : ledger.config.devices) known.push_back(quote(device.first));
-      return fail(Code::unknown_device, "the daemon's configuration has no device ", quote(name),
-                  ". It has ", known.empty() ? "none" : join(known),
-                  "; add a [devices.NAME] table");
-    }
-    parties.push_back({concat("device ", quote(name)), found->second});
-  }
-  return parties;
 }
 
 }  // namespace tensorheap::daemon

@@ -7,30 +7,41 @@
 
 #include "config/config.hpp"
 #include "heaps/heap.hpp"
-#include "layout/fit.hpp"
 #include "ledger/entities.hpp"
 #include "tensorheap/v1/allocator.pb.h"
 #include "tensorheap/v1/inspector.pb.h"
 
 namespace tensorheap::daemon {
 
-inline constexpr std::size_t max_name_bytes = 255;
 inline constexpr const char* imported_heap = "imported";
 
-/// What has happened to the ledger since it was last saved.
+/// What has happened to the ledger, for the service to save and to tell.
 struct Changes {
   std::set<Id> touched;
   std::set<FdKey> new_fds;
   std::vector<FdKey> dropped_fds;
   /// Clients with an endpoint that is due an update.
   std::set<Id> to_update;
+  /// Users whose `unread_shares` have changed.
+  std::set<uid_t> new_shares;
   std::vector<v1::Event> events;
-  /// A call that had to wait may succeed now.
+  /// Something has been freed or has changed, so what was refused may succeed now.
   bool worth_retrying = false;
 };
 
-/// Every client, buffer, endpoint and link, with their charges and indexes. It does no I/O of its
-/// own, and is for one thread at a time. The rules are in buffers.hpp and streams/streams.hpp.
+/// Entities that wait for something that only looking again will find. An id may be stale.
+struct Watchlists {
+  /// Publishers with unmet wants (streams/retry.hpp).
+  std::set<Id> wanting;
+  /// Publishers from whom buffers are withheld (streams/driver_loans.hpp).
+  std::set<Id> withholding;
+  /// Links that have been sent to their subscriber, and that it has not been seen to claim.
+  std::set<Id> unclaimed;
+};
+
+/// Every client, buffer, endpoint and link, with their charges and indexes. Entities enter and
+/// leave only through add() and erase(), which keep those in step. It makes no system calls, but
+/// for closing what it erases, and is for one thread at a time.
 class Ledger {
  public:
   Ledger(Config initial, std::vector<std::unique_ptr<heaps::Heap>> all_heaps)
@@ -46,21 +57,47 @@ class Ledger {
   bool watched = false;
   state::Totals totals;
   Changes changes;
+  Watchlists watchlists;
 
-  // Before the entities, whose charges it must outlive.
-  Accounts accounts;
-  std::map<Id, Client> clients;
-  std::map<Id, Buffer> buffers;
-  std::map<Id, Endpoint> endpoints;
-  std::map<Id, Link> links;
-
-  std::unordered_map<std::string, Id> by_cookie;
-  std::map<std::string, Id> kept;
-  std::map<std::string, Stream> streams;
+  [[nodiscard]] const std::map<Id, Client>& clients() const { return clients_; }
+  [[nodiscard]] const std::map<Id, Buffer>& buffers() const { return buffers_; }
+  [[nodiscard]] const std::map<Id, Endpoint>& endpoints() const { return endpoints_; }
+  [[nodiscard]] const std::map<Id, Link>& links() const { return links_; }
+  [[nodiscard]] const std::map<std::string, Stream>& streams() const { return streams_; }
+  [[nodiscard]] const std::map<std::string, Id>& kept() const { return kept_; }
   /// When each token's hold ends, and on which buffer.
-  std::set<std::pair<std::int64_t, Id>> expiries;
+  [[nodiscard]] const std::set<std::pair<std::int64_t, Id>>& expiries() const { return expiries_; }
+  /// The clients of each process.
+  [[nodiscard]] const std::map<ProcessKey, std::set<Id>>& processes() const { return processes_; }
+  [[nodiscard]] const Accounts& accounts() const { return accounts_; }
+
+  // The id must exist.
+  [[nodiscard]] Client& client(Id id) { return clients_.at(id); }
+  [[nodiscard]] Buffer& buffer(Id id) { return buffers_.at(id); }
+  [[nodiscard]] Endpoint& endpoint(Id id) { return endpoints_.at(id); }
+  [[nodiscard]] Link& link(Id id) { return links_.at(id); }
+  [[nodiscard]] Client& client_of(const Endpoint& one) { return client(one.record.client()); }
+  [[nodiscard]] const Client& client(Id id) const { return clients_.at(id); }
+  [[nodiscard]] const Buffer& buffer(Id id) const { return buffers_.at(id); }
+  [[nodiscard]] const Endpoint& endpoint(Id id) const { return endpoints_.at(id); }
+  [[nodiscard]] const Link& link(Id id) const { return links_.at(id); }
+  [[nodiscard]] const Client& client_of(const Endpoint& one) const {
+    return client(one.record.client());
+  }
+
+  // Null if there is none.
+  [[nodiscard]] Client* find_client(Id id) { return find_in(clients_, id); }
+  [[nodiscard]] Buffer* find_buffer(Id id) { return find_in(buffers_, id); }
+  [[nodiscard]] Endpoint* find_endpoint(Id id) { return find_in(endpoints_, id); }
+  [[nodiscard]] Link* find_link(Id id) { return find_in(links_, id); }
+  [[nodiscard]] Client* find_by_cookie(const std::string& cookie);
+  [[nodiscard]] heaps::Heap* find_heap(std::string_view name) const;
+
+  /// An empty one if nobody uses the name.
+  [[nodiscard]] const Stream& stream(const std::string& name) const;
 
   Id next_id();
+  std::uint64_t next_generation(const std::string& stream);
   /// The entity's record, which will be saved.
   template <typename Entity>
   auto& edit(Entity& entity) {
@@ -68,7 +105,17 @@ class Ledger {
     return entity.record;
   }
 
-  // These enter an entity, new or restored, with its charge and indexes. They check nothing.
+  /// Charges `payer` if that fits the heap's limit and every quota. The error's message is only the
+  /// reason, to follow "cannot ...: ". `heap` is empty for what is not memory.
+  [[nodiscard]] Result<Charge> charge(Payer payer, const Usage& amount,
+                                      const std::string& heap = {});
+  /// Accounts for what exists already, and so cannot be refused.
+  [[nodiscard]] Charge book(Payer payer, const Usage& amount) {
+    return accounts_.book(payer, amount);
+  }
+
+  // These enter an entity with its indexes, and book it. A new one has had its room held by a
+  // charge() until now; a restored one is taken back whatever the limits have become.
   Client& add(Client client);
   Buffer& add(Buffer buffer);
   Endpoint& add(Endpoint endpoint);
@@ -81,16 +128,22 @@ class Ledger {
 
   /// After a change to the buffer's owner, or to the size of its record.
   void recharge(Buffer& buffer);
+  /// Whether the buffer would fit the quotas of `heir`, in place of its owner's.
+  [[nodiscard]] bool could_inherit(Buffer& buffer, const Client& heir);
+  /// Gives the buffer its machine-wide name, or frees that.
+  void set_keeping(Buffer& buffer, state::Buffer::Keeping keeping);
+  /// Has a token hold the buffer until about `until_ns`.
+  void add_keep(Buffer& buffer, const std::string& serial, std::int64_t until_ns);
+  void remove_keep(Buffer& buffer, int index);
+
   /// Closes one end of a link, if it is still open.
   void close_end(Link& link, FdKey::Role role);
+  /// Parts a link from its publisher.
+  void detach(Link& link);
   void mark_due(const Endpoint& endpoint);
 
-  [[nodiscard]] heaps::Heap* find_heap(std::string_view name) const;
   [[nodiscard]] std::uint64_t limit_of(const heaps::Heap& heap) const;
   state::HeapTotals& totals_of(const std::string& heap);
-  [[nodiscard]] Client& client_of(const Endpoint& endpoint) {
-    return clients.at(endpoint.record.client());
-  }
 
   /// Adds an event, for the caller to fill in further. Null if nobody would see it.
   v1::Event* announce(v1::Event::Kind kind, Id client, uid_t uid);
@@ -98,21 +151,42 @@ class Ledger {
   [[nodiscard]] v1::Process process(Id client, uid_t uid) const;
 
  private:
+  template <typename Entity>
+  [[nodiscard]] static Entity* find_in(std::map<Id, Entity>& table, Id id) {
+    const auto found = table.find(id);
+    return found == table.end() ? nullptr : &found->second;
+  }
   void note_fds(Id id, const std::string& roles, bool added);
+
+  // Before the entities, whose charges it must outlive.
+  Accounts accounts_;
+  std::map<Id, Client> clients_;
+  std::map<Id, Buffer> buffers_;
+  std::map<Id, Endpoint> endpoints_;
+  std::map<Id, Link> links_;
+
+  std::unordered_map<std::string, Id> by_cookie_;
+  std::map<ProcessKey, std::set<Id>> processes_;
+  std::map<std::string, Id> kept_;
+  std::map<std::string, Stream> streams_;
+  std::set<std::pair<std::int64_t, Id>> expiries_;
 };
 
-template <typename Entity>
-[[nodiscard]] Entity* find(std::map<Id, Entity>& table, Id id) {
-  const auto found = table.find(id);
-  return found == table.end() ? nullptr : &found->second;
-}
+/// What the daemon spends on a client: its socket, pidfd and page, and its connection to api.sock.
+inline constexpr Usage client_usage{.connections = 1, .fds = 4};
+/// And on a link: its memfd and the two ends of its socket pair.
+inline constexpr Usage link_usage{.fds = 3};
 
 using IdList = google::protobuf::RepeatedField<std::uint64_t>;
 [[nodiscard]] inline bool contains(const IdList& ids, Id id) {
   return std::find(ids.begin(), ids.end(), id) != ids.end();
 }
+template <typename Predicate>
+void remove_ids(IdList& ids, Predicate goes) {
+  ids.erase(std::remove_if(ids.begin(), ids.end(), goes), ids.end());
+}
 inline void remove_id(IdList& ids, Id id) {
-  ids.erase(std::remove(ids.begin(), ids.end(), id), ids.end());
+  remove_ids(ids, [&](Id other) { return other == id; });
 }
 
 /// `detector (pid 812)`.
@@ -120,17 +194,5 @@ inline void remove_id(IdList& ids, Id id) {
 /// `label(client)`, unless `viewer` may not inspect it.
 [[nodiscard]] std::string label_for(const Ledger& ledger, const Client& viewer,
                                     const Client& client);
-
-/// Hex digits of `bytes` bytes from the kernel's generator.
-[[nodiscard]] std::string random_hex(std::size_t bytes);
-
-/// `what` is like "a buffer's name".
-[[nodiscard]] Result<> check_name(const std::string& name, std::string_view what);
-/// For streams and kept buffers, whose names are looked up beside ids.
-[[nodiscard]] Result<> check_public_name(const std::string& name, std::string_view what);
-
-/// The client's own needs, as the party `who`, and those of each device that it names.
-[[nodiscard]] Result<std::vector<Party>> parties_of(const Ledger& ledger, const std::string& who,
-                                                    const v1::Requirements& requirements);
 
 }  // namespace tensorheap::daemon

@@ -29,12 +29,12 @@ std::optional<std::string> breach(const Quota& quota, const Usage& used, const U
 }
 
 Result<> check_daemon_room(const Ledger& ledger, Payer payer, const Usage& wanted) {
-  const Usage& user = ledger.accounts.of_user(payer.uid).total;
+  const Usage& user = ledger.accounts().of_user(payer.uid).total;
   if (wanted.record_bytes > left_of(max_record_bytes_per_user, user.record_bytes)) {
     return fail(Code::quota_exceeded, "the layouts, regions and tokens of uid ", payer.uid,
                 " would take more than ", human_size(max_record_bytes_per_user));
   }
-  const std::uint64_t fds = ledger.accounts.of_all().total.fds;
+  const std::uint64_t fds = ledger.accounts().of_all().total.fds;
   if (wanted.fds > left_of(ledger.fd_limit, fds)) {
     return fail(Code::out_of_fds, "the daemon has ", fds, " of its ", ledger.fd_limit,
                 " file descriptors in use. Release buffers, or raise its limit on open files "
@@ -47,16 +47,36 @@ Result<> check_daemon_room(const Ledger& ledger, Payer payer, const Usage& wante
   return {};
 }
 
+/// Heaps of ordinary RAM have one default limit between them. A configured limit is a heap's own.
+bool shares_ram_budget(const Ledger& ledger, const heaps::Heap& heap) {
+  if (!heap.info().system_ram) return false;
+  const auto found = ledger.config.heaps.find(heap.info().name);
+  return found == ledger.config.heaps.end() || !found->second.limit;
+}
+
+/// What other users have yet to take of their guarantees.
+std::uint64_t guaranteed_to_others(const Ledger& ledger, uid_t asker, const heaps::Heap& heap) {
+  const std::string& name = heap.info().name;
+  const auto found = ledger.config.heaps.find(name);
+  if (found == ledger.config.heaps.end()) return 0;
+  std::uint64_t sum = 0;
+  for (const auto& [uid, share] : found->second.guarantees) {
+    if (uid == asker) continue;
+    sum = saturating_add(sum, left_of(share, ledger.accounts().of_user(uid).on(name).bytes));
+  }
+  return sum;
+}
+
 }  // namespace
 
 Result<> check_quotas(const Ledger& ledger, Payer payer, const Usage& wanted,
                       const std::string& heap) {
   const Config& config = ledger.config;
-  const Account& client = ledger.accounts.of_client(payer.client);
-  const Account& user = ledger.accounts.of_user(payer.uid);
+  const Account& client = ledger.accounts().of_client(payer.client);
+  const Account& user = ledger.accounts().of_user(payer.uid);
   const auto refuse = [&](bool of_client, const std::string& how, const std::string& where) {
-    const auto found = ledger.clients.find(payer.client);
-    const bool known = found != ledger.clients.end();
+    const auto found = ledger.clients().find(payer.client);
+    const bool known = found != ledger.clients().end();
     return fail(
         Code::quota_exceeded, of_client && known ? label(found->second) : concat("uid ", payer.uid),
         " has ", how, of_client ? " per client" : " per user", where.empty() ? "" : " on ", where,
@@ -83,23 +103,35 @@ Result<> check_quotas(const Ledger& ledger, Payer payer, const Usage& wanted,
 
 Result<> check_heap_limit(const Ledger& ledger, const Client& client, const heaps::Heap& heap,
                           std::uint64_t bytes) {
-  const std::string& name = heap.info().name;
-  const std::uint64_t limit = ledger.limit_of(heap);
+  const bool shared = shares_ram_budget(ledger, heap);
+  const auto draws_on_budget = [&](const heaps::Heap& other) {
+    return &other == &heap || (shared && shares_ram_budget(ledger, other));
+  };
+  std::uint64_t used = 0;
   std::uint64_t promised = 0;
-  if (const auto found = ledger.config.heaps.find(name); found != ledger.config.heaps.end()) {
-    for (const auto& [uid, share] : found->second.guarantees) {
-      if (uid == client.uid()) continue;
-      promised =
-          saturating_add(promised, left_of(share, ledger.accounts.of_user(uid).on(name).bytes));
-    }
+  for (const auto& other : ledger.heaps) {
+    if (!draws_on_budget(*other)) continue;
+    used += ledger.accounts().of_all().on(other->info().name).bytes;
+    promised = saturating_add(promised, guaranteed_to_others(ledger, client.uid(), *other));
   }
-  const std::uint64_t free =
-      left_of(left_of(limit, ledger.accounts.of_all().on(name).bytes), promised);
+  const std::uint64_t limit = ledger.limit_of(heap);
+  const std::uint64_t free = left_of(left_of(limit, used), promised);
   if (bytes <= free) return {};
+  const std::string& name = heap.info().name;
+  const std::uint64_t elsewhere = used - ledger.accounts().of_all().on(name).bytes;
   return fail(
       Code::exhausted, human_size(free), " of ", human_size(limit), " is free",
       promised == 0 ? "" : concat(", beside ", human_size(promised), " guaranteed to other users"),
-      ". ", largest_holders(ledger, client, name), "See `tensorheap leaks`");
+      elsewhere == 0 ? "" : concat("; other heaps of the same RAM have ", human_size(elsewhere)),
+      ". ", largest_holders(ledger, client, elsewhere == 0 ? name : ""), "See `tensorheap leaks`");
+}
+
+void ask_for_caches(const Ledger& ledger, Payer needy, Code shortage) {
+  const bool everyone = shortage == Code::exhausted || shortage == Code::out_of_fds;
+  if (!everyone && shortage != Code::quota_exceeded) return;
+  for (const auto& [id, client] : ledger.clients()) {
+    if (id != needy.client && (everyone || client.uid() == needy.uid)) ++client.page().trim;
+  }
 }
 
 std::string largest_holders(const Ledger& ledger, const Client& viewer, const std::string& heap,
@@ -108,11 +140,11 @@ std::string largest_holders(const Ledger& ledger, const Client& viewer, const st
     return heap.empty() ? account.total.bytes : account.on(heap).bytes;
   };
   std::map<uid_t, std::uint64_t> without_client;
-  for (const auto& [uid, account] : ledger.accounts.users())
+  for (const auto& [uid, account] : ledger.accounts().users())
     without_client[uid] = bytes_of(account);
   std::vector<std::tuple<std::uint64_t, const Client*, uid_t>> holders;
-  for (const auto& [id, client] : ledger.clients) {
-    const std::uint64_t bytes = bytes_of(ledger.accounts.of_client(id));
+  for (const auto& [id, client] : ledger.clients()) {
+    const std::uint64_t bytes = bytes_of(ledger.accounts().of_client(id));
     without_client[client.uid()] -= bytes;
     holders.emplace_back(bytes, &client, client.uid());
   }

@@ -13,11 +13,14 @@ inline constexpr std::uint64_t max_record_bytes_per_user = 64 << 20;
   return uid == 0 || uid == ledger.own_uid;
 }
 
-/// The error's message is only the reason, to follow "cannot ...: ".
+// The two checks of Ledger::charge(), which is the way to use them.
 [[nodiscard]] Result<> check_quotas(const Ledger& ledger, Payer payer, const Usage& wanted,
                                     const std::string& heap = {});
 [[nodiscard]] Result<> check_heap_limit(const Ledger& ledger, const Client& client,
                                         const heaps::Heap& heap, std::uint64_t bytes);
+
+/// Asks those whose reuse caches could end a shortage to give them up, but for `needy` itself.
+void ask_for_caches(const Ledger& ledger, Payer needy, Code shortage);
 
 /// "Largest holders: ...", as far as `viewer` may know them. An empty `heap` means all heaps.
 [[nodiscard]] std::string largest_holders(const Ledger& ledger, const Client& viewer,

@@ -1,18 +1,15 @@
 #include "ledger/sharing.hpp"
 
-#include <fcntl.h>
-
 #include <sstream>
 
 #include "error/fail.hpp"
-#include "ledger/limits.hpp"
-#include "os/deadline.hpp"
+#include "ledger/requests.hpp"
 #include "policy/access.hpp"
+#include "tensorheap/timeout.hpp"
 
 namespace tensorheap::daemon {
 namespace {
 
-constexpr std::size_t secret_bytes = 16;
 constexpr int max_keeps = 4096;
 constexpr Timeout max_keep = std::chrono::hours(24);
 
@@ -26,11 +23,8 @@ bool same_secret(const std::string& secret, const std::string& guess) {
 
 template <typename Predicate>
 void end_keeps(Ledger& ledger, Buffer& buffer, Predicate ends) {
-  auto& keeps = *ledger.edit(buffer).mutable_sharing()->mutable_keeps();
-  for (int i = keeps.size(); i-- > 0;) {
-    if (!ends(keeps[i])) continue;
-    ledger.expiries.erase({keeps[i].until_ns(), buffer.id()});
-    keeps.DeleteSubrange(i, 1);
+  for (int index = buffer.record.sharing().keeps_size(); index-- > 0;) {
+    if (ends(buffer.record.sharing().keeps(index))) ledger.remove_keep(buffer, index);
   }
   reconsider(ledger, buffer);
 }
@@ -56,11 +50,11 @@ Result<Grant> open_token(Ledger& ledger, Client& client, const std::string& toke
 
 Result<Buffer*> reachable_kept(Ledger& ledger, const Client& client, const std::string& name) {
   TH_TRY(check_public_name(name, "a kept buffer's name"));
-  const auto found = ledger.kept.find(name);
-  if (found == ledger.kept.end()) {
+  const auto found = ledger.kept().find(name);
+  if (found == ledger.kept().end()) {
     return fail(Code::not_found, "there is no kept buffer ", quote(name));
   }
-  Buffer& buffer = ledger.buffers.at(found->second);
+  Buffer& buffer = ledger.buffer(found->second);
   if (!may_subscribe(ledger.config, client.record.credentials(), name,
                      buffer.record.keeper_uid())) {
     return fail(Code::permission_denied, "the kept buffer ", quote(name),
@@ -69,7 +63,7 @@ Result<Buffer*> reachable_kept(Ledger& ledger, const Client& client, const std::
   }
   if (buffer.record.keeping() == state::Buffer::FILLING) {
     return fail(Code::busy, "the kept buffer ", quote(name), " is still being filled by ",
-                label_for(ledger, client, ledger.clients.at(buffer.record.owner())));
+                label_for(ledger, client, ledger.client(buffer.record.owner())));
   }
   return &buffer;
 }
@@ -85,7 +79,7 @@ Result<Grant> open_by_id(Ledger& ledger, Client& client, const std::string& id) 
   if (buffer == nullptr)
     return fail(Code::not_found, "there is no buffer ", quote(id.substr(0, 64)));
   // What a stream's buffer contains is its publisher's, whoever pays for it.
-  const Endpoint* publisher = find(ledger.endpoints, buffer->record.pool_of());
+  const Endpoint* publisher = ledger.find_endpoint(buffer->record.pool_of());
   const uid_t owner =
       publisher != nullptr ? ledger.client_of(*publisher).uid() : buffer->record.owner_uid();
   if (!client.holds.contains(buffer->id()) && !may_read_contents(ledger.config, who, owner)) {
@@ -98,7 +92,7 @@ Result<Grant> open_by_id(Ledger& ledger, Client& client, const std::string& id) 
 }  // namespace
 
 Result<std::string> share(Ledger& ledger, Client& client, const v1::ShareRequest& request,
-                          std::int64_t now_ns) {
+                          std::int64_t now_ns, const TokenSecrets& secrets) {
   TH_ASSIGN(Buffer * buffer, held_buffer(ledger, client, request.id(), request.writable()));
   if (std::cmp_greater(request.keep_ns(), max_keep.count())) {
     return fail(Code::too_large, "a token can keep its buffer for a day at most");
@@ -108,23 +102,17 @@ Result<std::string> share(Ledger& ledger, Client& client, const v1::ShareRequest
       return fail(Code::too_large, "buffer ", request.id(), " has ", max_keeps,
                   " unopened tokens that keep it, which is the limit");
     }
-    TH_TRY(check_quotas(ledger, {0, buffer->record.owner_uid()}, {.record_bytes = 1}));
+    TH_TRY(ledger.charge({0, buffer->record.owner_uid()}, {.record_bytes = 1}));
   }
   end_caching(ledger, *buffer);
   state::Sharing& sharing = *ledger.edit(*buffer).mutable_sharing();
   std::string& secret =
       request.writable() ? *sharing.mutable_write_secret() : *sharing.mutable_read_secret();
-  if (secret.empty()) secret = random_hex(secret_bytes);
+  if (secret.empty()) secret = secrets.secret;
   std::string token = concat("th-", public_id(ledger, *buffer), '-', secret);
   if (request.keep_ns() == 0) return token;
-
-  auto until = now_ns + static_cast<std::int64_t>(request.keep_ns());
-  while (!ledger.expiries.emplace(until, buffer->id()).second) ++until;
-  state::Sharing::Keep& keep = *sharing.add_keeps();
-  keep.set_serial(random_hex(secret_bytes / 2));
-  keep.set_until_ns(until);
-  ledger.recharge(*buffer);
-  return concat(token, '-', keep.serial());
+  ledger.add_keep(*buffer, secrets.serial, now_ns + static_cast<std::int64_t>(request.keep_ns()));
+  return concat(token, '-', secrets.serial);
 }
 
 Result<Grant> open_buffer(Ledger& ledger, Client& client, const v1::OpenRequest& request) {
@@ -135,8 +123,8 @@ Result<Grant> open_buffer(Ledger& ledger, Client& client, const v1::OpenRequest&
 }
 
 void expire_tokens(Ledger& ledger, std::int64_t now_ns) {
-  while (!ledger.expiries.empty() && ledger.expiries.begin()->first <= now_ns) {
-    end_keeps(ledger, ledger.buffers.at(ledger.expiries.begin()->second),
+  while (!ledger.expiries().empty() && ledger.expiries().begin()->first <= now_ns) {
+    end_keeps(ledger, ledger.buffer(ledger.expiries().begin()->second),
               [&](const auto& keep) { return keep.until_ns() <= now_ns; });
   }
 }
@@ -162,27 +150,11 @@ Result<Grant> open_kept_as(Ledger& ledger, Client& client, const std::string& na
   return hold_kept(ledger, client, *buffer);
 }
 
-Result<> commit_kept(Ledger& ledger, Client& client, const v1::CommitRequest& request) {
-  TH_ASSIGN(Buffer * buffer, held_buffer(ledger, client, request.id()));
-  if (buffer->record.keeping() != state::Buffer::FILLING || buffer->record.owner() != client.id()) {
-    return fail(Code::invalid_argument, "buffer ", request.id(),
-                " is not a kept buffer that this client is filling");
-  }
-  if (request.seal() && buffer->memory.kind() == MemoryKind::memfd && buffer->memory.writable() &&
-      fcntl(buffer->memory.fd(), F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL) != 0) {
-    return fail_errno("cannot seal buffer ", request.id());
-  }
-  ledger.edit(*buffer).set_keeping(state::Buffer::KEPT);
-  buffer->record.set_sealed(request.seal());
-  ledger.changes.worth_retrying = true;
-  return {};
-}
-
 Result<> remove_kept(Ledger& ledger, const Client& client, const std::string& name) {
   TH_TRY(check_name(name, "a kept buffer's name"));
-  const auto found = ledger.kept.find(name);
+  const auto found = ledger.kept().find(name);
   Buffer* buffer =
-      found != ledger.kept.end() ? &ledger.buffers.at(found->second) : find_buffer(ledger, name);
+      found != ledger.kept().end() ? &ledger.buffer(found->second) : find_buffer(ledger, name);
   if (buffer == nullptr) return fail(Code::not_found, "there is no kept buffer ", quote(name));
   if (buffer->record.keeping() == state::Buffer::NOT_KEPT) {
     return fail(Code::invalid_argument, "buffer ", name,
@@ -193,15 +165,9 @@ Result<> remove_kept(Ledger& ledger, const Client& client, const std::string& na
     return fail(Code::permission_denied, "the kept buffer ", quote(name),
                 " can be removed only by its user or an operator");
   }
-  free_name(ledger, *buffer);
+  ledger.set_keeping(*buffer, state::Buffer::NOT_KEPT);
   reconsider(ledger, *buffer);
   return {};
-}
-
-void free_name(Ledger& ledger, Buffer& buffer) {
-  ledger.kept.erase(buffer.record.name());
-  ledger.edit(buffer).set_keeping(state::Buffer::NOT_KEPT);
-  ledger.changes.worth_retrying = true;
 }
 
 }  // namespace tensorheap::daemon

@@ -5,8 +5,15 @@
 
 namespace tensorheap::daemon {
 
+/// Random text, for share() to use if it needs any.
+struct TokenSecrets {
+  std::string secret;
+  std::string serial;
+};
+
 [[nodiscard]] Result<std::string> share(Ledger& ledger, Client& client,
-                                        const v1::ShareRequest& request, std::int64_t now_ns);
+                                        const v1::ShareRequest& request, std::int64_t now_ns,
+                                        const TokenSecrets& secrets);
 [[nodiscard]] Result<Grant> open_buffer(Ledger& ledger, Client& client,
                                         const v1::OpenRequest& request);
 /// Ends the holds of tokens whose time is up.
@@ -18,10 +25,6 @@ void expire_tokens(Ledger& ledger, std::int64_t now_ns);
 /// Opens a kept buffer in place of making it, if it is what the caller would have made.
 [[nodiscard]] Result<Grant> open_kept_as(Ledger& ledger, Client& client, const std::string& name,
                                          const Layout& layout, const Needs& needs);
-[[nodiscard]] Result<> commit_kept(Ledger& ledger, Client& client,
-                                   const v1::CommitRequest& request);
 [[nodiscard]] Result<> remove_kept(Ledger& ledger, const Client& client, const std::string& name);
-/// Makes a kept buffer an ordinary one. reconsider() it next.
-void free_name(Ledger& ledger, Buffer& buffer);
 
 }  // namespace tensorheap::daemon

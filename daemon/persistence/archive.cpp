@@ -55,19 +55,19 @@ void Archive::set_config_text(std::string text) {
 
 Result<> Archive::store_fd(Ledger& ledger, FdKey key) const {
   const std::string name = fd_name(key);
-  if (const Buffer* buffer = find(ledger.buffers, key.id)) {
+  if (const Buffer* buffer = ledger.find_buffer(key.id)) {
     const Memory& memory = buffer->memory;
-    if (memory.kind() != MemoryKind::hardware_buffer) {
+    if (memory.capabilities().has_fds) {
       return store_.store(name, memory.segments().at(key.role - FdKey::first_segment).fd.get());
     }
-    TH_ASSIGN(const UniqueFd parcel, memory.hardware_buffer().pack());
-    return store_.store(name, parcel.get());
+    TH_ASSIGN(const auto exported, memory.export_fds(true));
+    return store_.store(name, exported.at(key.role - FdKey::first_segment).get());
   }
-  if (const Client* client = find(ledger.clients, key.id)) {
+  if (const Client* client = ledger.find_client(key.id)) {
     if (key.role == FdKey::shared) return store_.store(name, client->page_fd.get());
     return store_.store(name, (key.role == FdKey::socket ? client->socket : client->pidfd).get());
   }
-  const Link& link = ledger.links.at(key.id);
+  const Link& link = ledger.link(key.id);
   if (key.role == FdKey::shared) return store_.store(name, link.memory.get());
   return store_.store(
       name, (key.role == FdKey::publisher_end ? link.publisher_end : link.subscriber_end).get());

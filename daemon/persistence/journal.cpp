@@ -42,10 +42,10 @@ void append_field(std::string& change, int field, const google::protobuf::Messag
 
 template <typename Visit>
 void for_each_table(const Ledger& ledger, Visit visit) {
-  visit(state::Change::kClientsFieldNumber, ledger.clients);
-  visit(state::Change::kBuffersFieldNumber, ledger.buffers);
-  visit(state::Change::kEndpointsFieldNumber, ledger.endpoints);
-  visit(state::Change::kLinksFieldNumber, ledger.links);
+  visit(state::Change::kClientsFieldNumber, ledger.clients());
+  visit(state::Change::kBuffersFieldNumber, ledger.buffers());
+  visit(state::Change::kEndpointsFieldNumber, ledger.endpoints());
+  visit(state::Change::kLinksFieldNumber, ledger.links());
 }
 
 void replay(state::Change& change, SavedState& saved) {

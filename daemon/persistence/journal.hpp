@@ -7,7 +7,7 @@
 
 namespace tensorheap::daemon {
 
-inline constexpr std::uint32_t state_version = 1;
+inline constexpr std::uint32_t state_version = 2;
 
 /// The records that a journal adds up to.
 struct SavedState {

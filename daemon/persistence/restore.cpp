@@ -3,6 +3,10 @@
 #include "error/fail.hpp"
 #include "ledger/buffers.hpp"
 #include "persistence/archive.hpp"
+#include "proto/convert.hpp"
+#include "streams/links.hpp"
+#include "streams/topology.hpp"
+#include "transport/page.hpp"
 
 namespace tensorheap::daemon {
 namespace {
@@ -31,9 +35,7 @@ class Claim {
 template <typename Predicate>
 void keep_ids(IdList& ids, Predicate stays) {
   std::set<Id> seen;
-  ids.erase(std::remove_if(ids.begin(), ids.end(),
-                           [&](Id id) { return !stays(id) || !seen.insert(id).second; }),
-            ids.end());
+  remove_ids(ids, [&](Id id) { return !stays(id) || !seen.insert(id).second; });
 }
 
 Result<> restore_one(Ledger& ledger, state::Client record, Claim& claim) {
@@ -42,8 +44,7 @@ Result<> restore_one(Ledger& ledger, state::Client record, Claim& claim) {
                 .pidfd = claim.take(FdKey::pidfd),
                 .page_fd = claim.take(FdKey::shared)};
   if (!client.socket) return fail(Code::not_found);
-  TH_ASSIGN(client.page_mapping,
-            Mapping::of_control(client.page_fd.get(), sizeof(abi::ClientPage)));
+  TH_TRY(map_page(client));
   ledger.add(std::move(client));
   return {};
 }
@@ -51,9 +52,8 @@ Result<> restore_one(Ledger& ledger, state::Client record, Claim& claim) {
 Result<> restore_one(Ledger& ledger, state::Endpoint record, Claim& /*claim*/) {
   const bool publisher_fits = record.has_publisher() && record.publisher().hold() > 0 &&
                               record.publisher().counter_slot() < abi::max_publishers &&
-                              (!ledger.streams.contains(record.stream()) ||
-                               ledger.streams.at(record.stream()).publisher == 0);
-  if (!ledger.clients.contains(record.client()) || record.parties().empty() ||
+                              ledger.stream(record.stream()).publishers.empty();
+  if (!ledger.clients().contains(record.client()) || record.parties().empty() ||
       !(publisher_fits || record.has_subscriber())) {
     return fail(Code::not_found);
   }
@@ -66,21 +66,22 @@ Result<> restore_one(Ledger& ledger, state::Buffer record, Claim& claim) {
   while (fds.size() < std::min<std::size_t>(record.fd_count(), max_planes + 1)) {
     fds.push_back(claim.take(static_cast<char>(FdKey::first_segment + fds.size())));
   }
-  TH_ASSIGN(Memory memory, Memory::adopt(std::move(fds)));
-  const auto lives = [&](Id client) { return ledger.clients.contains(client); };
+  TH_ASSIGN(Memory memory,
+            Memory::adopt(std::move(fds), from_proto(record.traits()).kind, record.capacity()));
+  const auto lives = [&](Id client) { return ledger.clients().contains(client); };
   keep_ids(*record.mutable_holders(), lives);
   keep_ids(*record.mutable_writers(), lives);
   if (!lives(record.owner())) record.set_owner(0);
   const bool with_owner = contains(record.holders(), record.owner());
   if (!with_owner || record.cache_slot() > abi::cache_slots) record.set_cache_slot(0);
   if ((!with_owner && record.keeping() == state::Buffer::FILLING) ||
-      ledger.kept.contains(record.name())) {
+      ledger.kept().contains(record.name())) {
     record.set_keeping(state::Buffer::NOT_KEPT);
   }
-  const Endpoint* publisher = find(ledger.endpoints, record.pool_of());
+  const Endpoint* publisher = ledger.find_endpoint(record.pool_of());
   if (publisher == nullptr || !contains(publisher->record.publisher().pool(), record.id())) {
     record.set_pool_of(0);
-  } else if (!ledger.endpoints.contains(record.share_of())) {
+  } else if (record.share_of() != 0 && !ledger.endpoints().contains(record.share_of())) {
     record.set_share_of(record.pool_of());
   }
   ledger.add(Buffer{.record = std::move(record), .memory = std::move(memory)});
@@ -88,19 +89,28 @@ Result<> restore_one(Ledger& ledger, state::Buffer record, Claim& claim) {
 }
 
 Result<> restore_one(Ledger& ledger, state::Link record, Claim& claim) {
-  const Endpoint* subscriber = find(ledger.endpoints, record.subscriber());
+  const Endpoint* subscriber = ledger.find_endpoint(record.subscriber());
   if (subscriber == nullptr || !subscriber->record.has_subscriber() ||
       !std::has_single_bit(record.queue_capacity())) {
     return fail(Code::not_found);
   }
-  if (!ledger.endpoints.contains(record.publisher())) record.set_publisher(0);
+  if (!ledger.stream(subscriber->record.stream()).publishers.contains(record.publisher()) ||
+      link_between(ledger, {record.publisher(), record.subscriber()}) != nullptr) {
+    record.set_publisher(0);
+  }
+  if (record.revision() == 0) record.clear_given();
+  const std::size_t size = abi::link_size(record.queue_capacity(), record.revision());
   Link link{.record = std::move(record), .memory = claim.take(FdKey::shared)};
-  TH_ASSIGN(link.mapping,
-            Mapping::of_control(link.memory.get(), abi::link_size(link.record.queue_capacity())));
+  TH_ASSIGN(link.mapping, Mapping::of_control(link.memory.get(), size));
   if (link.record.publisher_unsent()) link.publisher_end = claim.take(FdKey::publisher_end);
-  if (link.record.subscriber_unsent()) link.subscriber_end = claim.take(FdKey::subscriber_end);
+  if (link.record.subscriber_unsent() || is_claimable(ledger, link.record)) {
+    link.subscriber_end = claim.take(FdKey::subscriber_end);
+  }
   link.record.set_publisher_unsent(static_cast<bool>(link.publisher_end));
-  link.record.set_subscriber_unsent(static_cast<bool>(link.subscriber_end));
+  if (!link.subscriber_end) link.record.set_subscriber_unsent(false);
+  if (link.subscriber_end && !link.record.subscriber_unsent()) {
+    ledger.watchlists.unclaimed.insert(link.id());
+  }
   ledger.add(std::move(link));
   return {};
 }
@@ -109,21 +119,29 @@ void drop_dangling_ids(Ledger& ledger, Endpoint& endpoint) {
   if (endpoint.record.has_publisher()) {
     state::Publisher& role = *endpoint.record.mutable_publisher();
     const auto in_pool = [&](Id id) {
-      const Buffer* buffer = find(ledger.buffers, id);
+      const Buffer* buffer = ledger.find_buffer(id);
       return buffer != nullptr && buffer->record.pool_of() == endpoint.id();
     };
     keep_ids(*role.mutable_pool(), in_pool);
-    keep_ids(*role.mutable_unsent(), in_pool);
+    for (IdList* part : {role.mutable_unsent(), role.mutable_withheld(), role.mutable_lost()}) {
+      keep_ids(*part, in_pool);
+    }
+    for (const Id id : role.pool()) {
+      endpoint.fds_per_buffer =
+          std::max(endpoint.fds_per_buffer, ledger.buffer(id).record.fd_count());
+    }
+    if (!role.withheld().empty()) ledger.watchlists.withholding.insert(endpoint.id());
     return;
   }
   state::Subscriber& role = *endpoint.record.mutable_subscriber();
-  if (role.publisher() != ledger.streams.at(endpoint.record.stream()).publisher) {
-    role.set_publisher(0);
+  // Before revision 1, it also named the subscriber's publisher, which its link does too.
+  role.DiscardUnknownFields();
+  for (IdList* onward : {role.mutable_forwards_to(), role.mutable_wants_forwards_to()}) {
+    keep_ids(*onward, [&](Id id) {
+      return ledger.client_of(endpoint).endpoints.contains(id) &&
+             ledger.endpoint(id).record.has_publisher();
+    });
   }
-  keep_ids(*role.mutable_forwards_to(), [&](Id id) {
-    return ledger.client_of(endpoint).endpoints.contains(id) &&
-           ledger.endpoints.at(id).record.has_publisher();
-  });
 }
 
 }  // namespace
@@ -143,16 +161,18 @@ void restore(Ledger& ledger, SavedState saved, NamedFds& inherited) {
   restore_all(saved.endpoints);
   restore_all(saved.buffers);
   restore_all(saved.links);
-  for (auto& entry : ledger.endpoints) drop_dangling_ids(ledger, entry.second);
+  for (const auto& entry : ledger.endpoints()) {
+    drop_dangling_ids(ledger, ledger.endpoint(entry.first));
+  }
   // The store has these already, so whatever goes from here on must be taken out of it.
   const std::set<FdKey> stored = std::exchange(ledger.changes.new_fds, {});
   for (const Id id : seen) {
-    if (Buffer* buffer = find(ledger.buffers, id)) reconsider(ledger, *buffer);
+    if (Buffer* buffer = ledger.find_buffer(id)) reconsider(ledger, *buffer);
   }
-  // Restoring has used up the parcel of each AHardwareBuffer.
+  // Restoring has used up the stored export of memory that has no fds of its own.
   for (const FdKey key : stored) {
-    const Buffer* buffer = find(ledger.buffers, key.id);
-    if (buffer != nullptr && buffer->memory.kind() == MemoryKind::hardware_buffer) {
+    const Buffer* buffer = ledger.find_buffer(key.id);
+    if (buffer != nullptr && !buffer->memory.capabilities().has_fds) {
       ledger.changes.new_fds.insert(key);
     }
   }

@@ -22,7 +22,7 @@
 #include "process/surroundings.hpp"
 #include "rpc/allocator.hpp"
 #include "service/log.hpp"
-#include "service/peer.hpp"
+#include "transport/peer.hpp"
 
 namespace tensorheap::daemon {
 namespace {

@@ -23,7 +23,7 @@ std::uint64_t fds_for_entities(const FdStore& store) {
 void fill_reserves(const Ledger& ledger) {
   for (const auto& heap : ledger.heaps) {
     std::vector<std::uint64_t> in_use;
-    for (const auto& [id, buffer] : ledger.buffers) {
+    for (const auto& [id, buffer] : ledger.buffers()) {
       if (buffer.record.reserved() && buffer.record.heap() == heap->info().name) {
         in_use.push_back(buffer.record.capacity());
       }
@@ -86,9 +86,9 @@ Result<Started> start_up(const Options& options, NamedFds inherited) {
   if (saved) {
     const std::size_t buffers = saved->buffers.size();
     restore(ledger, std::move(*saved), inherited);
-    log(ledger.buffers.size() == buffers ? Level::info : Level::warning,
-        concat("took back ", ledger.buffers.size(), " of ", buffers, " buffers, ",
-               ledger.clients.size(), " clients and ", ledger.streams.size(), " streams"));
+    log(ledger.buffers().size() == buffers ? Level::info : Level::warning,
+        concat("took back ", ledger.buffers().size(), " of ", buffers, " buffers, ",
+               ledger.clients().size(), " clients and ", ledger.streams().size(), " streams"));
   } else {
     log_heaps(ledger);
   }

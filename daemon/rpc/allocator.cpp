@@ -1,23 +1,17 @@
+// The methods of tensorheap.v1.Allocator. A handler only translates: it decodes, calls the rules
+// and encodes. One that may need new memory gives a Task, and any other its Answer.
 #include "rpc/allocator.hpp"
 
+#include "allocation/new_buffers.hpp"
 #include "ledger/sharing.hpp"
 #include "os/deadline.hpp"
-#include "proto/convert.hpp"
-#include "service/deliveries.hpp"
-#include "streams/streams.hpp"
+#include "policy/secrets.hpp"
+#include "rpc/call.hpp"
+#include "streams/joining.hpp"
+#include "streams/leaving.hpp"
 
 namespace tensorheap::daemon {
 namespace {
-
-/// What a handler has to work with.
-struct Context {
-  Ledger& ledger;
-  Client& client;
-  Stock& stock;
-};
-
-/// A handler's reply, in the form in which it is saved for a repeat of the call.
-using Answer = Result<state::LastCall>;
 
 Answer answer(const google::protobuf::MessageLite& reply, Id made = 0) {
   state::LastCall call;
@@ -44,17 +38,42 @@ Answer answer(const Ledger& ledger, const Result<Grant>& grant, bool with_fds = 
   return call;
 }
 
-Answer answer(const Result<Endpoint*>& endpoint) {
+Answer answer(const Ledger& ledger, const Result<Id>& endpoint) {
   TH_TRY(endpoint);
   v1::EndpointReply reply;
-  reply.set_id((*endpoint)->id());
-  reply.set_counter_slot((*endpoint)->record.publisher().counter_slot());
-  return answer(reply, reply.id());
+  reply.set_id(*endpoint);
+  reply.set_counter_slot(ledger.endpoint(*endpoint).record.publisher().counter_slot());
+  return answer(reply, *endpoint);
 }
 
-Answer on_allocate(Context at, const v1::AllocateRequest& request) {
+Answer answer(const Ledger& /*ledger*/, const Result<>& outcome) { return answer(outcome); }
+
+/// A task whose outcome is encoded as the call's answer.
+template <typename Outcome>
+class Answering final : public Task<state::LastCall> {
+ public:
+  Answering(const Ledger& ledger, TaskPtr<Outcome> task)
+      : ledger_(ledger), task_(std::move(task)) {}
+
+  Result<> plan(Reservation& reservation) override { return task_->plan(reservation); }
+  Answer commit(Reservation& reservation) override {
+    return answer(ledger_, task_->commit(reservation));
+  }
+
+ private:
+  const Ledger& ledger_;
+  TaskPtr<Outcome> task_;
+};
+
+template <typename Outcome>
+AnswerTask answer_later(const Ledger& ledger, Result<TaskPtr<Outcome>> task) {
+  TH_TRY(task);
+  return std::make_unique<Answering<Outcome>>(ledger, std::move(*task));
+}
+
+AnswerTask on_allocate(Context at, const v1::AllocateRequest& request) {
   TH_TRY(check_reading(at.ledger, at.client));
-  return answer(at.ledger, allocate(at.ledger, at.stock, at.client, request));
+  return answer_later(at.ledger, allocate(at.ledger, at.client, request));
 }
 
 Answer on_import(Context at, const v1::ImportRequest& request) {
@@ -86,7 +105,8 @@ Answer on_release_all(Context at, const v1::ReleaseAllRequest& /*request*/) {
 
 Answer on_share(Context at, const v1::ShareRequest& request) {
   v1::ShareReply reply;
-  TH_ASSIGN(*reply.mutable_token(), share(at.ledger, at.client, request, monotonic_ns()));
+  const TokenSecrets secrets{.secret = random_hex(16), .serial = random_hex(8)};
+  TH_ASSIGN(*reply.mutable_token(), share(at.ledger, at.client, request, monotonic_ns(), secrets));
   return answer(reply);
 }
 
@@ -113,166 +133,56 @@ Answer on_remove(Context at, const v1::RemoveRequest& request) {
   return answer(remove_kept(at.ledger, at.client, request.name()));
 }
 
-Answer on_publish(Context at, const v1::PublishRequest& request) {
-  return answer(publish(at.ledger, at.stock, at.client, request));
+AnswerTask on_publish(Context at, const v1::PublishRequest& request) {
+  return answer_later(at.ledger, publish(at.ledger, at.client, request));
 }
 
-Answer on_subscribe(Context at, const v1::SubscribeRequest& request) {
-  return answer(subscribe(at.ledger, at.stock, at.client, request));
+AnswerTask on_subscribe(Context at, const v1::SubscribeRequest& request) {
+  return answer_later(at.ledger, subscribe(at.ledger, at.client, request));
 }
 
-Answer on_forward(Context at, const v1::ForwardRequest& request) {
-  return answer(forward(at.ledger, at.stock, at.client, request));
+AnswerTask on_forward(Context at, const v1::ForwardRequest& request) {
+  return answer_later(at.ledger, forward(at.ledger, at.client, request));
 }
 
 Answer on_close(Context at, const v1::CloseRequest& request) {
-  if (!at.client.endpoints.contains(request.id())) {
+  if (!close_endpoint(at.ledger, at.client, request.id())) {
     return fail(Code::not_found, "this client has no publisher or subscriber ", request.id());
   }
-  close_endpoint(at.ledger, at.client, request.id());
   return state::LastCall();
-}
-
-Result<Id> identify(Ledger& ledger, const state::Credentials& peer, const v1::Caller& caller) {
-  const auto found = ledger.by_cookie.find(caller.cookie());
-  if (found == ledger.by_cookie.end()) {
-    return fail(Code::state_lost,
-                "the daemon does not know this client: it has started afresh, or the client's "
-                "connection to fd.sock has ended. Mapped memory stays valid; connect again");
-  }
-  if (ledger.clients.at(found->second).uid() != peer.uid()) {
-    return fail(Code::permission_denied, "the cookie is another user's");
-  }
-  return found->second;
-}
-
-/// One call, with the types taken off.
-struct Call {
-  const char* method = nullptr;
-  std::uint64_t request_id = 0;
-  /// Of the buffer or stream, for the event if it is refused.
-  std::string name;
-  bool notify = false;
-  /// It came on fd.sock, and is answered there.
-  bool by_note = false;
-  std::function<Answer(Context)> handle;
-  std::string reply;
-};
-
-void note_refusal(Service& service, Client& client, const Call& call, const Error& error) {
-  if (call.notify) service.retry_later(client);
-  if (error.code == Code::busy || error.code == Code::not_found) return;
-  Ledger& ledger = service.ledger();
-  ledger.edit(client).set_refusals(client.record.refusals() + 1);
-  v1::Event& event = *ledger.announce(v1::Event::REFUSED, client.id(), client.uid());
-  if (call.name.size() <= max_name_bytes) event.set_name(call.name);
-  *event.mutable_error() = to_proto(error);
-}
-
-/// Runs the call unless it is a repeat, saves it, and sends its fds.
-Result<> attempt_once(Service& service, Client& client, Stock& stock, Call& call) {
-  Ledger& ledger = service.ledger();
-  const state::LastCall& before = client.record.last_call();
-  const bool repeat = call.request_id != 0 && call.request_id <= before.request_id();
-  if (repeat && (before.abandoned() || call.request_id != before.request_id())) {
-    return fail(Code::protocol, "request ", call.request_id,
-                " was abandoned or overtaken. Request ids must grow from call to call");
-  }
-  if (repeat && before.method() != call.method) {
-    return fail(Code::protocol, "request ", call.request_id, " was a call to ", before.method(),
-                ". Request ids must grow from call to call");
-  }
-  if (repeat && before.buffer() != 0) TH_TRY(check_reading(ledger, client));
-  if (!repeat) {
-    Answer outcome = call.handle({ledger, client, stock});
-    if (!outcome && !stock.waiting() && !call.by_note)
-      note_refusal(service, client, call, outcome.error());
-    TH_TRY(outcome);
-    outcome->set_request_id(call.request_id);
-    outcome->set_method(call.method);
-    *ledger.edit(client).mutable_last_call() = std::move(*outcome);
-    service.save();
-  }
-  const state::LastCall& last = client.record.last_call();
-  call.reply = last.reply();
-  const Buffer* buffer =
-      client.holds.contains(last.buffer()) ? &ledger.buffers.at(last.buffer()) : nullptr;
-  if (buffer == nullptr && !call.by_note) return {};
-  auto sent = send_reply_fds(ledger, client, call.request_id, buffer, last.writable(),
-                             call.by_note ? call.reply : "");
-  if (!sent) service.undo_last_call(client);
-  return sent;
 }
 
 /// gRPC costs more than the allocation itself. Whatever does not succeed at once is left to it,
 /// because only then have all other clients' releases and deaths been heard.
 bool serve_allocate_note(Service& service, Client& client, const std::string& bytes) {
-  Ledger& ledger = service.ledger();
   const auto request = parse_request<v1::AllocateRequest>(bytes);
-  if (!request || !check_reading(ledger, client)) return false;
-  Call call{.method = "Allocate", .request_id = request->caller().request_id(), .by_note = true};
-  call.handle = [&](Context at) {
-    return answer(ledger, allocate(ledger, at.stock, client, *request));
-  };
-  Stock stock(ledger);
-  stock.tentative = true;
-  return attempt_once(service, client, stock, call) ||
-         send_reply_fds(ledger, client, call.request_id, nullptr, false, "");
-}
-
-void serve_call(Service& service, const state::Credentials& peer, const v1::Caller& caller,
-                const std::shared_ptr<Call>& call, const Respond& respond) {
-  const Service::Turn turn(service);
-  const auto client = identify(service.ledger(), peer, caller);
-  if (!client) return respond(Failure(client.error()));
-  service.run(
-      *client,
-      [&service, call](Client& same, Stock& stock) {
-        return attempt_once(service, same, stock, *call);
-      },
-      [call, respond](const Result<>& outcome) {
-        respond(outcome ? Result<std::string>(std::move(call->reply)) : Failure(outcome.error()));
-      });
-}
-
-template <typename Request>
-Method allocator_method(Service& service, const char* name,
-                        Answer (*handler)(Context, const Request&)) {
-  const auto unary = [&service, name, handler](const state::Credentials& peer,
-                                               const std::string& bytes, const Respond& respond) {
-    auto request = parse_request<Request>(bytes);
-    if (!request) return respond(Failure(request.error()));
-    const v1::Caller caller = request->caller();
-    const auto call = std::make_shared<Call>();
-    call->method = name;
-    call->request_id = caller.request_id();
-    if constexpr (requires { request->name(); }) call->name = request->name();
-    if constexpr (requires { request->notify(); }) call->notify = request->notify();
-    call->handle = [handler, kept = std::move(*request)](Context at) { return handler(at, kept); };
-    serve_call(service, peer, caller, call, respond);
-  };
-  return {.path = concat("/tensorheap.v1.Allocator/", name), .unary = unary};
+  if (!request || !check_reading(service.ledger(), client)) return false;
+  return serve_note(service, client, {"Allocate", request->caller().request_id()}, [&](Context at) {
+    return std::variant<Answer, AnswerTask>(
+        std::in_place_type<AnswerTask>,
+        answer_later(at.ledger, allocate(at.ledger, at.client, *request)));
+  });
 }
 
 }  // namespace
 
 std::vector<Method> allocator_methods(Service& service) {
   service.on_allocate = std::bind_front(serve_allocate_note, std::ref(service));
-  return {allocator_method(service, "Allocate", on_allocate),
-          allocator_method(service, "Import", on_import),
-          allocator_method(service, "Open", on_open),
-          allocator_method(service, "Release", on_release),
-          allocator_method(service, "ReleaseAll", on_release_all),
-          allocator_method(service, "Share", on_share),
-          allocator_method(service, "SetUsed", on_set_used),
-          allocator_method(service, "SetRegions", on_set_regions),
-          allocator_method(service, "GetRegions", on_get_regions),
-          allocator_method(service, "Commit", on_commit),
-          allocator_method(service, "Remove", on_remove),
-          allocator_method(service, "Publish", on_publish),
-          allocator_method(service, "Subscribe", on_subscribe),
-          allocator_method(service, "Forward", on_forward),
-          allocator_method(service, "Close", on_close)};
+  return {method_of(service, "Allocate", on_allocate),
+          method_of(service, "Import", on_import),
+          method_of(service, "Open", on_open),
+          method_of(service, "Release", on_release),
+          method_of(service, "ReleaseAll", on_release_all),
+          method_of(service, "Share", on_share),
+          method_of(service, "SetUsed", on_set_used),
+          method_of(service, "SetRegions", on_set_regions),
+          method_of(service, "GetRegions", on_get_regions),
+          method_of(service, "Commit", on_commit),
+          method_of(service, "Remove", on_remove),
+          method_of(service, "Publish", on_publish),
+          method_of(service, "Subscribe", on_subscribe),
+          method_of(service, "Forward", on_forward),
+          method_of(service, "Close", on_close)};
 }
 
 }  // namespace tensorheap::daemon

@@ -74,7 +74,7 @@ std::vector<Method> with_health(std::vector<Method> methods) {
   methods.push_back({.path = "/grpc.health.v1.Health/Check",
                      .unary = [=](auto&, auto&, const Respond& respond) { respond(serving); }});
   methods.push_back({.path = "/grpc.health.v1.Health/Watch",
-                     .streaming = [=](auto&, const auto& outlet) { outlet->send(serving); }});
+                     .streaming = [=](auto&, const auto& writer) { writer->send(serving); }});
   return methods;
 }
 
@@ -182,7 +182,7 @@ class UnaryCall {
 };
 
 /// Owns itself until its reader has gone and no write is under way.
-class StreamingCall : public Outlet {
+class StreamingCall : public StreamWriter {
  public:
   static void await(Route& route) {
     const auto call = std::make_shared<StreamingCall>(route);

@@ -16,9 +16,9 @@ namespace tensorheap::daemon {
 using Respond = std::function<void(Result<std::string>)>;
 
 /// The sending end of a server-streaming call. For any thread; it never blocks.
-class Outlet {
+class StreamWriter {
  public:
-  virtual ~Outlet() = default;
+  virtual ~StreamWriter() = default;
   /// Beyond a bounded queue, messages are dropped and counted. False once the reader has gone.
   virtual bool send(std::string message) = 0;
 };
@@ -28,7 +28,7 @@ struct Method {
   std::string path;
   /// One of `unary` and `streaming` is set.
   std::function<void(const state::Credentials&, const std::string& request, Respond)> unary;
-  std::function<void(const state::Credentials&, std::shared_ptr<Outlet>)> streaming;
+  std::function<void(const state::Credentials&, std::shared_ptr<StreamWriter>)> streaming;
   /// The message that stands for so many dropped ones.
   std::function<std::string(std::uint64_t)> gap;
 };

@@ -3,16 +3,17 @@
 #include <sys/socket.h>
 
 #include "error/fail.hpp"
-#include "ledger/limits.hpp"
-#include "ledger/sharing.hpp"
 #include "os/deadline.hpp"
 #include "os/unix_socket.hpp"
-#include "proto/convert.hpp"
-#include "service/allowance.hpp"
+#include "policy/secrets.hpp"
 #include "service/log.hpp"
-#include "service/peer.hpp"
 #include "service/service.hpp"
-#include "streams/streams.hpp"
+#include "streams/leaving.hpp"
+#include "streams/links.hpp"
+#include "transport/notes.hpp"
+#include "transport/page.hpp"
+#include "transport/peer.hpp"
+#include "transport/stray_fds.hpp"
 
 namespace tensorheap::daemon {
 namespace {
@@ -21,39 +22,29 @@ constexpr std::size_t max_note_bytes = 64 << 10;
 /// More than a socket holds, so that a Turn hears all that was said before it.
 constexpr int notes_per_turn = 1024;
 constexpr int max_idle_notes_per_second = 4096;
+/// So many notices in the ring that change nothing count as one such note.
+constexpr int idle_notices_per_note = 64;
+constexpr int claims_per_turn = 8;
+/// How many daemons in a row may die on the same piece of work.
+constexpr std::uint32_t max_attempts = 2;
 
-/// The last close of a lingering socket would block for as long as its sender chose.
-void stop_lingering(const std::vector<UniqueFd>& fds) {
-  const linger off{};
-  for (const UniqueFd& fd : fds) setsockopt(fd.get(), SOL_SOCKET, SO_LINGER, &off, sizeof off);
-}
-
-/// Keeps nothing but memory. A socket could be the client's own, which would then never close.
-PendingImport take_for_import(Ledger& ledger, const Client& client, std::uint64_t request_id,
-                              std::vector<UniqueFd> fds) {
-  const Usage amount{.fds = static_cast<std::uint32_t>(std::min(fds.size(), max_planes))};
-  if (const auto room = check_quotas(ledger, client.payer(), amount); !room) {
-    return {request_id, fail(room.error().code, "cannot import: ", room.error().message)};
-  }
-  return {request_id, Memory::adopt(std::move(fds)),
-          ledger.accounts.charge(client.payer(), amount)};
-}
-
-bool floods(Client& client) {
+/// `notes` changed nothing. It may be negative, for credit.
+bool floods(Client& client, int notes) {
   if (const std::int64_t now = coarse_ns(); now - client.idle_notes_since_ns > 1'000'000'000) {
     client.idle_notes_since_ns = now;
     client.idle_notes = 0;
   }
-  return ++client.idle_notes > max_idle_notes_per_second;
+  client.idle_notes += notes;
+  return client.idle_notes > max_idle_notes_per_second;
+}
+
+/// Always false, for hear() to return.
+bool expel(const Client& client, const std::string& offence) {
+  log(Level::warning, concat("disconnecting ", label(client), ", which ", offence));
+  return false;
 }
 
 }  // namespace
-
-void refuse_connection(int socket, const Error& error) {
-  v1::Delivery delivery;
-  *delivery.mutable_refusal() = to_proto(error);
-  std::ignore = send_packet(socket, delivery.SerializeAsString());
-}
 
 void Service::admit(UniqueFd socket, const state::Credentials& peer) {
   std::erase_if(lingering_, [](const Lingering& one) { return all_read(one.socket.get()); });
@@ -67,9 +58,9 @@ Result<> Service::try_admit(UniqueFd& socket, const state::Credentials& peer) {
   Client fresh;
   state::Client& record = fresh.record;
   *record.mutable_credentials() = peer;
-  TH_TRY(check_quotas(ledger_, {0, fresh.uid()}, {.connections = 1, .fds = 4}));
-  TH_ASSIGN(fresh.page_fd, create_memfd("th-page", sizeof(abi::ClientPage)));
-  TH_ASSIGN(fresh.page_mapping, Mapping::of_control(fresh.page_fd.get(), sizeof(abi::ClientPage)));
+  TH_ASSIGN(fresh.charge, ledger_.charge({0, fresh.uid()}, client_usage));
+  TH_TRY(create_page(fresh));
+  fresh.page().unread_shares = ledger_.accounts().of_user(fresh.uid()).total.unread_shares;
   fresh.pidfd = peer_pidfd(socket.get(), record.credentials().pid());
   fresh.socket = std::move(socket);
   record.set_id(ledger_.next_id());
@@ -78,24 +69,12 @@ Result<> Service::try_admit(UniqueFd& socket, const state::Credentials& peer) {
   record.set_created_ns(monotonic_ns());
   Client& client = ledger_.add(std::move(fresh));
   watch(client, EPOLL_CTL_ADD);
-  const Id id = client.id();
   save();
-
-  v1::Delivery delivery;
-  v1::Welcome& welcome = *delivery.mutable_welcome();
-  welcome.set_cookie(client.record.cookie());
-  welcome.set_client_id(id);
-  welcome.set_abi_version(abi::version);
-  const int page = client.page_fd.get();
-  if (!send_packet(client.socket.get(), delivery.SerializeAsString(), {&page, 1}).value_or(false)) {
-    disconnect(client);
-    return {};
-  }
-  count_unread(ledger_, client, 1);
   // Its name is usually waiting already.
-  hear(client);
-  if (const Client* same = find(ledger_.clients, id)) {
-    ledger_.announce(v1::Event::CONNECTED, id, same->uid());
+  if (send_welcome(ledger_, client) && hear(client)) {
+    ledger_.announce(v1::Event::CONNECTED, client.id(), client.uid());
+  } else {
+    disconnect(client);
   }
   return {};
 }
@@ -113,108 +92,134 @@ void Service::disconnect(Client& client) {
   shutdown(client.socket.get(), SHUT_RDWR);
   if (!all_read(client.socket.get())) {
     // As much as a client, so that hanging up does not earn a user a fresh allowance.
-    lingering_.push_back({std::move(client.socket),
-                          ledger_.accounts.charge({0, client.uid()}, {.connections = 1, .fds = 4}),
-                          std::move(client.unread)});
+    lingering_.push_back({std::move(client.socket), ledger_.book({0, client.uid()}, client_usage),
+                          std::move(client.unread.charge)});
     // Most are in the middle of closing, and an idle daemon would otherwise keep them.
-    lingering_check_ns_ = monotonic_ns() + 1'000'000'000;
+    sweep_ns_ = monotonic_ns() + 1'000'000'000;
   }
   end_client(ledger_, client);
 }
 
-void Service::on_timer() {
-  const std::int64_t now = monotonic_ns();
-  expire_tokens(ledger_, now);
-  if (lingering_check_ns_ == 0 || now < lingering_check_ns_) return;
-  lingering_check_ns_ = 0;
-  std::erase_if(lingering_, [](const Lingering& one) { return all_read(one.socket.get()); });
-}
-
 void Service::hear_clients() {
-  // One look for each Turn keeps the cost flat, however many there are.
+  // A few looks for each Turn keep the cost flat, however many there are.
   if (!lingering_.empty()) {
     std::ranges::rotate(lingering_, lingering_.begin() + 1);
     if (all_read(lingering_.back().socket.get())) lingering_.pop_back();
   }
+  const std::set<Id>& unclaimed = ledger_.watchlists.unclaimed;
+  for (std::size_t looks = std::min<std::size_t>(unclaimed.size(), claims_per_turn); looks > 0;
+       --looks) {
+    const auto next = unclaimed.upper_bound(last_claim_checked_);
+    last_claim_checked_ = *(next == unclaimed.end() ? unclaimed.begin() : next);
+    check_claim(ledger_, last_claim_checked_);
+  }
+  // Notices may be waiting in rings whose sockets the last daemon read empty.
+  for (Id after = 0;
+       starting_ && ledger_.clients().upper_bound(after) != ledger_.clients().end();) {
+    after = ledger_.clients().upper_bound(after)->first;
+    if (Client& client = ledger_.client(after); !hear(client)) disconnect(client);
+  }
   std::array<epoll_event, 256> events;
-  for (std::size_t heard = 0; heard <= 2 * ledger_.clients.size(); heard += events.size()) {
+  for (std::size_t heard = 0; heard <= 2 * ledger_.clients().size(); heard += events.size()) {
     const int count = std::max(epoll_wait(epoll_.get(), events.data(), events.size(), 0), 0);
     for (const epoll_event& event : std::span(events).first(count)) {
       const std::uint64_t key = event.data.u64;
       if (key == 0) on_timer();
-      Client* client = find(ledger_.clients, key / 2);
-      if (client != nullptr && key % 2 == 1) disconnect(*client);
-      if (client != nullptr && key % 2 == 0) hear(*client);
+      Client* client = ledger_.find_client(key / 2);
+      // A dead client is heard out too: it may have finished a stream, or forwarded a frame.
+      const bool dead = key % 2 == 1;
+      if (client != nullptr && (!hear(*client, dead) || dead)) disconnect(*client);
     }
     if (std::cmp_less(count, events.size())) break;
   }
+  // Those who have waited come before the call for which this Turn was taken.
+  retry_streams();
   // What was freed must leave the fd store before anyone allocates in its place.
   save();
 }
 
-void Service::hear(Client& client) {
-  const auto expel = [&](const std::string& offence) {
-    log(Level::warning, concat("disconnecting ", label(client), ", which ", offence));
-    disconnect(client);
-  };
+bool Service::hear(Client& client, bool dead) {
   bool allocated = false;
+  bool open = true;
+  bool heard_all = false;
   for (int count = 0; count < notes_per_turn; ++count) {
     auto packet = peek_packet(client.socket.get(), max_note_bytes);
-    if (packet && !*packet) return;
-    if (!packet && packet.error().code == Code::closed) return disconnect(client);
+    open = packet || packet.error().code != Code::closed;
+    heard_all = !open || (packet && !*packet);
+    if (heard_all) break;
     if (!packet && packet.error().code != Code::out_of_fds) {
-      return expel("sent a bad packet: " + packet.error().message);
+      return expel(client, "sent a bad packet: " + packet.error().message);
     }
     bool effective = false;
     if (packet) {
       stop_lingering((*packet)->fds);
       v1::Note note;
-      if (!note.ParseFromString((*packet)->bytes)) return expel("sent a malformed note");
+      if (!note.ParseFromString((*packet)->bytes)) return expel(client, "sent a malformed note");
+      const bool allocates = !note.allocate().empty() && !dead;
       // One for each Turn, or a client that is quick enough could keep the others out.
-      if (!note.allocate().empty() && std::exchange(allocated, true)) return;
-      const std::size_t before = client.holds.size() + client.endpoints.size();
-      apply_note(client, note, (*packet)->fds);
-      effective = client.holds.size() + client.endpoints.size() != before;
-      if (!note.allocate().empty()) effective = on_allocate(client, note.allocate());
+      if (allocates && std::exchange(allocated, true)) break;
+      if (allocates && !read_notices(client)) return false;
+      const auto apply = [&] {
+        effective = apply_note(ledger_, client, note, std::move((*packet)->fds));
+        if (allocates) effective = on_allocate(client, note.allocate());
+      };
+      client.replaying ? try_guarded(client, (*packet)->bytes, apply) : apply();
       save();
     }
     // Only now, so that a crash has the next daemon read the note again.
     discard_packet(client.socket.get());
-    if (!effective && floods(client)) return expel("floods the daemon with notes");
+    if (!effective && floods(client, 1)) return expel(client, "floods the daemon with notes");
   }
+  // The ring has what did not fit in the socket, so it comes after.
+  if (!heard_all && !dead) return true;
+  const bool within_limits = read_notices(client);
+  client.replaying = false;
+  return within_limits && open;
 }
 
-void Service::apply_note(Client& client, const v1::Note& note, std::vector<UniqueFd>& fds) {
-  for (const Id id : note.release()) release(ledger_, client, id);
-  for (const Id id : note.close()) close_endpoint(ledger_, client, id);
-  if (note.abandon() != 0 && note.abandon() >= client.record.last_call().request_id()) {
-    if (note.abandon() == client.record.last_call().request_id()) undo_last_call(client);
-    state::LastCall& last = *ledger_.edit(client).mutable_last_call();
-    last.Clear();
-    last.set_request_id(note.abandon());
-    last.set_abandoned(true);
+bool Service::read_notices(Client& client) {
+  if (client.notices == nullptr) return true;
+  abi::NoticeRing& ring = *client.notices;
+  const std::uint32_t written = ring.written;
+  std::uint32_t next = ring.read;
+  if (next == written) return true;
+  int effective = 0;
+  int idle = 0;
+  // A ring with impossible counts has been scribbled over, and so has nothing to tell.
+  for (; next != written && written - next <= abi::notice_capacity; ++next) {
+    const std::uint64_t word = ring.notices[next % abi::notice_capacity];
+    const auto apply = [&] { ++(apply_notice(ledger_, client, word) ? effective : idle); };
+    client.replaying ? try_guarded(client, concat("notice ", word), apply) : apply();
   }
-  if (!fds.empty() && note.import_request() != 0) {
-    client.import.reset();
-    client.import = take_for_import(ledger_, client, note.import_request(), std::move(fds));
+  // As with a note, a crash before this point has the next daemon read them again.
+  save();
+  ring.read = written;
+  // Each of them may have come with a note that only said to look.
+  if (!floods(client, idle / idle_notices_per_note - effective)) return true;
+  return expel(client, "floods the daemon with notices");
+}
+
+/// Work that a new daemon finds waiting may be what killed the last one, and would then kill them
+/// all. So the attempt is saved before it is made, which only such work pays for.
+void Service::try_guarded(Client& client, std::string_view work,
+                          const std::function<void()>& attempt) {
+  const std::uint64_t digest = std::hash<std::string_view>()(work);
+  const state::Suspect earlier = client.record.suspect();
+  const std::uint32_t attempts = earlier.digest() == digest ? earlier.attempts() : 0;
+  if (attempts < max_attempts) {
+    state::Suspect& suspect = *ledger_.edit(client).mutable_suspect();
+    suspect.set_digest(digest);
+    suspect.set_attempts(attempts + 1);
+    save();
+    attempt();
+  } else {
+    log(Level::error, concat("dropping a request of ", label(client), ": the last ", attempts,
+                             " daemons died while they served it"));
   }
-  if (!note.name().empty() && check_name(note.name(), "a client's name")) {
-    ledger_.edit(client).set_name(note.name());
-  }
-  if (note.more()) {
-    client.asked_for_more = true;
-    ledger_.changes.to_update.insert(client.id());
-  }
-  if (const Id publisher = note.renew_pool(); publisher != 0) {
-    run(
-        client.id(),
-        [this, publisher](Client& same, Stock& stock) {
-          return renew_pool(ledger_, stock, same, publisher);
-        },
-        [](const Result<>& outcome) {
-          if (!outcome) log(Level::debug, "cannot renew a pool: " + outcome.error().message);
-        });
-  }
+  ledger_.edit(client).clear_suspect();
+  // The suspect is still to come.
+  if (attempts == 0 && earlier.attempts() != 0) *client.record.mutable_suspect() = earlier;
+  save();
 }
 
 }  // namespace tensorheap::daemon

@@ -3,81 +3,48 @@
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 
-#include <thread>
-
-#include "error/fail.hpp"
-#include "ledger/buffers.hpp"
+#include "ledger/sharing.hpp"
 #include "os/deadline.hpp"
 #include "os/unix_socket.hpp"
-#include "service/allowance.hpp"
-#include "service/deliveries.hpp"
 #include "service/log.hpp"
-#include "streams/streams.hpp"
+#include "streams/driver_loans.hpp"
+#include "streams/links.hpp"
+#include "streams/retry.hpp"
+#include "text/text.hpp"
+#include "transport/allowance.hpp"
 
 namespace tensorheap::daemon {
+namespace {
+
+/// A subscriber says nothing to the daemon when it lets go of a frame or claims a link.
+constexpr std::int64_t withheld_poll_ns = 20'000'000;
+constexpr std::int64_t claim_delay_ns = 250'000'000;
+constexpr std::int64_t resend_delay_ns = 50'000'000;
+
+}  // namespace
 
 Service::Service(Ledger& ledger, Archive& archive)
     : ledger_(ledger),
       archive_(archive),
       epoll_(epoll_create1(EPOLL_CLOEXEC)),
-      expiry_timer_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
+      timer_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
   epoll_event timer{.events = EPOLLIN, .data = {.u64 = 0}};
-  epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, expiry_timer_.get(), &timer);
-  for (auto& [id, client] : ledger_.clients) {
+  epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, timer_.get(), &timer);
+  for (const auto& entry : ledger_.clients()) {
+    Client& client = ledger_.client(entry.first);
     watch(client, EPOLL_CTL_ADD);
+    client.replaying = true;
     // The last daemon left some unread, and we cannot tell how many.
-    if (!all_read(client.socket.get())) count_unread(ledger_, client, max_unread_fds / 2);
+    if (!all_read(client.socket.get())) count_unread(ledger_, client, {0, 0, 16});
     // The last daemon may have died between sending an update and saying so.
-    ledger_.changes.to_update.insert(id);
+    ledger_.changes.to_update.insert(client.id());
+  }
+  for (const auto& [id, endpoint] : ledger_.endpoints()) {
+    if (endpoint.record.has_publisher()) retry_now(ledger_, ledger_.endpoint(id));
   }
 }
 
-void Service::run(Id client, Attempt attempt, std::function<void(Result<>)> done) {
-  advance({client, std::move(attempt), std::move(done),
-           std::make_unique<Stock>(ledger_, [this] { archive_.store().catch_up(); })});
-}
-
-void Service::advance(Job job) {
-  constexpr int max_slow_calls = 4;
-  Client* client = find(ledger_.clients, job.client);
-  Result<> outcome = client != nullptr ? job.attempt(*client, *job.stock)
-                                       : fail(Code::state_lost, "the client has ended");
-  if (client != nullptr && job.stock->waiting()) {
-    if (client->slow_calls < max_slow_calls) {
-      ++client->slow_calls;
-      // A thread for each, so that no allocation queues behind another client's.
-      std::thread([this, job = std::move(job)]() mutable {
-        job.stock->fill();
-        const Turn turn(*this);
-        if (Client* same = find(ledger_.clients, job.client)) --same->slow_calls;
-        advance(std::move(job));
-      }).detach();
-      return;
-    }
-    outcome = fail(Code::busy, "this client has ", max_slow_calls, " allocations under way");
-  }
-  job.stock.reset();
-  if (client != nullptr && !outcome) ask_for_caches(*client, outcome.error().code);
-  flush();
-  job.done(std::move(outcome));
-}
-
-void Service::ask_for_caches(const Client& needy, Code shortage) {
-  const bool everyone = shortage == Code::exhausted || shortage == Code::out_of_fds;
-  if (!everyone && shortage != Code::quota_exceeded) return;
-  for (auto& [id, client] : ledger_.clients) {
-    if (id != needy.id() && (everyone || client.uid() == needy.uid())) ++client.page().trim;
-  }
-}
-
-void Service::undo_last_call(Client& client) {
-  state::LastCall& last = *ledger_.edit(client).mutable_last_call();
-  release(ledger_, client, last.made());
-  close_endpoint(ledger_, client, last.made());
-  last.Clear();
-}
-
-void Service::retry_later(Client& client) {
+void Service::send_retry_later(Client& client) {
   if (!std::exchange(client.wants_retry, true)) waiting_for_retry_.push_back(client.id());
 }
 
@@ -91,24 +58,37 @@ void Service::save() {
 
 void Service::flush() {
   Changes& changes = ledger_.changes;
+  retry_streams();
+  starting_ = false;
   save();
+  for (const uid_t uid : std::exchange(changes.new_shares, {})) post_unread_shares(ledger_, uid);
+  const std::size_t unclaimed = ledger_.watchlists.unclaimed.size();
   for (const Id id : std::exchange(changes.to_update, {})) {
-    if (Client* client = find(ledger_.clients, id)) send_updates(ledger_, *client);
+    Client* client = ledger_.find_client(id);
+    if (client == nullptr || send_updates(ledger_, *client)) continue;
+    to_update_later_.insert(id);
+    wake_by(monotonic_ns() + resend_delay_ns);
+  }
+  if (ledger_.watchlists.unclaimed.size() > unclaimed && sweep_ns_ == 0) {
+    sweep_ns_ = monotonic_ns() + claim_delay_ns;
   }
   save();
-  if (std::exchange(changes.worth_retrying, false)) {
+  // Sending can free a link that has ended.
+  if (changes.worth_retrying && !ledger_.watchlists.wanting.empty()) wake_by(monotonic_ns());
+  if (std::exchange(retries_due_, false)) {
     for (const Id id : std::exchange(waiting_for_retry_, {})) {
-      if (Client* client = find(ledger_.clients, id)) send_retry(ledger_, *client);
+      if (Client* client = ledger_.find_client(id)) send_retry(ledger_, *client);
     }
   }
   for (const v1::Event& event : std::exchange(changes.events, {})) report(event);
-  set_expiry_timer();
+  for (const auto& reply : std::exchange(replies_, {})) reply();
+  set_timer();
 }
 
 void Service::report(const v1::Event& event) {
   if (on_event) on_event(event);
   // A client at its limit can be refused thousands of times a second, so only the first is news.
-  Client* client = find(ledger_.clients, event.process().client_id());
+  Client* client = ledger_.find_client(event.process().client_id());
   const bool news = event.kind() == v1::Event::REFUSED && client != nullptr &&
                     !std::exchange(client->refusal_logged, true);
   const Level level = news ? Level::warning : Level::debug;
@@ -126,13 +106,40 @@ void Service::report(const v1::Event& event) {
        {"TENSORHEAP_CODE", std::string(to_string(static_cast<Code>(event.error().code())))}});
 }
 
-void Service::set_expiry_timer() {
-  std::int64_t next = ledger_.expiries.empty() ? 0 : ledger_.expiries.begin()->first;
-  if (lingering_check_ns_ != 0 && (next == 0 || lingering_check_ns_ < next))
-    next = lingering_check_ns_;
-  if (next == std::exchange(expiry_ns_, next)) return;
+void Service::on_timer() {
+  const std::int64_t now = monotonic_ns();
+  // Whoever still needs a wake-up asks again in this Turn. -1 has the timer set in any case.
+  wake_ns_ = 0;
+  timer_ns_ = -1;
+  expire_tokens(ledger_, now);
+  ledger_.changes.to_update.merge(std::exchange(to_update_later_, {}));
+  if (withheld_check_ns_ != 0 && now >= withheld_check_ns_) {
+    withheld_check_ns_ = 0;
+    release_withheld(ledger_);
+  }
+  if (sweep_ns_ != 0 && now >= sweep_ns_) {
+    sweep_ns_ = 0;
+    std::erase_if(lingering_, [](const Lingering& one) { return all_read(one.socket.get()); });
+    for (const Id id : std::set(ledger_.watchlists.unclaimed)) check_claim(ledger_, id);
+  }
+}
+
+void Service::wake_by(std::int64_t time_ns) {
+  if (time_ns != 0 && (wake_ns_ == 0 || time_ns < wake_ns_)) wake_ns_ = time_ns;
+}
+
+void Service::set_timer() {
+  if (withheld_check_ns_ == 0 && !ledger_.watchlists.withholding.empty()) {
+    withheld_check_ns_ = monotonic_ns() + withheld_poll_ns;
+  }
+  const std::int64_t expiry_ns = ledger_.expiries().empty() ? 0 : ledger_.expiries().begin()->first;
+  std::int64_t next = 0;
+  for (const std::int64_t time_ns : {wake_ns_, sweep_ns_, withheld_check_ns_, expiry_ns}) {
+    if (time_ns != 0 && (next == 0 || time_ns < next)) next = time_ns;
+  }
+  if (next == std::exchange(timer_ns_, next)) return;
   const itimerspec time{.it_value = to_timespec(Timeout(next))};
-  timerfd_settime(expiry_timer_.get(), TFD_TIMER_ABSTIME, &time, nullptr);
+  timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &time, nullptr);
 }
 
 }  // namespace tensorheap::daemon

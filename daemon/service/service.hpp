@@ -3,14 +3,15 @@
 #include <functional>
 #include <mutex>
 
-#include "ledger/stock.hpp"
+#include "allocation/task.hpp"
 #include "persistence/archive.hpp"
-#include "tensorheap/v1/fd_socket.pb.h"
+#include "transport/deliveries.hpp"
 
 namespace tensorheap::daemon {
 
-/// The ledger, with the sockets and the saving around it. One mutex owns it all, so that a call is
-/// served on the thread that read it: a hop to another thread would cost as much as the call.
+/// The ledger, with the sockets, the timers and the saving around it. One mutex owns it all, so
+/// that a call is served on the thread that read it: a hop to another would cost as much as the
+/// call.
 class Service {
  public:
   /// The right to use the ledger. It begins by hearing what clients have said on fd.sock and who
@@ -29,8 +30,7 @@ class Service {
     std::lock_guard<std::mutex> lock_;
   };
 
-  /// Work for one client that may need memory. See Stock.
-  using Attempt = std::function<Result<>(Client&, Stock&)>;
+  using Done = std::function<void(Result<>)>;
 
   /// `archive` has been started. Both are borrowed.
   Service(Ledger& ledger, Archive& archive);
@@ -44,16 +44,21 @@ class Service {
   [[nodiscard]] Archive& archive() { return archive_; }
   /// Makes a client of a new connection to fd.sock, or tells it why not.
   void admit(UniqueFd socket, const state::Credentials& peer);
-  /// `done` is called once, within some Turn, after flush().
-  void run(Id client, Attempt attempt, std::function<void(Result<>)> done);
-  /// Takes back the hold or the endpoint that the client's last call made.
-  void undo_last_call(Client& client);
+  /// Takes a client's task through its steps. `done` is called once, within some Turn, as soon as
+  /// the task has committed or failed.
+  void run(Client& client, TaskPtr<> task, Done done);
+  /// The same, but it fails rather than wait for a slow heap, and is not counted as a failure.
+  [[nodiscard]] Result<> run_at_once(Task<>& task);
+  /// Calls `reply` once what has happened is saved, and the updates for it have been sent.
+  void after_flush(std::function<void()> reply) { replies_.push_back(std::move(reply)); }
   /// Has a `retry` sent to the client once a call that failed may succeed.
-  void retry_later(Client& client);
+  void send_retry_later(Client& client);
   /// Saves the ledger's changes.
   void save();
   /// Saves, and then tells clients and watchers.
   void flush();
+  /// Whether a stream's wants are about to be tried, or are being tried, with no further cause.
+  [[nodiscard]] bool is_retrying() const;
 
   std::function<void(const v1::Event&)> on_event;
   /// Serves a Note's `allocate`. False if it went unanswered.
@@ -61,10 +66,11 @@ class Service {
 
  private:
   struct Job {
+    /// Whose call it is. 0 for the daemon's own work.
     Id client;
-    Attempt attempt;
-    std::function<void(Result<>)> done;
-    std::unique_ptr<Stock> stock;
+    TaskPtr<> task;
+    Done done;
+    std::unique_ptr<Reservation> reservation;
   };
   /// The socket of a client that has ended with descriptors unread, which still count against us.
   struct Lingering {
@@ -73,32 +79,52 @@ class Service {
     Charge unread;
   };
 
-  void hear_clients();
-  void on_timer();
-  void hear(Client& client);
-  void apply_note(Client& client, const v1::Note& note, std::vector<UniqueFd>& fds);
+  // connections.cpp
+  [[nodiscard]] Result<> try_admit(UniqueFd& socket, const state::Credentials& peer);
   void watch(const Client& client, int operation) const;
   void disconnect(Client& client);
-  [[nodiscard]] Result<> try_admit(UniqueFd& socket, const state::Credentials& peer);
+  void hear_clients();
+  /// False once the client must end.
+  [[nodiscard]] bool hear(Client& client, bool dead = false);
+  [[nodiscard]] bool read_notices(Client& client);
+  void try_guarded(Client& client, std::string_view work, const std::function<void()>& attempt);
+
+  // tasks.cpp
+  void start(Id client, TaskPtr<> task, Done done);
   void advance(Job job);
-  void ask_for_caches(const Client& needy, Code shortage);
+  void retry_streams();
+  void retry_stream(Endpoint& publisher, std::int64_t now_ns);
+
+  // service.cpp
+  void on_timer();
+  /// Has on_timer() called no later than this.
+  void wake_by(std::int64_t time_ns);
+  void set_timer();
   void report(const v1::Event& event);
-  void set_expiry_timer();
 
   std::mutex mutex_;
   Ledger& ledger_;
   Archive& archive_;
   UniqueFd epoll_;
-  UniqueFd expiry_timer_;
-  std::int64_t expiry_ns_ = 0;
+  UniqueFd timer_;
+  /// When the timer is set for, and what wake_by() has asked for. 0: never.
+  std::int64_t timer_ns_ = 0;
+  std::int64_t wake_ns_ = 0;
   std::vector<Lingering> lingering_;
-  /// When to look at them all again; 0 for not until there is other work.
-  std::int64_t lingering_check_ns_ = 0;
+  /// When to look at every lingering socket and unclaimed link. 0: a few at each Turn will do.
+  std::int64_t sweep_ns_ = 0;
+  Id last_claim_checked_ = 0;
+  std::int64_t withheld_check_ns_ = 0;
+  /// Clients whose updates could not be sent.
+  std::set<Id> to_update_later_;
   std::vector<Id> waiting_for_retry_;
+  bool retries_due_ = false;
+  /// Until then, streams are tried again only for new wants.
+  std::int64_t rest_until_ns_ = 0;
+  std::vector<std::function<void()>> replies_;
+  /// No Turn has ended yet, so work that is found waiting may be what killed the last daemon.
+  bool starting_ = true;
   bool save_failed_ = false;
 };
-
-/// Tells a connection to fd.sock why it is turned away.
-void refuse_connection(int socket, const Error& error);
 
 }  // namespace tensorheap::daemon

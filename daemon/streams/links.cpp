@@ -1,70 +1,81 @@
 #include "streams/links.hpp"
 
+#include <sys/socket.h>
+
 #include <bit>
 
 #include "error/fail.hpp"
-#include "ledger/buffers.hpp"
-#include "ledger/limits.hpp"
 #include "link/ring.hpp"
 #include "os/unix_socket.hpp"
-#include "policy/access.hpp"
-#include "proto/convert.hpp"
-#include "streams/pool.hpp"
+#include "streams/demand.hpp"
+#include "streams/driver_loans.hpp"
+#include "transport/stray_fds.hpp"
 
 namespace tensorheap::daemon {
+namespace {
 
-Failure too_many_subscribers() {
-  return fail(Code::too_large, "a stream can have at most ", max_subscribers, " subscribers");
+/// Closes the buffers' fds that wait in the socket, of which the subscriber has a copy.
+void empty_socket(int socket) {
+  // First, so that nobody can keep refilling it.
+  shutdown(socket, SHUT_RD);
+  constexpr int more_than_a_socket_holds = 1 << 16;
+  for (int count = 0; count < more_than_a_socket_holds; ++count) {
+    const auto packet = peek_packet(socket, abi::max_packet_bytes);
+    if (packet ? !*packet : packet.error().code == Code::closed) return;
+    if (packet) stop_lingering((*packet)->fds);
+    discard_packet(socket);
+  }
 }
 
-Result<> check_admission(Ledger& ledger, const Endpoint& publisher, const Endpoint& subscriber) {
-  const Client& source = ledger.client_of(publisher);
-  const Client& joiner = ledger.client_of(subscriber);
-  const std::string& name = publisher.record.stream();
-  if (!may_subscribe(ledger.config, joiner.record.credentials(), name, source.uid())) {
-    return fail(Code::permission_denied, "the stream ", quote(name),
-                " is another user's, and the daemon's configuration does not open it to uid ",
-                joiner.uid());
+/// Takes an ended link away from a subscriber that has not begun to use it.
+bool take_back(Link& link) {
+  if (link.record.subscriber_unsent()) return true;
+  std::uint32_t claim = abi::unclaimed;
+  // Or the last daemon claimed it, and died before it could say so.
+  if (!link.subscriber_end ||
+      (!link.shared().claim.compare_exchange_strong(claim, abi::claimed_by_daemon) &&
+       claim != abi::claimed_by_daemon)) {
+    return false;
   }
-  const auto linked = std::ranges::count_if(ledger.streams.at(name).subscribers, [&](Id id) {
-    return ledger.endpoints.at(id).record.subscriber().publisher() == publisher.id();
-  });
-  if (std::cmp_greater_equal(linked, max_subscribers)) return too_many_subscribers();
-  const std::uint32_t consent = publisher.record.publisher().lossless();
-  if (subscriber.record.subscriber().policy() == v1::LOSSLESS &&
-      consent != v1::PublishRequest::ANYONE &&
-      (consent == v1::PublishRequest::NOBODY || source.uid() != joiner.uid())) {
-    return fail(Code::permission_denied, "the publisher of ", quote(name),
-                " does not accept lossless subscribers",
-                consent == v1::PublishRequest::NOBODY ? "" : " of other users",
-                ", since they could stall it. Use the latest policy");
-  }
-  if (!subscriber.record.has_layout()) return {};
-  const Layout expected = from_proto(subscriber.record.layout());
-  const state::Publisher& role = publisher.record.publisher();
-  TH_ASSIGN(Layout actual, complete(from_proto(publisher.record.layout())));
-  if (!role.pool().empty()) actual = layout_of(ledger.buffers.at(role.pool(0)));
-  if (matches(actual, expected)) return {};
-  const bool look_alike = to_string(actual) == to_string(expected);
-  return fail(Code::layout_mismatch, "the stream ", quote(name), " carries ", to_string(actual),
-              ", and the subscriber expects ", to_string(expected),
-              look_alike ? " with other strides, planes or quantization" : "");
+  empty_socket(link.subscriber_end.get());
+  return true;
 }
 
-Result<Link> prepare_link(Ledger& ledger, const Endpoint& publisher, const Endpoint& subscriber) {
-  TH_TRY(check_quotas(ledger, ledger.client_of(subscriber).payer(), {.fds = 3}));
+/// An idle `latest` subscriber would otherwise pin the pool of every publisher it has slept
+/// through.
+void retire_ended_links(Ledger& ledger, Endpoint& subscriber) {
+  const bool latest = subscriber.record.subscriber().policy() == v1::LATEST;
+  for (const Id id : std::set(subscriber.links)) {
+    Link& link = ledger.link(id);
+    if (!link.ended()) continue;
+    if (latest && take_back(link)) {
+      state::Subscriber& role = *ledger.edit(subscriber).mutable_subscriber();
+      role.set_skipped_frames(role.skipped_frames() + link.shared().sent + link.shared().skipped);
+      ledger.erase(link);
+      continue;
+    }
+    if (latest) ledger.close_end(link, FdKey::subscriber_end);
+    erase_if_done(ledger, link);
+  }
+}
+
+}  // namespace
+
+Result<Link> make_link(const Ledger& ledger, const Endpoint& publisher,
+                       const Endpoint& subscriber) {
   Link link;
   state::Link& record = link.record;
-  record.set_id(ledger.next_id());
   record.set_publisher(publisher.id());
   record.set_subscriber(subscriber.id());
+  record.set_revision(
+      std::min(publisher.record.publisher().revision(), subscriber.record.subscriber().revision()));
   record.set_depth(depth_of_link(publisher, subscriber));
   // One more, for a frame that was acquired before the subscriber joined.
   record.set_queue_capacity(std::bit_ceil(record.depth() + 1));
   record.set_publisher_name(label(ledger.client_of(publisher)));
   record.set_publisher_unsent(true);
   record.set_subscriber_unsent(true);
-  const std::size_t size = abi::link_size(record.queue_capacity());
+  const std::size_t size = abi::link_size(record.queue_capacity(), record.revision());
   TH_ASSIGN(link.memory, create_memfd("th-link", size));
   TH_ASSIGN(link.mapping, Mapping::of_control(link.memory.get(), size));
   TH_ASSIGN(std::tie(link.publisher_end, link.subscriber_end), packet_pair());
@@ -72,29 +83,56 @@ Result<Link> prepare_link(Ledger& ledger, const Endpoint& publisher, const Endpo
   return link;
 }
 
-void start_link(Ledger& ledger, Link link) {
-  Endpoint& subscriber = ledger.endpoints.at(link.record.subscriber());
-  state::Subscriber& role = *ledger.edit(subscriber).mutable_subscriber();
-  role.clear_refusal();
-  role.set_refusal_unsent(false);
-  // An idle subscriber would otherwise pin the pool of every publisher that it has slept through.
-  while (role.policy() == v1::LATEST && !subscriber.links.empty()) {
-    Link& missed = ledger.links.at(*subscriber.links.begin());
-    role.set_skipped_frames(role.skipped_frames() + missed.shared().sent + missed.shared().skipped);
-    ledger.erase(missed);
-  }
+Link& start_link(Ledger& ledger, Link link) {
+  Endpoint& subscriber = ledger.endpoint(link.record.subscriber());
+  retire_ended_links(ledger, subscriber);
   ledger.mark_due(subscriber);
-  ledger.mark_due(ledger.endpoints.at(link.record.publisher()));
-  ledger.add(std::move(link));
+  ledger.mark_due(ledger.endpoint(link.record.publisher()));
+  link.record.set_id(ledger.next_id());
+  return ledger.add(std::move(link));
 }
 
-void orphan_link(Ledger& ledger, Link& link) {
-  std::uint32_t status = abi::publishing;
-  link.shared().publisher_status.compare_exchange_strong(status, abi::gone);
+bool is_claimable(const Ledger& ledger, const state::Link& link) {
+  return link.revision() >= 1 &&
+         ledger.endpoint(link.subscriber()).record.subscriber().policy() == v1::LATEST;
+}
+
+void mark_sent_to_subscriber(Ledger& ledger, Link& link) {
+  if (is_claimable(ledger, link.record)) {
+    ledger.edit(link).set_subscriber_unsent(false);
+    ledger.watchlists.unclaimed.insert(link.id());
+    return;
+  }
+  ledger.close_end(link, FdKey::subscriber_end);
+  erase_if_done(ledger, link);
+}
+
+void check_claim(Ledger& ledger, Id id) {
+  Link* link = ledger.find_link(id);
+  if (link != nullptr && link->subscriber_end) {
+    if (link->shared().claim == abi::unclaimed || link->shared().claim == abi::claimed_by_daemon) {
+      return;
+    }
+    ledger.close_end(*link, FdKey::subscriber_end);
+    erase_if_done(ledger, *link);
+  }
+  ledger.watchlists.unclaimed.erase(id);
+}
+
+void end_link(Ledger& ledger, Link& link, abi::PublisherStatus status) {
+  std::uint32_t expected = abi::publishing;
+  if (status == abi::finished) link.shared().publisher_status = status;
+  link.shared().publisher_status.compare_exchange_strong(expected, status);
   wake_subscriber(link.shared());
-  if (!link.record.subscriber_unsent() || link.record.publisher_unsent()) return ledger.erase(link);
-  ledger.endpoints.at(link.record.publisher()).links.erase(link.id());
-  ledger.edit(link).set_publisher(0);
+  // A link that its publisher never had carries nothing, unless it is the end of the stream.
+  if (link.record.publisher_unsent() && status != abi::finished) return ledger.erase(link);
+  ledger.close_end(link, FdKey::publisher_end);
+  ledger.detach(link);
+  erase_if_done(ledger, link);
+}
+
+void erase_if_done(Ledger& ledger, Link& link) {
+  if (link.ended() && !link.subscriber_end && !has_given_buffers(link)) ledger.erase(link);
 }
 
 }  // namespace tensorheap::daemon

@@ -1,24 +1,29 @@
-// Who may be linked to whom, and the life of a link.
+// The life of a link: made, sent to each side, claimed by the subscriber, ended, and let go of.
 #pragma once
 
-#include "error/fail.hpp"
 #include "ledger/ledger.hpp"
 
 namespace tensorheap::daemon {
 
-inline constexpr std::size_t max_subscribers = 256;
-[[nodiscard]] Failure too_many_subscribers();
+/// Makes a link's shared memory and sockets. It has no id, and is not in the ledger.
+[[nodiscard]] Result<Link> make_link(const Ledger& ledger, const Endpoint& publisher,
+                                     const Endpoint& subscriber);
+/// Enters it under the next id, so that a publisher's links rise in the order in which it gets
+/// them.
+Link& start_link(Ledger& ledger, Link link);
 
-/// The access rules, consent to the lossless policy, and the layout that the subscriber expects.
-[[nodiscard]] Result<> check_admission(Ledger& ledger, const Endpoint& publisher,
-                                       const Endpoint& subscriber);
+/// Whether the daemon can take the link back from a subscriber that has been sent it but has not
+/// used it. Only such a link is safe to send to a `latest` subscriber that may be asleep.
+[[nodiscard]] bool is_claimable(const Ledger& ledger, const state::Link& link);
+void mark_sent_to_subscriber(Ledger& ledger, Link& link);
+/// Looks whether the subscriber has claimed the link, and if so closes the daemon's copy of its
+/// end.
+void check_claim(Ledger& ledger, Id link);
 
-/// Makes a link's shared memory and sockets. It is not in the ledger until start_link().
-[[nodiscard]] Result<Link> prepare_link(Ledger& ledger, const Endpoint& publisher,
-                                        const Endpoint& subscriber);
-void start_link(Ledger& ledger, Link link);
-
-/// Tells the subscriber that its publisher has gone. Frames already sent can still be received.
-void orphan_link(Ledger& ledger, Link& link);
+/// Tells the subscriber that its publisher has gone or finished. Frames already sent can still be
+/// received.
+void end_link(Ledger& ledger, Link& link, abi::PublisherStatus status);
+/// Erases a link that has ended, unless the daemon still has a part to play in it.
+void erase_if_done(Ledger& ledger, Link& link);
 
 }  // namespace tensorheap::daemon

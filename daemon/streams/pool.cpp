@@ -1,82 +1,71 @@
 #include "streams/pool.hpp"
 
-#include <numeric>
-
+#include "allocation/heap_choice.hpp"
 #include "error/fail.hpp"
 #include "ledger/buffers.hpp"
 #include "proto/convert.hpp"
+#include "streams/descriptors.hpp"
 
 namespace tensorheap::daemon {
 namespace {
 
-void add_parties(const Endpoint& endpoint, Demand& demand) {
-  for (const state::Party& party : endpoint.record.parties()) {
-    demand.parties.push_back({party.name(), from_proto(party.needs())});
-  }
-}
-
-std::vector<const Endpoint*> linked_to(const Ledger& ledger, const Endpoint& publisher) {
-  std::vector<const Endpoint*> linked;
-  for (const Id id : ledger.streams.at(publisher.record.stream()).subscribers) {
-    const Endpoint& subscriber = ledger.endpoints.at(id);
-    if (subscriber.record.subscriber().publisher() == publisher.id()) linked.push_back(&subscriber);
-  }
-  return linked;
-}
-
-/// `seen` ends the walk where streams forward to each other in a circle.
-void add_demand(const Ledger& ledger, const Endpoint& first, std::set<Id>& seen, Demand& demand) {
-  for (std::vector<const Endpoint*> open = {&first}; !open.empty();) {
-    const Endpoint& subscriber = *open.back();
-    open.pop_back();
-    if (!seen.insert(subscriber.id()).second) continue;
-    const state::Subscriber& role = subscriber.record.subscriber();
-    const Endpoint& publisher = ledger.endpoints.at(role.publisher());
-    const std::uint32_t depth =
-        publisher.record.publisher().fixed() ? role.depth() : depth_of_link(publisher, subscriber);
-    demand.shares.push_back({subscriber.id(), depth + role.hold(), first.id()});
-    add_parties(subscriber, demand);
-    for (const Id next : role.forwards_to()) {
-      std::ranges::copy(linked_to(ledger, ledger.endpoints.at(next)), std::back_inserter(open));
+/// The first party with each set of needs. A stream can have hundreds, but few of them differ.
+std::vector<Party> distinct_parties(const std::vector<Share>& demand) {
+  std::vector<Party> parties;
+  for (const Share& share : demand) {
+    for (const state::Party& party : share.endpoint->record.parties()) {
+      Needs needs = from_proto(party.needs());
+      if (std::ranges::count(parties, needs, &Party::needs) > 0) continue;
+      parties.push_back({party.name(), std::move(needs)});
     }
   }
+  return parties;
 }
 
-Demand demand_on(const Ledger& ledger, const Endpoint& publisher) {
-  Demand demand{.shares = {{publisher.id(), publisher.record.publisher().hold()}}};
-  add_parties(publisher, demand);
-  std::set<Id> seen;
-  for (const Endpoint* subscriber : linked_to(ledger, publisher)) {
-    add_demand(ledger, *subscriber, seen, demand);
-  }
-  return demand;
+/// How many buffers of a given pool the publisher has, or will have.
+std::uint64_t usable_size(const Topology& topology, const Endpoint& publisher) {
+  const state::Publisher& role = publisher.record.publisher();
+  return role.pool_size() - (topology.proposal().regain == publisher.id() ? 0 : role.lost_size());
 }
 
-std::uint64_t lent_at_most(const Demand& demand) {
-  return std::accumulate(demand.shares.begin() + 1, demand.shares.end(), std::uint64_t{0},
-                         [](std::uint64_t sum, const Share& share) { return sum + share.count; });
+bool given_pool_suffices(const Topology& topology, const Endpoint& publisher,
+                         const std::vector<Share>& demand) {
+  return demand.size() == 1 || total_of(demand) <= usable_size(topology, publisher);
 }
 
-Result<> check_fixed_pool(Ledger& ledger, const Endpoint& publisher, const Demand& demand) {
-  const IdList& pool = publisher.record.publisher().pool();
-  const std::string fixed = concat("the pool of ", quote(publisher.record.stream()),
-                                   " is fixed by ", demand.parties[0].name);
-  for (const Party& party : demand.parties) {
-    for (const Id id : pool) {
-      if (const auto unmet = unmet_by(ledger.buffers.at(id), party.needs)) {
+Result<> check_given_pool(const Topology& topology, const Endpoint& publisher,
+                          const std::vector<Share>& demand) {
+  const std::vector<Party> parties = distinct_parties(demand);
+  const std::string fixed =
+      concat("the pool of ", quote(publisher.record.stream()), " is fixed by ", parties[0].name);
+  for (const Party& party : parties) {
+    for (const Id id : publisher.record.publisher().pool()) {
+      if (const auto unmet = unmet_by(topology.ledger().buffer(id), party.needs)) {
         return fail(Code::conflict, fixed, ", and does not meet the need of ", party.name, " for ",
                     *unmet);
       }
     }
   }
-  if (std::cmp_less(lent_at_most(demand), pool.size())) return {};
-  return fail(Code::exhausted, fixed, " at ", pool.size(),
-              " buffers, and its subscribers could hold ", lent_at_most(demand),
+  if (given_pool_suffices(topology, publisher, demand)) return {};
+  return fail(Code::exhausted, fixed, " at ", usable_size(topology, publisher),
+              " buffers, and its subscribers could hold ", total_of(std::span(demand).subspan(1)),
               ", which leaves it none. Subscribe with a smaller depth or hold");
 }
 
+/// For a publisher whose process has stated no budget of descriptors.
+Result<> check_max_pool(const Ledger& ledger, const Endpoint& publisher, std::uint64_t size) {
+  const state::Publisher& role = publisher.record.publisher();
+  if (role.max_pool() == 0 || size <= role.max_pool() ||
+      (role.revision() >= 1 && descriptor_budget(ledger.client_of(publisher)))) {
+    return {};
+  }
+  return fail(Code::out_of_fds, "the pool of ", quote(publisher.record.stream()), " would have ",
+              size, " buffers, and its publisher has descriptors for ", role.max_pool(),
+              ". Ask for a smaller depth or hold, or raise the publisher's limit (ulimit -n)");
+}
+
 /// Whether buffers that were made for the pool's needs are what `needs` would get too.
-bool pool_suits(Ledger& ledger, const Endpoint& publisher, const Needs& needs) {
+bool pool_suits(const Ledger& ledger, const Endpoint& publisher, const Needs& needs) {
   const state::Publisher& role = publisher.record.publisher();
   const Needs before = from_proto(role.pool_needs());
   if (role.pool().empty()) return false;
@@ -85,30 +74,177 @@ bool pool_suits(Ledger& ledger, const Endpoint& publisher, const Needs& needs) {
     const auto suitable = suitable_heaps(ledger, ledger.client_of(publisher), some);
     return suitable ? suitable->front() : nullptr;
   };
-  const Buffer& first = ledger.buffers.at(role.pool(0));
+  const Buffer& first = ledger.buffer(role.pool(0));
   const heaps::Heap* best = best_heap(needs);
   if (best != best_heap(before) && best != ledger.find_heap(first.record.heap())) return false;
-  // An AHardwareBuffer's usage, CPU access included, is fixed when it is allocated.
-  if (first.memory.kind() == MemoryKind::hardware_buffer &&
+  if (first.memory.capabilities().fixed_usage &&
       ((needs.ahwb_usage & ~before.ahwb_usage) != 0 || needs.cpu != before.cpu)) {
     return false;
   }
   return std::ranges::none_of(
-      role.pool(), [&](Id id) { return unmet_by(ledger.buffers.at(id), needs).has_value(); });
+      role.pool(), [&](Id id) { return unmet_by(ledger.buffer(id), needs).has_value(); });
 }
 
-template <typename Predicate>
-void keep_in_pool(Ledger& ledger, Endpoint& publisher, Predicate stays) {
-  state::Publisher& role = *ledger.edit(publisher).mutable_publisher();
-  IdList before;
-  before.Swap(role.mutable_pool());
-  for (const Id id : before) {
-    Buffer& buffer = ledger.buffers.at(id);
-    if (stays(buffer)) {
-      role.add_pool(id);
-      continue;
+/// By endpoint: how many of the pool's buffers it is charged for.
+std::map<Id, std::uint32_t> buffers_by_share(const Ledger& ledger, const Endpoint& publisher) {
+  std::map<Id, std::uint32_t> counts;
+  for (const Id id : publisher.record.publisher().pool()) {
+    ++counts[ledger.buffer(id).record.share_of()];
+  }
+  return counts;
+}
+
+/// For each share: how many of the `missing` buffers it is to pay for. Those whom the proposal
+/// gives something pay first, so that a joiner pays for what it adds and for nothing else.
+std::vector<std::uint32_t> divide_cost(const Topology& topology, const std::vector<Share>& demand,
+                                       std::map<Id, std::uint32_t> paid, std::uint64_t missing) {
+  std::vector<std::uint32_t> counts(demand.size());
+  const auto pay_up_to = [&](std::size_t index, std::uint32_t most) {
+    std::uint32_t& so_far = paid[demand[index].endpoint->id()];
+    const auto count =
+        static_cast<std::uint32_t>(std::min<std::uint64_t>(missing, most - std::min(most, so_far)));
+    counts[index] += count;
+    so_far += count;
+    missing -= count;
+  };
+  for (std::size_t index = 1; index < demand.size(); ++index) {
+    const auto& [subscriber, source, count] = demand[index];
+    const Pair pair{source, subscriber->id()};
+    if (!topology.raises(pair)) continue;
+    // One that leaves the shared queue for its own may have been paying for the shared one.
+    const bool leaves_queue = Topology(topology.ledger()).standing(pair) == Standing::served;
+    const std::uint32_t depth = depth_of_link(topology.endpoint(source), *subscriber);
+    pay_up_to(index, leaves_queue ? paid[subscriber->id()] + depth : count);
+  }
+  for (std::size_t index = demand.size(); index-- > 0;) pay_up_to(index, demand[index].count);
+  return counts;
+}
+
+/// Finds a payer for each buffer whose endpoint has no share in the pool any more. An heir can
+/// always be charged for as many as it `paid_before` the pool shrank.
+void pass_to_heirs(Ledger& ledger, const Endpoint& publisher, const std::vector<Share>& demand,
+                   std::map<Id, std::uint32_t> paid_before) {
+  std::set<Id> sharers;
+  for (const Share& share : demand) sharers.insert(share.endpoint->id());
+  std::vector<Buffer*> unowned;
+  for (const Id id : publisher.record.publisher().pool()) {
+    Buffer& buffer = ledger.buffer(id);
+    if (!sharers.contains(buffer.record.share_of())) unowned.push_back(&buffer);
+  }
+  const auto assign = [&](Buffer& buffer, Id endpoint) {
+    buffer.record.set_share_of(endpoint);
+    reconsider(ledger, buffer);
+  };
+  std::map<Id, std::uint32_t> paid = buffers_by_share(ledger, publisher);
+  for (const auto& [heir, source, count] : demand) {
+    while (!unowned.empty() && paid[heir->id()] < count &&
+           (paid[heir->id()] < paid_before[heir->id()] ||
+            ledger.could_inherit(*unowned.back(), ledger.client_of(*heir)))) {
+      assign(*unowned.back(), heir->id());
+      unowned.pop_back();
+      ++paid[heir->id()];
     }
-    remove_id(*role.mutable_unsent(), id);
+  }
+  for (Buffer* buffer : unowned) {
+    if (buffer->record.share_of() != 0) assign(*buffer, 0);
+  }
+}
+
+}  // namespace
+
+Result<PoolPlan> plan_pool(const Topology& topology, const Endpoint& publisher,
+                           const std::vector<Share>& demand) {
+  const Ledger& ledger = topology.ledger();
+  const state::Publisher& role = publisher.record.publisher();
+  PoolPlan plan{.publisher = publisher.id()};
+  if (role.fixed()) {
+    TH_TRY(check_given_pool(topology, publisher, demand));
+    return plan;
+  }
+  TH_ASSIGN(Fitted fitted, fit(from_proto(publisher.record.layout()), distinct_parties(demand)));
+  const std::uint64_t size = total_of(demand);
+  if (size > max_pool_buffers) {
+    return fail(Code::too_large, "the pool of ", quote(publisher.record.stream()),
+                " would have more than ", max_pool_buffers, " buffers");
+  }
+  if (role.forward_only()) return plan;
+  TH_TRY(check_max_pool(ledger, publisher, size));
+  TH_TRY(suitable_heaps(ledger, ledger.client_of(publisher), fitted.needs));
+
+  plan.needs = fitted.needs;
+  plan.replace = !pool_suits(ledger, publisher, fitted.needs);
+  std::uint64_t missing = size;
+  std::map<Id, std::uint32_t> paid;
+  if (!plan.replace) {
+    missing -= std::min<std::uint64_t>(size, role.pool_size());
+    paid = buffers_by_share(ledger, publisher);
+    const Buffer& first = ledger.buffer(role.pool(0));
+    fitted.size = std::max(fitted.size, first.record.size());
+    if (!first.memory.capabilities().fixed_usage) fitted.layout = layout_of(first);
+  }
+  plan.peak_size = plan.replace ? role.pool_size() + size : size;
+  const std::vector<std::uint32_t> counts = divide_cost(topology, demand, std::move(paid), missing);
+  for (std::size_t index = 0; index < demand.size(); ++index) {
+    if (counts[index] == 0) continue;
+    const Endpoint& payer = *demand[index].endpoint;
+    plan.additions.push_back({.payer = payer.record.client(),
+                              .pool_of = publisher.id(),
+                              .share_of = payer.id(),
+                              .name = publisher.record.stream(),
+                              .fitted = fitted,
+                              .count = counts[index]});
+  }
+  return plan;
+}
+
+void prepare_pool(Ledger& ledger, const PoolPlan& plan) {
+  Endpoint& publisher = ledger.endpoint(plan.publisher);
+  state::Publisher& role = *ledger.edit(publisher).mutable_publisher();
+  if (plan.replace) empty_pool(ledger, publisher);
+  if (plan.replace || role.generation() == 0) {
+    role.set_generation(ledger.next_generation(publisher.record.stream()));
+  }
+  *role.mutable_pool_needs() = to_proto(plan.needs);
+  ledger.mark_due(publisher);
+}
+
+void add_to_pool(Ledger& ledger, Buffer& buffer) {
+  Endpoint& publisher = ledger.endpoint(buffer.record.pool_of());
+  state::Publisher& role = *ledger.edit(publisher).mutable_publisher();
+  role.add_pool(buffer.id());
+  role.add_unsent(buffer.id());
+}
+
+bool is_short(const Topology& topology, const Endpoint& publisher) {
+  const state::Publisher& role = publisher.record.publisher();
+  if (role.forward_only()) return false;
+  const std::vector<Share> demand = demand_on(topology, publisher);
+  if (role.fixed()) return !given_pool_suffices(topology, publisher, demand);
+  return std::cmp_greater(total_of(demand), role.pool_size());
+}
+
+void shrink_pool(Ledger& ledger, Endpoint& publisher) {
+  // Its subscribers' terms may have changed, even if the pool does not.
+  ledger.mark_due(publisher);
+  const state::Publisher& role = publisher.record.publisher();
+  if (role.fixed() || role.pool().empty()) return;
+  const std::vector<Share> demand = demand_on(Topology(ledger), publisher);
+  std::map<Id, std::uint32_t> paid_before = buffers_by_share(ledger, publisher);
+  if (const std::uint64_t size = total_of(demand); std::cmp_less(size, role.pool_size())) {
+    remove_from_pool(ledger, publisher,
+                     {role.pool().begin() + static_cast<int>(size), role.pool().end()});
+  }
+  pass_to_heirs(ledger, publisher, demand, std::move(paid_before));
+}
+
+void remove_from_pool(Ledger& ledger, Endpoint& publisher, const std::set<Id>& buffers) {
+  state::Publisher& role = *ledger.edit(publisher).mutable_publisher();
+  for (IdList* list :
+       {role.mutable_pool(), role.mutable_unsent(), role.mutable_withheld(), role.mutable_lost()}) {
+    remove_ids(*list, [&](Id id) { return buffers.contains(id); });
+  }
+  for (const Id id : buffers) {
+    Buffer& buffer = ledger.buffer(id);
     buffer.record.set_pool_of(0);
     buffer.record.set_share_of(0);
     reconsider(ledger, buffer);
@@ -116,125 +252,9 @@ void keep_in_pool(Ledger& ledger, Endpoint& publisher, Predicate stays) {
   ledger.mark_due(publisher);
 }
 
-}  // namespace
-
-std::uint32_t depth_of_link(const Endpoint& publisher, const Endpoint& subscriber) {
-  const state::Publisher& source = publisher.record.publisher();
-  const state::Subscriber& role = subscriber.record.subscriber();
-  if (role.policy() != v1::LOSSLESS) return role.depth();
-  // A fixed pool holds its publisher back by running out.
-  return std::max(role.depth(), source.fixed() ? source.hold() : source.hold() - 1);
-}
-
-Demand demand_through(const Ledger& ledger, const Endpoint& subscriber) {
-  Demand demand;
-  std::set<Id> seen;
-  add_demand(ledger, subscriber, seen, demand);
-  return demand;
-}
-
-std::vector<Endpoint*> with_sources(Ledger& ledger, Endpoint& publisher) {
-  std::vector<Endpoint*> found = {&publisher};
-  for (std::size_t next = 0; next < found.size(); ++next) {
-    for (const Id id : ledger.client_of(*found[next]).endpoints) {
-      const state::Subscriber& role = ledger.endpoints.at(id).record.subscriber();
-      Endpoint* source = find(ledger.endpoints, role.publisher());
-      if (source != nullptr && contains(role.forwards_to(), found[next]->id()) &&
-          std::ranges::count(found, source) == 0) {
-        found.push_back(source);
-      }
-    }
-  }
-  return found;
-}
-
-Result<> check_agreement(Ledger& ledger, const Endpoint& publisher) {
-  const Demand demand = demand_on(ledger, publisher);
-  const state::Publisher& role = publisher.record.publisher();
-  if (role.fixed()) return check_fixed_pool(ledger, publisher, demand);
-  TH_ASSIGN(const Fitted fitted, fit(from_proto(publisher.record.layout()), demand.parties));
-  const std::uint64_t pool_size = lent_at_most(demand) + role.hold();
-  if (pool_size > max_pool_buffers) {
-    return fail(Code::too_large, "the pool of ", quote(publisher.record.stream()),
-                " would have more than ", max_pool_buffers, " buffers");
-  }
-  if (role.forward_only()) return {};
-  if (role.max_pool() != 0 && pool_size > role.max_pool()) {
-    return fail(Code::out_of_fds, "the pool of ", quote(publisher.record.stream()), " would have ",
-                pool_size, " buffers, and its publisher has descriptors for ", role.max_pool(),
-                ". Ask for a smaller depth or hold, or raise the publisher's limit (ulimit -n)");
-  }
-  TH_TRY(suitable_heaps(ledger, ledger.client_of(publisher), fitted.needs));
-  return {};
-}
-
-Result<> PoolPlan::add(Endpoint& publisher) {
-  TH_TRY(check_agreement(ledger_, publisher));
-  const state::Publisher& role = publisher.record.publisher();
-  Step step{.publisher = &publisher};
-  if (role.fixed() || role.forward_only()) {
-    steps_.push_back(step);
-    return {};
-  }
-  const Demand demand = demand_on(ledger_, publisher);
-  TH_ASSIGN(Fitted fitted, fit(from_proto(publisher.record.layout()), demand.parties));
-  step.needs = fitted.needs;
-  step.new_generation = !pool_suits(ledger_, publisher, fitted.needs);
-  std::map<Id, std::uint32_t> have;
-  if (!step.new_generation) {
-    for (const Id id : role.pool()) ++have[ledger_.buffers.at(id).record.share_of()];
-    const Buffer& first = ledger_.buffers.at(role.pool(0));
-    fitted.size = std::max(fitted.size, first.record.size());
-    if (first.memory.kind() != MemoryKind::hardware_buffer) fitted.layout = layout_of(first);
-  }
-  for (const Share& share : demand.shares) {
-    if (have[share.endpoint] >= share.count) continue;
-    culprit_ = share.through;
-    TH_ASSIGN(Lot * lot,
-              stock_.reserve({.payer = ledger_.endpoints.at(share.endpoint).record.client(),
-                              .purpose = {publisher.id(), share.endpoint},
-                              .name = publisher.record.stream(),
-                              .fitted = fitted,
-                              .count = share.count - have[share.endpoint]}));
-    step.lots.push_back(lot);
-  }
-  culprit_ = 0;
-  steps_.push_back(std::move(step));
-  return {};
-}
-
-void PoolPlan::apply() {
-  for (const Step& step : steps_) {
-    Endpoint& publisher = *step.publisher;
-    state::Publisher& role = *ledger_.edit(publisher).mutable_publisher();
-    if (step.new_generation) empty_pool(ledger_, publisher);
-    if (step.new_generation || role.generation() == 0) {
-      role.set_generation(++ledger_.streams.at(publisher.record.stream()).generation);
-    }
-    *role.mutable_pool_needs() = to_proto(step.needs);
-    for (Lot* lot : step.lots) {
-      for (Buffer* buffer : stock_.take(*lot)) {
-        buffer->record.set_pool_of(publisher.id());
-        buffer->record.set_share_of(lot->order.purpose.second);
-        role.add_pool(buffer->id());
-        role.add_unsent(buffer->id());
-      }
-    }
-    ledger_.mark_due(publisher);
-  }
-}
-
-void shrink_pool(Ledger& ledger, Endpoint& publisher) {
-  std::map<Id, std::int64_t> wanted;
-  for (const Share& share : demand_on(ledger, publisher).shares) {
-    wanted[share.endpoint] = share.count;
-  }
-  keep_in_pool(ledger, publisher,
-               [&](const Buffer& buffer) { return wanted[buffer.record.share_of()]-- > 0; });
-}
-
 void empty_pool(Ledger& ledger, Endpoint& publisher) {
-  keep_in_pool(ledger, publisher, [](const Buffer& /*buffer*/) { return false; });
+  const IdList& pool = publisher.record.publisher().pool();
+  remove_from_pool(ledger, publisher, {pool.begin(), pool.end()});
 }
 
 }  // namespace tensorheap::daemon

@@ -1,64 +1,38 @@
-// How many buffers a stream's pool needs, of what kind, and who pays for each.
-//
-// The publisher pays for those that it may acquire, and each subscriber for those that it may have
-// on loan. So does a subscriber further downstream, whom the frames reach by being forwarded.
+// Bringing a pool to the size and the kind that its demand calls for, and who pays for each buffer.
 #pragma once
 
-#include "ledger/stock.hpp"
+#include "allocation/reservation.hpp"
+#include "streams/demand.hpp"
 
 namespace tensorheap::daemon {
 
 inline constexpr std::uint32_t max_pool_buffers = 8192;
 
-/// The buffers that are in a pool for one endpoint's sake.
-struct Share {
-  Id endpoint = 0;
-  std::uint32_t count = 0;
-  /// The stream's own subscriber through which the frames get there; 0 for the publisher.
-  Id through = 0;
+struct PoolPlan {
+  Id publisher = 0;
+  /// The present buffers do not meet the needs, and all go.
+  bool replace = false;
+  Needs needs;
+  std::vector<MemoryRequest> additions;
+  /// The most buffers that the publisher has at once, which includes a pool being replaced.
+  std::uint64_t peak_size = 0;
 };
 
-struct Demand {
-  std::vector<Share> shares;
-  std::vector<Party> parties;
-};
+/// Fails if the parties cannot agree on a pool, or a given pool is too small. It leaves aside
+/// whether there is room for the additions.
+[[nodiscard]] Result<PoolPlan> plan_pool(const Topology& topology, const Endpoint& publisher,
+                                         const std::vector<Share>& demand);
+/// Carries out all of the plan but its additions, which add_to_pool() takes.
+void prepare_pool(Ledger& ledger, const PoolPlan& plan);
+/// For a new buffer whose `pool_of` is set.
+void add_to_pool(Ledger& ledger, Buffer& buffer);
 
-/// The queue that `subscriber` gets. A lossless one has room for all that can be acquired at once.
-[[nodiscard]] std::uint32_t depth_of_link(const Endpoint& publisher, const Endpoint& subscriber);
-/// What the subscriber, and everyone that it forwards to, asks of its stream's pool.
-[[nodiscard]] Demand demand_through(const Ledger& ledger, const Endpoint& subscriber);
-/// The publisher, and every publisher whose frames are forwarded to it.
-[[nodiscard]] std::vector<Endpoint*> with_sources(Ledger& ledger, Endpoint& publisher);
-
-/// Changes to pools, for which all memory is in hand.
-class PoolPlan {
- public:
-  PoolPlan(Ledger& ledger, Stock& stock) : ledger_(ledger), stock_(stock) {}
-
-  /// Plans the pool that the publisher's subscribers call for. It changes nothing in the ledger.
-  [[nodiscard]] Result<> add(Endpoint& publisher);
-  /// After a failure: the subscriber whose share could not be had, or 0.
-  [[nodiscard]] Id culprit() const { return culprit_; }
-  void apply();
-
- private:
-  struct Step {
-    Endpoint* publisher = nullptr;
-    bool new_generation = false;
-    Needs needs;
-    std::vector<Lot*> lots;
-  };
-
-  Ledger& ledger_;
-  Stock& stock_;
-  std::vector<Step> steps_;
-  Id culprit_ = 0;
-};
-
-/// Whether the parties can agree on a pool for this publisher, leaving room aside.
-[[nodiscard]] Result<> check_agreement(Ledger& ledger, const Endpoint& publisher);
-/// Takes out the buffers that nobody needs any more.
+/// Whether the pool has too few buffers for those who are served.
+[[nodiscard]] bool is_short(const Topology& topology, const Endpoint& publisher);
+/// Takes out, newest first, what nobody needs any more. The charge for what stays passes from those
+/// who have left to those who need it, as far as their quotas allow.
 void shrink_pool(Ledger& ledger, Endpoint& publisher);
+void remove_from_pool(Ledger& ledger, Endpoint& publisher, const std::set<Id>& buffers);
 void empty_pool(Ledger& ledger, Endpoint& publisher);
 
 }  // namespace tensorheap::daemon

@@ -1,4 +1,5 @@
 #include "streams/pool.hpp"
+#include "streams/retry.hpp"
 #include "unit/ledger/rig.hpp"
 
 #define TH_HOLDS(condition)                   \
@@ -12,47 +13,52 @@ using namespace daemon;
 namespace {
 
 Result<> check_buffers(Ledger& ledger) {
-  for (const auto& [id, buffer] : ledger.buffers) {
+  for (const auto& [id, buffer] : ledger.buffers()) {
     const state::Buffer& record = buffer.record;
     const bool kept = record.keeping() != state::Buffer::NOT_KEPT;
     TH_HOLDS(!record.holders().empty() || record.pool_of() != 0 || kept ||
              !record.sharing().keeps().empty());
     for (const Id holder : record.holders()) {
-      TH_HOLDS(ledger.clients.contains(holder) && ledger.clients.at(holder).holds.contains(id));
+      TH_HOLDS(ledger.clients().contains(holder) && ledger.client(holder).holds.contains(id));
     }
-    TH_HOLDS(record.owner() == 0 || ledger.clients.contains(record.owner()));
+    TH_HOLDS(record.owner() == 0 || ledger.clients().contains(record.owner()));
     TH_HOLDS(record.cache_slot() == 0 || contains(record.holders(), record.owner()));
-    TH_HOLDS(!kept || (ledger.kept.contains(record.name()) && ledger.kept.at(record.name()) == id));
+    TH_HOLDS(!kept ||
+             (ledger.kept().contains(record.name()) && ledger.kept().at(record.name()) == id));
     if (record.pool_of() == 0) continue;
-    TH_HOLDS(ledger.endpoints.contains(record.pool_of()));
-    TH_HOLDS(contains(ledger.endpoints.at(record.pool_of()).record.publisher().pool(), id));
-    TH_HOLDS(ledger.endpoints.contains(record.share_of()));
+    TH_HOLDS(ledger.endpoints().contains(record.pool_of()));
+    TH_HOLDS(contains(ledger.endpoint(record.pool_of()).record.publisher().pool(), id));
+    TH_HOLDS(record.share_of() == 0 || ledger.endpoints().contains(record.share_of()));
   }
-  for (const auto& [name, id] : ledger.kept) TH_HOLDS(ledger.buffers.contains(id));
-  for (const auto& [time, id] : ledger.expiries) TH_HOLDS(ledger.buffers.contains(id));
+  for (const auto& [name, id] : ledger.kept()) TH_HOLDS(ledger.buffers().contains(id));
+  for (const auto& [time, id] : ledger.expiries()) TH_HOLDS(ledger.buffers().contains(id));
   return {};
 }
 
 Result<> check_endpoints(Ledger& ledger) {
-  for (const auto& [id, endpoint] : ledger.endpoints) {
+  for (const auto& [id, endpoint] : ledger.endpoints()) {
     const state::Endpoint& record = endpoint.record;
-    TH_HOLDS(ledger.clients.contains(record.client()) && ledger.streams.contains(record.stream()));
-    const Stream& stream = ledger.streams.at(record.stream());
-    TH_HOLDS(record.has_publisher() ? stream.publisher == id : stream.subscribers.contains(id));
-    for (const Id link : endpoint.links) TH_HOLDS(ledger.links.contains(link));
+    TH_HOLDS(ledger.clients().contains(record.client()) &&
+             ledger.streams().contains(record.stream()));
+    const Stream& stream = ledger.stream(record.stream());
+    TH_HOLDS((record.has_publisher() ? stream.publishers : stream.subscribers).contains(id));
+    TH_HOLDS(stream.publishers.size() <= 1);
+    for (const Id link : endpoint.links) TH_HOLDS(ledger.links().contains(link));
     for (const Id buffer : record.publisher().pool()) {
-      TH_HOLDS(ledger.buffers.contains(buffer) && ledger.buffers.at(buffer).record.pool_of() == id);
+      TH_HOLDS(ledger.buffers().contains(buffer) && ledger.buffer(buffer).record.pool_of() == id);
     }
-    for (const Id buffer : record.publisher().unsent()) {
-      TH_HOLDS(contains(record.publisher().pool(), buffer));
+    const state::Publisher& source = record.publisher();
+    for (const IdList& part : {source.unsent(), source.withheld(), source.lost()}) {
+      for (const Id buffer : part) TH_HOLDS(contains(source.pool(), buffer));
     }
     const state::Subscriber& role = record.subscriber();
-    TH_HOLDS(role.publisher() == 0 || role.publisher() == stream.publisher);
-    for (const Id next : role.forwards_to()) TH_HOLDS(ledger.endpoints.contains(next));
+    for (const IdList& onward : {role.forwards_to(), role.wants_forwards_to()}) {
+      for (const Id next : onward) TH_HOLDS(ledger.client_of(endpoint).endpoints.contains(next));
+    }
   }
-  for (const auto& [id, link] : ledger.links) {
-    TH_HOLDS(ledger.endpoints.contains(link.record.subscriber()));
-    TH_HOLDS(link.record.publisher() == 0 || ledger.endpoints.contains(link.record.publisher()));
+  for (const auto& [id, link] : ledger.links()) {
+    TH_HOLDS(ledger.endpoints().contains(link.record.subscriber()));
+    TH_HOLDS(link.record.publisher() == 0 || ledger.endpoints().contains(link.record.publisher()));
   }
   return {};
 }
@@ -60,42 +66,57 @@ Result<> check_endpoints(Ledger& ledger) {
 Result<> check_accounts(Ledger& ledger) {
   std::map<Id, std::uint64_t> by_client;
   std::map<uid_t, std::uint64_t> by_user;
-  for (const auto& [id, buffer] : ledger.buffers) {
+  for (const auto& [id, buffer] : ledger.buffers()) {
     by_client[buffer.record.owner()] += buffer.record.capacity();
     by_user[buffer.record.owner_uid()] += buffer.record.capacity();
   }
-  for (const auto& [id, client] : ledger.clients) {
-    const Usage& charged = ledger.accounts.of_client(id).total;
+  for (const auto& [id, client] : ledger.clients()) {
+    const Usage& charged = ledger.accounts().of_client(id).total;
     TH_HOLDS(charged.bytes == by_client[id] && charged.streams == client.endpoints.size());
-    for (const Id held : client.holds) TH_HOLDS(ledger.buffers.contains(held));
+    for (const Id held : client.holds) TH_HOLDS(ledger.buffers().contains(held));
   }
-  for (const auto& [id, account] : ledger.accounts.clients()) TH_HOLDS(ledger.clients.contains(id));
-  for (const auto& [id, account] : ledger.accounts.users()) {
+  for (const auto& [id, account] : ledger.accounts().clients())
+    TH_HOLDS(ledger.clients().contains(id));
+  for (const auto& [id, account] : ledger.accounts().users()) {
     TH_HOLDS(account.total.bytes == by_user[id]);
   }
   return {};
 }
 
-/// A publisher always has a buffer to acquire: each subscriber's loans are covered, exactly.
+/// Each pool is as large as its demand, or else it is short, or wants something, and is watched.
 Result<> check_pools(Ledger& ledger) {
-  for (const auto& [id, publisher] : ledger.endpoints) {
+  const Topology topology(ledger);
+  for (const auto& [id, publisher] : ledger.endpoints()) {
+    if (!publisher.record.has_publisher()) continue;
     const state::Publisher& role = publisher.record.publisher();
-    if (!publisher.record.has_publisher() || role.fixed() || role.forward_only()) continue;
-    std::map<Id, std::uint32_t> needed = {{id, role.hold()}};
-    for (const Id each : ledger.streams.at(publisher.record.stream()).subscribers) {
-      const Endpoint& subscriber = ledger.endpoints.at(each);
-      if (subscriber.record.subscriber().publisher() != id) continue;
-      for (const Share& share : demand_through(ledger, subscriber).shares) {
-        needed[share.endpoint] = share.count;
-      }
-    }
-    std::map<Id, std::uint32_t> present;
+    TH_HOLDS(!has_wants(ledger, publisher) || ledger.watchlists.wanting.contains(id));
+    TH_HOLDS(role.withheld().empty() || ledger.watchlists.withholding.contains(id));
+    if (role.fixed() || role.forward_only()) continue;
+    const std::vector<Share> demand = demand_on(topology, publisher);
+    TH_HOLDS(std::cmp_less_equal(role.pool_size(), total_of(demand)));
     for (const Id each : role.pool()) {
-      const state::Buffer& buffer = ledger.buffers.at(each).record;
-      ++present[buffer.share_of()];
-      TH_HOLDS(buffer.owner() == ledger.endpoints.at(buffer.share_of()).record.client());
+      const state::Buffer& buffer = ledger.buffer(each).record;
+      const auto share = std::ranges::find(demand, buffer.share_of(),
+                                           [](const Share& one) { return one.endpoint->id(); });
+      TH_HOLDS(share != demand.end() || buffer.share_of() == 0);
+      TH_HOLDS(buffer.owner() == (share == demand.end() ? 0 : share->endpoint->record.client()));
     }
-    TH_HOLDS(present == needed);
+  }
+  return {};
+}
+
+/// Whoever is not served has been told why, and a publisher of the first revision pauses nobody.
+Result<> check_refusals(Ledger& ledger) {
+  const Topology topology(ledger);
+  for (const auto& [id, subscriber] : ledger.endpoints()) {
+    if (!subscriber.record.has_subscriber()) continue;
+    for (const Id source : ledger.stream(subscriber.record.stream()).publishers) {
+      const Endpoint& publisher = ledger.endpoint(source);
+      const Standing standing = topology.standing({source, id});
+      const bool refused = subscriber.record.subscriber().has_refusal();
+      TH_HOLDS(is_short(topology, publisher) || refused == (standing < Standing::served));
+      TH_HOLDS(standing != Standing::paused || publisher.record.publisher().revision() >= 1);
+    }
   }
   return {};
 }
@@ -103,12 +124,12 @@ Result<> check_pools(Ledger& ledger) {
 Result<> check_store(Rig& rig) {
   const Ledger& ledger = rig.ledger();
   std::vector<FdKey> keys;
-  for (const auto& [id, client] : ledger.clients) {
+  for (const auto& [id, client] : ledger.clients()) {
     keys.insert(keys.end(), {{id, FdKey::socket}, {id, FdKey::shared}});
     if (client.pidfd) keys.push_back({id, FdKey::pidfd});
   }
-  for (const auto& [id, buffer] : ledger.buffers) keys.push_back({id, FdKey::first_segment});
-  for (const auto& [id, link] : ledger.links) {
+  for (const auto& [id, buffer] : ledger.buffers()) keys.push_back({id, FdKey::first_segment});
+  for (const auto& [id, link] : ledger.links()) {
     keys.push_back({id, FdKey::shared});
     if (link.publisher_end) keys.push_back({id, FdKey::publisher_end});
     if (link.subscriber_end) keys.push_back({id, FdKey::subscriber_end});
@@ -130,6 +151,7 @@ Result<> check_structure(Ledger& ledger) {
 Result<> check_invariants(Rig& rig) {
   TH_TRY(check_structure(rig.ledger()));
   TH_TRY(check_pools(rig.ledger()));
+  TH_TRY(check_refusals(rig.ledger()));
   return check_store(rig);
 }
 

@@ -88,11 +88,16 @@ void Model::settle(Id id) {
 void Model::add_endpoint(Id id, const Endpoint& endpoint) {
   endpoints[id] = endpoint;
   endpoints[id].in_pool = published(endpoint.stream);
-  if (!endpoint.publishes) return;
-  // Those who waited join in the order in which they came, as far as they can pay.
-  for (auto& [other, waiting] : endpoints) {
-    if (waiting.stream != endpoint.stream || waiting.publishes) continue;
-    waiting.in_pool = room_for(waiting.client, waiting.share, waiting.share) == Code::ok;
+}
+
+void Model::serve_those_who_wait() {
+  // Stream by stream, and in the order in which they came, as far as they can pay.
+  for (const auto& [id, publisher] : endpoints) {
+    if (!publisher.publishes) continue;
+    for (auto& [other, waiting] : endpoints) {
+      if (waiting.stream != publisher.stream || waiting.in_pool) continue;
+      waiting.in_pool = room_for(waiting.client, waiting.share, waiting.share) == Code::ok;
+    }
   }
 }
 

@@ -74,6 +74,7 @@ struct Model {
   /// Frees the buffer if nothing refers to it, and otherwise sees who pays.
   void settle(Id id);
   void add_endpoint(Id id, const Endpoint& endpoint);
+  void serve_those_who_wait();
   void close(Id id);
   void disconnect(Id client);
 };

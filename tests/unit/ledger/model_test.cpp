@@ -38,7 +38,8 @@ class Comparison {
         &Comparison::release,  &Comparison::release,  &Comparison::publish, &Comparison::subscribe,
         &Comparison::close,    &Comparison::upset};
     (this->*actions[roll(actions.size())])(client);
-    rig_.take_turn();
+    rig_.settle();
+    model_.serve_those_who_wait();
     compare();
   }
 
@@ -244,20 +245,21 @@ class Comparison {
     const daemon::Ledger& ledger = rig_.ledger();
     const auto sound = check_invariants(rig_);
     ASSERT_TRUE(sound) << sound.error().message;
-    for (const auto& [id, buffer] : ledger.buffers) {
+    for (const auto& [id, buffer] : ledger.buffers()) {
       ASSERT_TRUE(buffer.record.pool_of() != 0 || model_.buffers.contains(id)) << id << " leaked";
     }
     for (const auto& [id, expected] : model_.buffers) {
-      ASSERT_TRUE(ledger.buffers.contains(id)) << id << " went too soon";
-      const state::Buffer& record = ledger.buffers.at(id).record;
+      ASSERT_TRUE(ledger.buffers().contains(id)) << id << " went too soon";
+      const state::Buffer& record = ledger.buffer(id).record;
       EXPECT_TRUE(std::ranges::equal(record.holders(), expected.holders)) << id;
       EXPECT_EQ(record.owner(), expected.payer) << id;
     }
     for (const auto& [id, uid] : model_.clients) {
-      EXPECT_EQ(ledger.accounts.of_client(id).total.bytes,
+      EXPECT_EQ(ledger.accounts().of_client(id).total.bytes,
                 model_.pages_of_client(id) * page_size());
-      EXPECT_EQ(ledger.accounts.of_client(id).total.buffers, model_.buffers_of_client(id));
-      EXPECT_EQ(ledger.accounts.of_user(uid).total.bytes, model_.pages_of_user(uid) * page_size());
+      EXPECT_EQ(ledger.accounts().of_client(id).total.buffers, model_.buffers_of_client(id));
+      EXPECT_EQ(ledger.accounts().of_user(uid).total.bytes,
+                model_.pages_of_user(uid) * page_size());
     }
   }
 

@@ -29,7 +29,7 @@ TEST(SavedState, AChangeThatIsCutShortNeverTookEffect) {
   }
   // The buffer's fd was stored before its record, and the next daemon takes it out again.
   ASSERT_TRUE(rig.restart(after.substr(0, after.size() - 1)));
-  EXPECT_TRUE(rig.ledger().buffers.empty());
+  EXPECT_TRUE(rig.ledger().buffers().empty());
   EXPECT_TRUE(check_invariants(rig));
 }
 

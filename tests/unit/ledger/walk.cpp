@@ -15,11 +15,6 @@ using namespace daemon;
 namespace {
 
 constexpr std::array<uid_t, 4> walkers = {0, 1001, 1001, 1002};
-constexpr std::array all_methods = {
-    "Allocate",    "Import",      "Open",       "Release",   "ReleaseAll", "Share",
-    "SetUsed",     "SetRegions",  "GetRegions", "Commit",    "Remove",     "Publish",
-    "Subscribe",   "Forward",     "Close",      "GetStatus", "ListHeaps",  "GetBuffer",
-    "ListBuffers", "ListClients", "ListStreams"};
 
 Config tight_config() {
   Config config;
@@ -80,13 +75,13 @@ Reply Walk::call(RigClient& client, const char* method, const Request& request) 
 }
 
 std::string Walk::any_buffer(const RigClient& client, FuzzInput& input) {
-  const Id id = any_of(rig_.ledger().clients.at(client.id).holds, input);
-  const Buffer* buffer = find(rig_.ledger().buffers, id);
+  const Id id = any_of(rig_.ledger().client(client.id).holds, input);
+  const Buffer* buffer = rig_.ledger().find_buffer(id);
   return buffer != nullptr ? public_id(rig_.ledger(), *buffer) : concat(id);
 }
 
 Id Walk::any_endpoint(const RigClient& client, FuzzInput& input) {
-  return any_of(rig_.ledger().clients.at(client.id).endpoints, input);
+  return any_of(rig_.ledger().client(client.id).endpoints, input);
 }
 
 void Walk::buffer_call(RigClient& client, FuzzInput& input) {
@@ -171,6 +166,7 @@ void Walk::stream_call(RigClient& client, FuzzInput& input) {
     request.set_hold(1 + flags % 3);
     request.set_lossless(static_cast<v1::PublishRequest::Lossless>(flags / 3 % 3));
     request.set_forward_only(flags % 8 == 1);
+    request.set_revision(input.number() % 4 == 0 ? 0 : 1);
     for (int count = flags % 8 == 2 ? 1 + input.number() % 4 : 0; count > 0; --count) {
       request.add_pool(any_buffer(client, input));
     }
@@ -183,6 +179,7 @@ void Walk::stream_call(RigClient& client, FuzzInput& input) {
     request.set_policy(flags % 2 == 0 ? v1::LATEST : v1::LOSSLESS);
     request.set_depth(1 + flags / 2 % 2);
     request.set_hold(1 + flags / 4 % 2);
+    request.set_revision(input.number() % 4 == 0 ? 0 : 1);
     call(client, "Subscribe", request);
   } else if (kind < 7) {
     v1::ForwardRequest request;
@@ -207,20 +204,69 @@ void Walk::import_memory(RigClient& client, FuzzInput& input) {
   call(client, "Import", request);
 }
 
+std::uint64_t Walk::any_notice(const RigClient& client, FuzzInput& input) {
+  const auto kind = static_cast<abi::Notice>(input.number() % 11);
+  Id id = any_endpoint(client, input);
+  if (const Endpoint* endpoint = rig_.ledger().find_endpoint(id)) {
+    const IdList& pool = endpoint->record.publisher().pool();
+    if (kind == abi::Notice::lost_buffer) id = any_of({pool.begin(), pool.end()}, input);
+    if (kind == abi::Notice::lost_link) id = any_of(endpoint->links, input);
+  }
+  if (kind == abi::Notice::abandon) id = client.last_request;
+  return abi::pack_notice(kind, id);
+}
+
+void Walk::write_shared_memory(const RigClient& client, FuzzInput& input) {
+  Ledger& ledger = rig_.ledger();
+  const Client& known = ledger.client(client.id);
+  const Endpoint* endpoint = ledger.find_endpoint(any_endpoint(client, input));
+  const Link* link = endpoint != nullptr ? ledger.find_link(any_of(endpoint->links, input)) : nullptr;
+  const std::uint8_t choice = input.number();
+  if (choice < 32) {
+    known.page().cache[input.number() % 3] = input.number();
+  } else if (choice < 96) {
+    known.page().stream_fds = input.number() % 128;
+    // As the timer would, which a walk does not wait for.
+    ledger.changes.worth_retrying = true;
+  } else if (choice < 104) {
+    known.notices->written += input.number<std::uint32_t>();
+    rig_.note(client, {});
+  } else if (link != nullptr && choice < 160) {
+    link->shared().claim = input.number() % 4;
+    link->shared().head += input.number() % 2;
+  } else if (link != nullptr && !link->record.given().empty()) {
+    const std::uint32_t slot = input.number() % 4;
+    abi::DriverLoans& loans = loans_of(*link);
+    loans.slots = choice < 250 ? 4 : input.number<std::uint32_t>();
+    loans.buffer_ids[slot] = link->record.given(input.number() % link->record.given_size()).id();
+    loans.loans[slot] = input.number() % 2;
+  }
+}
+
 void Walk::note(const RigClient& client, FuzzInput& input) {
   v1::Note note;
   const std::uint8_t parts = input.number();
-  if (parts % 2 == 0) note.add_release(any_of(rig_.ledger().clients.at(client.id).holds, input));
+  if (parts % 2 == 0) note.add_release(any_of(rig_.ledger().client(client.id).holds, input));
   if (parts % 3 == 0) note.add_close(any_endpoint(client, input));
   if (parts % 5 == 0) note.set_abandon(client.last_request + input.number() % 3 - 1);
   if (parts % 7 == 0) note.set_renew_pool(any_endpoint(client, input));
+  if (parts % 4 == 1) {
+    note.set_forward_subscriber(any_endpoint(client, input));
+    note.set_forward_publisher(any_endpoint(client, input));
+  }
+  for (int count = input.number() % 4; count > 0; --count) {
+    const std::uint64_t word = any_notice(client, input);
+    if (parts < 128) note.add_notices(word);
+    if (parts >= 128) rig_.append_notice(client, word);
+  }
   note.set_name(any_name(input));
   note.set_more(true);
   std::ignore = send_packet(client.socket.get(), note.SerializeAsString());
 }
 
 void Walk::plain_bytes(const RigClient& client, FuzzInput& input) {
-  const std::size_t choice = input.number() % (all_methods.size() + 2);
+  const std::vector<std::string> all_methods = rig_.unary_methods();
+  const std::size_t choice = input.number() % (all_methods.size() + 1);
   const std::string bytes(input.bytes(input.number() % 24));
   if (choice < all_methods.size()) {
     // Field 1 of any request of the Allocator.
@@ -228,15 +274,14 @@ void Walk::plain_bytes(const RigClient& client, FuzzInput& input) {
     caller.mutable_caller()->set_cookie(client.cookie);
     const auto reply = rig_.call(client, all_methods[choice], caller.SerializeAsString() + bytes);
     if (!reply) require_readable(reply.error());
-  } else if (choice == all_methods.size()) {
-    std::ignore = send_packet(client.socket.get(), bytes);
   } else {
-    rig_.ledger().clients.at(client.id).page().cache[input.number() % 3] = input.number();
+    std::ignore = send_packet(client.socket.get(), bytes);
   }
 }
 
 Result<> Walk::restart() {
   // Otherwise the new daemon would send what the old one had held back, and so change records.
+  rig_.settle();
   for (const RigClient& client : clients_) rig_.read_all(client);
   const std::string before = records_of(rig_.ledger());
   TH_TRY(rig_.restart());
@@ -248,7 +293,7 @@ Result<> Walk::restart() {
 Result<> Walk::step(FuzzInput& input) {
   const std::uint8_t who = input.number();
   RigClient& client = clients_[who % 4];
-  if (!rig_.ledger().clients.contains(client.id)) {
+  if (!rig_.ledger().clients().contains(client.id)) {
     client = rig_.connect(walkers[who % 4]).value_or(RigClient());
     return {};
   }
@@ -262,8 +307,10 @@ Result<> Walk::step(FuzzInput& input) {
     import_memory(client, input);
   } else if (action < 232) {
     note(client, input);
-  } else if (action < 247) {
+  } else if (action < 240) {
     plain_bytes(client, input);
+  } else if (action < 247) {
+    write_shared_memory(client, input);
   } else if (action < 250) {
     client = {};
   } else if (action < 252) {
@@ -288,16 +335,16 @@ Result<> Walk::finish() {
   clients_ = {};
   rig_.take_turn();
   expire_tokens(ledger, INT64_MAX);
-  while (!ledger.kept.empty()) {
-    Buffer& buffer = ledger.buffers.at(ledger.kept.begin()->second);
-    free_name(ledger, buffer);
+  while (!ledger.kept().empty()) {
+    Buffer& buffer = ledger.buffer(ledger.kept().begin()->second);
+    ledger.set_keeping(buffer, state::Buffer::NOT_KEPT);
     reconsider(ledger, buffer);
   }
   // Each turn looks at one of the sockets that ended with fds unread.
-  for (int turn = 0; turn < 64 && !ledger.accounts.users().empty(); ++turn) rig_.take_turn();
+  for (int turn = 0; turn < 64 && !ledger.accounts().users().empty(); ++turn) rig_.take_turn();
   rig_.take_turn();
-  if (records_of(ledger).empty() && ledger.streams.empty() && ledger.accounts.users().empty() &&
-      ledger.accounts.of_all().total == Usage{} && rig_.stored().size() == 1) {
+  if (records_of(ledger).empty() && ledger.streams().empty() && ledger.accounts().users().empty() &&
+      ledger.accounts().of_all().total == Usage{} && rig_.stored().size() == 1) {
     return {};
   }
   return fail(Code::system, "something is left after every client has gone:\n", records_of(ledger));

@@ -29,12 +29,14 @@ class Walk {
   void stream_call(RigClient& client, FuzzInput& input);
   void import_memory(RigClient& client, FuzzInput& input);
   void note(const RigClient& client, FuzzInput& input);
+  void write_shared_memory(const RigClient& client, FuzzInput& input);
   void plain_bytes(const RigClient& client, FuzzInput& input);
   template <typename Reply = v1::Empty, typename Request>
   Reply call(RigClient& client, const char* method, const Request& request);
   /// Usually one of the client's own.
   std::string any_buffer(const RigClient& client, FuzzInput& input);
   Id any_endpoint(const RigClient& client, FuzzInput& input);
+  std::uint64_t any_notice(const RigClient& client, FuzzInput& input);
 
   Rig rig_;
   std::array<RigClient, 4> clients_;

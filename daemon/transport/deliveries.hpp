@@ -1,11 +1,16 @@
-// What the daemon sends on fd.sock: as much as each client has allowance for, and the rest when it
-// asks.
+// What the daemon sends on fd.sock and writes in a client's page: as much as the client has
+// allowance for, and the rest when it asks.
 #pragma once
 
 #include "ledger/ledger.hpp"
 #include "tensorheap/v1/fd_socket.pb.h"
 
 namespace tensorheap::daemon {
+
+/// False if the client cannot be sent it.
+[[nodiscard]] bool send_welcome(Ledger& ledger, Client& client);
+/// Tells a connection to fd.sock why it is turned away.
+void refuse_connection(int socket, const Error& error);
 
 /// Code::client_stalled if the client has left too much unread to be sent a reply's fds.
 [[nodiscard]] Result<> check_reading(Ledger& ledger, Client& client);
@@ -15,8 +20,10 @@ namespace tensorheap::daemon {
                                       const std::string& reply);
 
 /// Sends the updates that the client is due, as far as its allowance goes. What they describe must
-/// have been saved.
-void send_updates(Ledger& ledger, Client& client);
+/// have been saved. False if the daemon itself was short of something, and should try again soon.
+[[nodiscard]] bool send_updates(Ledger& ledger, Client& client);
 void send_retry(Ledger& ledger, Client& client);
+/// Writes `unread_shares` in the pages of all of a user's clients.
+void post_unread_shares(const Ledger& ledger, uid_t uid);
 
 }  // namespace tensorheap::daemon

@@ -1,4 +1,4 @@
-#include "service/peer.hpp"
+#include "transport/peer.hpp"
 
 #include <sys/socket.h>
 #include <sys/syscall.h>

@@ -1,0 +1,50 @@
+#include "allocation/heap_choice.hpp"
+
+#include "error/fail.hpp"
+#include "layout/checked.hpp"
+#include "policy/access.hpp"
+
+namespace tensorheap::daemon {
+
+std::uint64_t capacity_for(const Fitted& fitted) {
+  // XNNPACK reads up to 16 bytes past a tensor.
+  const std::uint64_t slack = std::holds_alternative<Tensor>(fitted.layout) ? 64 : 0;
+  return round_up(saturating_add(fitted.size, slack), page_size());
+}
+
+Result<std::vector<heaps::Heap*>> suitable_heaps(const Ledger& ledger, const Client& client,
+                                                 const Needs& needs) {
+  std::vector<heaps::Heap*> suitable;
+  bool forbidden = false;
+  const auto objection = [&](const heaps::HeapInfo& info) -> std::optional<std::string> {
+    if (const auto unmet = unmet_by_heap(needs, info.name, info.traits)) {
+      return concat("does not meet the need for ", *unmet);
+    }
+    if (!info.unusable.empty()) return concat("is unusable: ", info.unusable);
+    if (may_use_heap(ledger.config, client.record.credentials(), info.name)) return std::nullopt;
+    forbidden = true;
+    return concat("is closed to uid ", client.uid(), " by the daemon's configuration");
+  };
+  for (const auto& heap : ledger.heaps) {
+    if (heap->info().unusable.empty() && !objection(heap->info())) suitable.push_back(heap.get());
+  }
+  if (suitable.empty()) {
+    std::vector<std::string> objections;
+    objections.reserve(ledger.heaps.size());
+    for (const auto& heap : ledger.heaps) {
+      objections.push_back(concat(heap->info().name, ' ', objection(heap->info()).value_or("")));
+    }
+    return fail(forbidden ? Code::permission_denied : Code::no_suitable_heap,
+                "no heap meets the needs: ", join(objections, "; "), ". See `tensorheap heaps`");
+  }
+  // Reading uncached memory costs tens of milliseconds a frame, which outweighs a preference.
+  const bool cpu_reads = needs.cpu == CpuAccess::read || needs.cpu == CpuAccess::read_write;
+  const bool want_cached = needs.caching != Caching::prefer_uncached || cpu_reads;
+  std::ranges::sort(suitable, {}, [&](const heaps::Heap* heap) {
+    const auto place = std::ranges::find(ledger.heaps, heap, &std::unique_ptr<heaps::Heap>::get);
+    return std::tuple(heap->info().traits.cached != want_cached, heap->info().cost, place);
+  });
+  return suitable;
+}
+
+}  // namespace tensorheap::daemon

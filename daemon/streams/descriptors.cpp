@@ -1,0 +1,104 @@
+#include "streams/descriptors.hpp"
+
+#include "error/fail.hpp"
+#include "streams/demand.hpp"
+
+namespace tensorheap::daemon {
+namespace {
+
+class DescriptorCount {
+ public:
+  DescriptorCount(const Topology& topology, const PoolSizes& sizes)
+      : topology_(topology), ledger_(topology.ledger()), sizes_(sizes) {}
+
+  std::uint64_t of_process(const Client& client) {
+    std::uint64_t sum = 0;
+    for (const Id id : ledger_.processes().at(client.process())) {
+      for (const Endpoint* one : topology_.endpoints_of(ledger_.client(id))) {
+        sum += one->record.has_publisher() ? of_publisher(*one) : of_subscriber(*one);
+      }
+    }
+    return sum;
+  }
+
+ private:
+  [[nodiscard]] std::uint64_t of_pool(const Endpoint& publisher) const {
+    const state::Publisher& role = publisher.record.publisher();
+    if (!role.fixed()) {
+      const auto planned = sizes_.find(publisher.id());
+      return planned != sizes_.end() ? planned->second : role.pool_size();
+    }
+    std::uint64_t fds = 0;
+    for (const Id id : role.pool()) fds += ledger_.buffer(id).record.fd_count();
+    if (topology_.proposal().regain == publisher.id()) return fds;
+    for (const Id id : role.lost()) fds -= ledger_.buffer(id).record.fd_count();
+    return fds;
+  }
+
+  [[nodiscard]] std::uint64_t of_publisher(const Endpoint& publisher) const {
+    std::uint64_t sum = 2 + 2 * of_pool(publisher);
+    for (const Topology::Member& member : topology_.members(publisher)) {
+      sum += member.subscriber->record.subscriber().policy() == v1::LOSSLESS ? 1 : 3;
+    }
+    return sum;
+  }
+
+  std::uint64_t of_subscriber(const Endpoint& subscriber) {
+    const state::Subscriber& role = subscriber.record.subscriber();
+    std::uint64_t lent = 0;
+    for (const Endpoint* source : topology_.sources_of(subscriber)) {
+      const std::uint64_t frames = std::uint64_t{depth_of_link(*source, subscriber)} + role.hold() +
+                                   terms_of(topology_, *source, subscriber).forwarded;
+      lent += frames * fds_per_frame(*source);
+    }
+    // One that waits keeps its place.
+    return 4 + std::max<std::uint64_t>(lent, role.depth() + role.hold());
+  }
+
+  std::uint32_t fds_per_frame(const Endpoint& publisher) {
+    std::uint32_t& most = fds_per_frame_[publisher.id()];
+    if (most != 0) return most;
+    for (const Endpoint* origin : topology_.with_upstream({&publisher})) {
+      most = std::max(most, origin->fds_per_buffer);
+    }
+    return most;
+  }
+
+  const Topology& topology_;
+  const Ledger& ledger_;
+  const PoolSizes& sizes_;
+  std::map<Id, std::uint32_t> fds_per_frame_;
+};
+
+}  // namespace
+
+std::optional<std::uint32_t> descriptor_budget(const Client& client) {
+  const std::uint32_t stated = client.page().stream_fds;
+  if (stated == 0) return std::nullopt;
+  return stated - 1;
+}
+
+Result<> check_descriptors(const Topology& topology, const PoolSizes& sizes,
+                           const Endpoints& involved) {
+  const Ledger& ledger = topology.ledger();
+  DescriptorCount proposed(topology, sizes);
+  std::set<ProcessKey> checked;
+  for (const Endpoint* endpoint : involved) {
+    const Client& client = ledger.client_of(*endpoint);
+    const auto budget = descriptor_budget(client);
+    if (!budget || !checked.insert(client.process()).second) continue;
+    const std::uint64_t needed = proposed.of_process(client);
+    if (needed <= *budget) continue;
+    // A budget can shrink, and what was admitted before stays.
+    if (needed <= DescriptorCount(Topology(ledger), {}).of_process(client)) continue;
+    ++client.page().posted;
+    const char* role = endpoint->record.has_publisher() ? "publisher" : "subscriber";
+    return fail(
+        Code::out_of_fds, label(client), ", a ", role, " of ", quote(endpoint->record.stream()),
+        ", would need ", needed, " file descriptors for its streams, and has ", *budget,
+        " for them. Ask for a smaller depth or hold, or raise that ", role, "'s limit (ulimit -n)");
+  }
+  return {};
+}
+
+}  // namespace tensorheap::daemon

@@ -1,0 +1,22 @@
+// The descriptors that a process needs for its streams, against the budget in its clients' pages.
+//
+//     a publisher    2, two for each fd of its pool, 1 for a lossless link and 3 for a latest one
+//     a subscriber   4, and the fds of `depth + hold + forwarded` buffers
+#pragma once
+
+#include "streams/topology.hpp"
+
+namespace tensorheap::daemon {
+
+/// How many descriptors the streams of the client's process may have open, if it has said.
+[[nodiscard]] std::optional<std::uint32_t> descriptor_budget(const Client& client);
+
+/// For ordinary pools, by publisher: the most buffers that it will have at once.
+using PoolSizes = std::map<Id, std::uint64_t>;
+
+/// Refuses a proposal that would take the process of any of `involved` further beyond its budget.
+/// That process is then asked to state its budget afresh.
+[[nodiscard]] Result<> check_descriptors(const Topology& topology, const PoolSizes& sizes,
+                                         const Endpoints& involved);
+
+}  // namespace tensorheap::daemon
