@@ -120,6 +120,9 @@ enum class Notice : std::uint8_t {
   lost_link = 8,
   /// This subscriber returns frames with fences, and so keeps them for longer than its hold says.
   returns_fences = 9,
+  /// This subscriber has closed, but stays until it has released its frames. It is not linked
+  /// again.
+  leaving = 10,
 };
 
 /// The kind in the top byte, and the id below it.
@@ -149,7 +152,7 @@ inline constexpr std::uint32_t forwards_mark = 0x64776674;
 /// Bits of Link::wake. The bits above them count wake-ups, so that a sleeper misses none.
 enum WakeBy : std::uint32_t { wake_by_futex = 1, wake_by_socket = 2, wake_step = 4 };
 
-/// Values of Link::publisher_waits. Before revision 1, a subscriber takes both for the first.
+/// Bits of Link::publisher_waits. Before revision 1, a subscriber takes both for the first.
 enum PublisherWaits : std::uint32_t { waits_for_room = 1, waits_for_return = 2 };
 
 /// Values of Link::claim.

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "link/abi.hpp"
@@ -51,8 +52,15 @@ inline void claim_line(const void* address) {
 
 /// Wakes a subscriber that sleeps on the link. True if it also wants a packet on the socket.
 bool wake_subscriber(abi::Link& link);
+/// For the subscriber itself: wakes its other threads, and leaves its requests as they are.
+void wake_futex_sleepers(abi::Link& link);
 /// Sleeps until wake_subscriber(), a signal or the timeout. `armed` is from RingReceiver::arm().
 void sleep_on_link(abi::Link& link, std::uint32_t armed, Timeout timeout);
+
+/// Wakes whoever waits for a packet at the other end of a link's socket.
+void ping(int socket);
+/// No Mail begins with a zero byte.
+inline constexpr std::string_view ping_packet{"\0", 1};
 
 /// What the two ends share. `memory` is borrowed, and has abi::link_size(capacity) bytes.
 class RingEnd {
@@ -69,6 +77,21 @@ class RingEnd {
   [[nodiscard]] std::size_t index(std::uint64_t position) const { return position & mask_; }
   [[nodiscard]] abi::Entry& entry(std::uint64_t position) const {
     return entries_[index(position)];
+  }
+  void copy_entry(std::uint64_t position, ReceivedFrame& frame) const {
+    const abi::Entry& in = entry(position);
+    const std::uint64_t packed = in.packed.load(relaxed);
+    frame.position = position;
+    frame.sequence = in.sequence.load(relaxed);
+    frame.timestamp = static_cast<std::int64_t>(in.timestamp.load(relaxed));
+    frame.used = in.used.load(relaxed);
+    frame.slot = static_cast<std::uint16_t>(packed);
+    frame.metadata_size = std::min<std::uint32_t>(packed >> 16 & 0x7fff, abi::metadata_words * 8);
+    frame.fenced = (packed >> 31 & 1) != 0;
+    frame.mail = static_cast<std::uint32_t>(packed >> 32);
+    for (std::size_t word = 0; word * 8 < frame.metadata_size; ++word) {
+      frame.metadata_words[word] = in.metadata[word].load(relaxed);
+    }
   }
 
  private:
@@ -110,7 +133,7 @@ class RingSender : public RingEnd {
                                  std::uint64_t{frame.mail} << 32;
     abi::Entry& out = entry(tail_++);
     link().sent.store(tail_, relaxed);
-    // A sleeper has written this line, and fetching it now overlaps with fetching the entry's.
+    // Prefetch the wake word now, so that its cache miss overlaps with the entry's.
     __builtin_prefetch(&link().wake);
     // From the end, so that the line on which the receiver spins is taken from it only once.
     for (std::size_t word = (metadata.size() + 7) / 8; word-- > 0;) {
@@ -140,8 +163,30 @@ class RingSender : public RingEnd {
     return std::nullopt;
   }
 
-  /// Counts a frame that could not be queued.
-  void skip() { link().skipped.store(++skipped_, relaxed); }
+  /// Takes the whole queue back in one step, so that the receiver can get nothing from the middle
+  /// of it. Oldest first. They count as dropped, until unskip().
+  std::vector<ReceivedFrame> take_queue() {
+    for (std::uint64_t head = head_; !link().head.compare_exchange_strong(head, tail_);) {
+      accept_head(head);
+      if (broken_) return {};
+    }
+    std::vector<ReceivedFrame> frames(queued());
+    for (ReceivedFrame& frame : frames) {
+      copy_entry(head_, frame);
+      frame.slot = slots_[index(head_++)];
+    }
+    return frames;
+  }
+
+  /// The slot of a queued frame. The newest has age 0.
+  [[nodiscard]] std::uint32_t queued_slot(std::uint64_t age) const {
+    return slots_[index(tail_ - 1 - age)];
+  }
+
+  /// Counts frames that could not be queued.
+  void skip(std::uint64_t count = 1) { link().skipped.store(skipped_ += count, relaxed); }
+  /// For a frame of take_queue() that is queued again.
+  void unskip() { link().skipped.store(--skipped_, relaxed); }
 
   /// The next frame that had come back by the last refresh(). Its slot is unchecked.
   std::optional<Returned> collect() {
@@ -173,7 +218,14 @@ class RingReceiver : public RingEnd {
   /// Changes when peek() may have something new. Any thread can spin on it.
   [[nodiscard]] const abi::Word64& next_ticket() const { return entry(next_).ticket; }
   [[nodiscard]] std::uint64_t position() const { return next_; }
+  /// A frame has been sent since the last look. It may have been dropped again.
   [[nodiscard]] bool ready() const { return next_ticket().load() > next_; }
+  /// A frame is in the queue.
+  [[nodiscard]] bool has_frame() {
+    if (!ready()) return false;
+    next_ = link().head.load();
+    return ready();
+  }
 
   /// What take() and give_back() write next. The sender's refresh() takes them from this core.
   [[nodiscard]] std::array<const void*, 2> next_writes() const {
@@ -189,19 +241,7 @@ class RingReceiver : public RingEnd {
       ticket = next_ticket().load(std::memory_order_acquire);
       if (ticket != next_ + 1) return false;
     }
-    const abi::Entry& in = entry(next_);
-    const std::uint64_t packed = in.packed.load(relaxed);
-    frame.position = next_;
-    frame.sequence = in.sequence.load(relaxed);
-    frame.timestamp = static_cast<std::int64_t>(in.timestamp.load(relaxed));
-    frame.used = in.used.load(relaxed);
-    frame.slot = static_cast<std::uint16_t>(packed);
-    frame.metadata_size = std::min<std::uint32_t>(packed >> 16 & 0x7fff, abi::metadata_words * 8);
-    frame.fenced = (packed >> 31 & 1) != 0;
-    frame.mail = static_cast<std::uint32_t>(packed >> 32);
-    for (std::size_t word = 0; word * 8 < frame.metadata_size; ++word) {
-      frame.metadata_words[word] = in.metadata[word].load(relaxed);
-    }
+    copy_entry(next_, frame);
     return true;
   }
 
@@ -222,9 +262,10 @@ class RingReceiver : public RingEnd {
     link().returned.store(returned_);
   }
 
-  /// Ask after take() and give_back(). True once each time that the sender starts to wait.
-  [[nodiscard]] bool sender_waits() const {
-    return link().publisher_waits.load() != 0 && link().publisher_waits.exchange(0) != 0;
+  /// Ask after take() and give_back(). True once each time that the sender starts to wait for any
+  /// of `what`, which are bits of abi::PublisherWaits.
+  [[nodiscard]] bool sender_waits(std::uint32_t what = ~0U) const {
+    return (link().publisher_waits.load() & what) != 0 && link().publisher_waits.exchange(0) != 0;
   }
 
   /// Asks to be woken by the next frame. Look at ready() again before sleeping.

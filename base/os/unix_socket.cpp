@@ -55,6 +55,25 @@ std::vector<UniqueFd> take_fds(msghdr& message) {
   return fds;
 }
 
+/// As recvmsg(). The bytes go to `room`, and the fds to `packet`.
+ssize_t read_into(int socket, std::span<char> room, int flags, Packet& packet) {
+  while (true) {
+    iovec data{room.data(), room.size()};
+    ControlBuffer control;
+    msghdr message{.msg_iov = &data,
+                   .msg_iovlen = 1,
+                   .msg_control = control.bytes.data(),
+                   .msg_controllen = control.bytes.size()};
+    const ssize_t size = recvmsg(socket, &message, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    // A peer that died with packets unread is reported once, ahead of what it had sent.
+    if (size < 0 && errno == ECONNRESET) continue;
+    if (size < 0) return size;
+    packet.fds = take_fds(message);
+    packet.truncated = (message.msg_flags & MSG_CTRUNC) != 0;
+    return size;
+  }
+}
+
 }  // namespace
 
 Result<UniqueFd> connect_socket(const std::string& dir, const char* name, int type) {
@@ -124,29 +143,17 @@ Result<bool> send_packet(int socket, std::string_view bytes, const std::vector<U
   return send_packet(socket, bytes, numbers);
 }
 
-Result<std::optional<Packet>> peek_packet(int socket, std::size_t max_bytes) {
+Result<std::optional<Packet>> peek_what_fits(int socket, std::size_t max_bytes) {
   Packet packet;
   packet.bytes.resize(std::min<std::size_t>(512, max_bytes));
   while (true) {
-    iovec data{packet.bytes.data(), packet.bytes.size()};
-    ControlBuffer control;
-    msghdr message{.msg_iov = &data,
-                   .msg_iovlen = 1,
-                   .msg_control = control.bytes.data(),
-                   .msg_controllen = control.bytes.size()};
-    const ssize_t size =
-        recvmsg(socket, &message, MSG_PEEK | MSG_TRUNC | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    // A peer that died with packets unread is reported once, ahead of what it had sent.
-    if (size < 0 && errno == ECONNRESET) continue;
+    const ssize_t size = read_into(socket, packet.bytes, MSG_PEEK | MSG_TRUNC, packet);
     if (size < 0 && errno == EAGAIN) return std::nullopt;
     if (size < 0) return fail_errno("cannot read from a socket");
-    packet.fds = take_fds(message);
     if (size == 0) return fail(Code::closed, "the peer is gone");
     if (std::cmp_greater(size, max_bytes)) {
       return fail(Code::too_large, "a packet has ", size, " bytes; the limit is ", max_bytes);
     }
-    if ((message.msg_flags & MSG_CTRUNC) != 0)
-      return fail_with_errno(EMFILE, "cannot receive descriptors");
     const bool whole = std::cmp_less_equal(size, packet.bytes.size());
     packet.bytes.resize(size);
     if (whole) return packet;
@@ -154,10 +161,28 @@ Result<std::optional<Packet>> peek_packet(int socket, std::size_t max_bytes) {
   }
 }
 
-void discard_packet(int socket) {
-  char byte = 0;
-  while (recv(socket, &byte, 1, MSG_DONTWAIT) < 0 && errno == ECONNRESET) {
+Result<std::optional<Packet>> peek_packet(int socket, std::size_t max_bytes) {
+  auto packet = peek_what_fits(socket, max_bytes);
+  if (packet && *packet && (*packet)->truncated) {
+    return fail_with_errno(EMFILE, "cannot receive descriptors");
   }
+  return packet;
+}
+
+bool discard_packet(int socket) {
+  char byte = 0;
+  while (true) {
+    const ssize_t size = recv(socket, &byte, 1, MSG_DONTWAIT);
+    if (size >= 0 || errno != ECONNRESET) return size > 0;
+  }
+}
+
+std::optional<Packet> take_packet(int socket, std::span<char> room) {
+  Packet packet;
+  const ssize_t size = read_into(socket, room, 0, packet);
+  if (size <= 0) return std::nullopt;
+  packet.bytes.assign(room.data(), size);
+  return packet;
 }
 
 Result<std::optional<Packet>> receive_packet(int socket, std::size_t max_bytes) {

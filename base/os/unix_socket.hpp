@@ -26,6 +26,8 @@ inline constexpr std::size_t max_packet_fds = 253;
 struct Packet {
   std::string bytes;
   std::vector<UniqueFd> fds;
+  /// It has more fds than these, for which the process had no room.
+  bool truncated = false;
 };
 
 /// False if the socket is full. Code::closed if the peer is gone. `bytes` must not be empty.
@@ -38,9 +40,16 @@ struct Packet {
 /// So neither a crash nor Code::out_of_fds loses it. Code::closed once the peer is gone, and
 /// Code::too_large beyond `max_bytes`.
 [[nodiscard]] Result<std::optional<Packet>> peek_packet(int socket, std::size_t max_bytes);
-void discard_packet(int socket);
+/// As peek_packet(), but gives a `truncated` packet in place of Code::out_of_fds.
+[[nodiscard]] Result<std::optional<Packet>> peek_what_fits(int socket, std::size_t max_bytes);
+/// False if there was none.
+bool discard_packet(int socket);
 /// peek_packet(), then discard_packet() if there was one.
 [[nodiscard]] Result<std::optional<Packet>> receive_packet(int socket, std::size_t max_bytes);
+
+/// Removes the next packet in one step, for a socket that another process reads too. What does not
+/// fit in `room`, or in the process's descriptors, is lost. Nothing if there is none.
+[[nodiscard]] std::optional<Packet> take_packet(int socket, std::span<char> room);
 
 /// Whether the peer has read everything that was sent on `socket`.
 [[nodiscard]] bool all_read(int socket);

@@ -57,8 +57,7 @@ Result<> Session::greet(const Deadline& until) {
 
   if (auto waited = until.poll(socket()); !waited) {
     if (waited.error().code != Code::timeout) return waited;
-    return fail(Code::no_daemon, "the daemon in ", printable(dir_), " has not answered in ",
-                human_time(until.timeout()), ". Is it stopped? See `tensorheap doctor`");
+    return fail(Code::no_daemon, fail_unanswered(until.timeout()).value().message);
   }
   TH_ASSIGN(const auto packet, receive_packet(socket(), abi::max_packet_bytes));
   if (!packet) return fail(Code::closed, "the daemon hung up");
@@ -73,8 +72,24 @@ Result<> Session::greet(const Deadline& until) {
   }
   const ProtobufCBinaryData cookie = delivery->welcome->cookie;
   cookie_.assign(cookie.data, cookie.data + cookie.len);
-  TH_ASSIGN(page_, Mapping::of_control(packet->fds[0].get(), sizeof(abi::ClientPage)));
+  return map_page(packet->fds[0].get());
+}
+
+Result<> Session::map_page(int fd) {
+  abi::NoticeRing* ring = nullptr;
+  if (auto whole = Mapping::of_control(fd, sizeof(abi::ClientPage) + sizeof(abi::NoticeRing))) {
+    page_ = std::move(*whole);
+    ring = reinterpret_cast<abi::NoticeRing*>(page_.data() + sizeof(abi::ClientPage));
+  } else {
+    TH_ASSIGN(page_, Mapping::of_control(fd, sizeof(abi::ClientPage)));
+  }
+  notices_.connect(socket(), page(), ring);
   return {};
+}
+
+Failure Session::fail_unanswered(Timeout waited) const {
+  return fail(Code::timeout, "the daemon in ", printable(dir_), " has not answered in ",
+              human_time(waited), ". Is it stopped? See `tensorheap doctor`");
 }
 
 Failure Session::fail_lost() const {
@@ -89,7 +104,9 @@ Result<> Session::take_turn(const Deadline& until) {
   }
   // By the system clock, since ThreadSanitizer does not know the other way to wait for a mutex.
   while (!call_mutex_.try_lock() &&
-         !call_mutex_.try_lock_until(std::chrono::system_clock::now() + 10ms)) {
+         !call_mutex_.try_lock_until(std::chrono::system_clock::now() +
+                                     std::min<Timeout>(until.remaining(), 10ms))) {
+    if (until.passed()) return fail_unanswered(until.timeout());
     TH_TRY(until.check());
   }
   calling_thread_ = std::this_thread::get_id();
@@ -98,7 +115,7 @@ Result<> Session::take_turn(const Deadline& until) {
 
 Result<Packet> Session::call(const Call& how, const ProtobufCMessage& request,
                              wire::Caller*& caller) {
-  const Deadline until = deadline(options_.call_timeout);
+  const Deadline until = deadline(std::min(how.timeout, options_.call_timeout));
   TH_TRY(take_turn(until));
   const std::lock_guard turn(call_mutex_, std::adopt_lock);
   auto identity = wire::blank<wire::Caller>();
@@ -108,12 +125,13 @@ Result<Packet> Session::call(const Call& how, const ProtobufCMessage& request,
   const std::string bytes = wire::pack(request);
   caller = nullptr;
   {
-    const std::lock_guard lock(inbox_mutex_);
+    const std::lock_guard lock(socket_mutex_);
     awaited_request_ = last_request_;
     reply_by_note_.reset();
   }
   auto outcome = finish_call(how, exchange(how, bytes, until));
   calling_thread_ = std::thread::id();
+  if (!outcome && outcome.error().code == Code::timeout) return fail_unanswered(until.timeout());
   return outcome;
 }
 
@@ -129,7 +147,7 @@ Result<std::string> Session::exchange(const Call& how, const std::string& reques
   }
   const std::string method = concat("/tensorheap.v1.Allocator/", how.method);
   for (Timeout pause = 100us; !lost_; pause = std::min<Timeout>(pause * 2, 20ms)) {
-    TH_TRY(send_backlog(until));
+    TH_TRY(notices_.flush(until));
     if (!how.fds.empty()) {
       auto note = wire::blank<wire::Note>();
       note.import_request = last_request_;
@@ -140,29 +158,30 @@ Result<std::string> Session::exchange(const Call& how, const std::string& reques
     const Code code = reply.error().code;
     if (code == Code::state_lost || (code == Code::no_daemon && hung_up(socket()))) break;
     if (code == Code::client_stalled) {
-      const std::lock_guard lock(inbox_mutex_);
-      TH_TRY(read_socket());
+      SocketLock lock(socket_mutex_);
+      TH_TRY(read_socket(lock, {}));
     } else if (code != Code::no_daemon) {
       return reply;
     }
     TH_TRY(until.pause(pause));
   }
   lost_ = true;
+  waiters.wake_all();
   return fail_lost();
 }
 
 Result<Packet> Session::finish_call(const Call& how, Result<std::string> reply) {
-  std::unique_lock lock(inbox_mutex_);
-  const Result<> read = reply && !reply_fds_.empty() ? Result<>() : read_socket();
+  SocketLock lock(socket_mutex_);
+  const Result<> read = reply && !reply_fds_.empty() ? Result<>() : read_socket(lock, {});
   // Only a reply's own fds cannot wait until there is room for them.
   const bool unreadable = reply && !read && how.expects_fds && reply_fds_.empty();
   if (unreadable) reply = Failure(read.error());
-  if (reply && how.doorbell) {
+  if (reply && how.opens_endpoint) {
     if (const auto endpoint = wire::unpack<wire::EndpointReply>(*reply)) {
-      mailboxes_[(*endpoint)->id].doorbell = how.doorbell;
+      endpoints_[(*endpoint)->id].open = true;
     }
   }
-  std::erase_if(mailboxes_, [](const auto& entry) { return !entry.second.doorbell; });
+  std::erase_if(endpoints_, [](const auto& entry) { return !entry.second.open; });
   awaited_request_ = 0;
   std::vector<UniqueFd> fds = std::exchange(reply_fds_, {});
   lock.unlock();
@@ -171,15 +190,9 @@ Result<Packet> Session::finish_call(const Call& how, Result<std::string> reply) 
   const Code code = reply.error().code;
   if (unreadable || code == Code::timeout || code == Code::interrupted ||
       code == Code::out_of_fds) {
-    {
-      const std::lock_guard backlog(backlog_mutex_);
-      to_abandon_ = last_request_;
-    }
-    send_backlog_soon();
+    notify(abi::Notice::abandon, last_request_);
   }
-  if (code != Code::timeout) return Failure(reply.error());
-  return fail(Code::timeout, "the daemon in ", printable(dir_), " has not answered in ",
-              human_time(options_.call_timeout), ". Is it stopped? See `tensorheap doctor`");
+  return Failure(reply.error());
 }
 
 }  // namespace tensorheap::detail

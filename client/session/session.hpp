@@ -1,12 +1,15 @@
 #pragma once
 
+#include <map>
 #include <thread>
 
 #include "link/abi.hpp"
 #include "os/unix_socket.hpp"
 #include "session/channel.hpp"
+#include "session/notices.hpp"
+#include "session/ties.hpp"
 #include "session/updates.hpp"
-#include "stream/waiting.hpp"
+#include "session/wake_fd.hpp"
 #include "tensorheap/client.hpp"
 
 namespace tensorheap::detail {
@@ -21,10 +24,12 @@ class Session {
     /// Sent ahead of the request.
     std::span<const int> fds;
     bool expects_fds = false;
-    /// If the reply is an EndpointReply: rung whenever that endpoint has news.
-    std::shared_ptr<WakeFd> doorbell;
+    /// The reply is an EndpointReply, and that endpoint's updates are to be kept.
+    bool opens_endpoint = false;
     /// An Allocate that is worth trying on fd.sock first.
     bool by_note = false;
+    /// It counts if it is shorter than ClientOptions::call_timeout.
+    Timeout timeout = forever;
   };
 
   /// Waits for a daemon for up to `options.timeout`.
@@ -37,12 +42,15 @@ class Session {
   [[nodiscard]] const std::string& dir() const { return dir_; }
   [[nodiscard]] int socket() const { return socket_.get(); }
   [[nodiscard]] abi::ClientPage& page() const { return *page_.as<abi::ClientPage>(); }
+  [[nodiscard]] std::uint32_t daemon_revision() const { return page().daemon_revision; }
   [[nodiscard]] Deadline deadline(Timeout timeout) const {
     return Deadline(timeout, &options_.keep_waiting);
   }
   /// The daemon has forgotten this client.
   [[nodiscard]] bool lost() const { return lost_; }
   [[nodiscard]] Failure fail_lost() const;
+  /// The socket's next packet waits for a free descriptor, so polling the socket is of no use.
+  [[nodiscard]] bool stuck() const { return stuck_on_ != 0; }
 
   /// Makes the call, again and again while the daemon restarts, and gives its reply with the fds
   /// that came for it. If it fails here after it may have worked there, the daemon undoes it.
@@ -52,37 +60,55 @@ class Session {
     return call(how, request.base, request.caller);
   }
 
-  // Notes, which wait for no answer.
-  void release(std::span<const std::uint64_t> buffers);
-  void close_endpoint(std::uint64_t id);
-  void renew_pool(std::uint64_t publisher);
+  // These wait for no answer.
+  void notify(abi::Notice kind, std::uint64_t id) { notices_.post(kind, {&id, 1}); }
+  void release(std::span<const std::uint64_t> buffers) {
+    notices_.post(abi::Notice::release, buffers);
+  }
+  /// `how` is `close` or `finish`.
+  void close_endpoint(std::uint64_t id, abi::Notice how);
+  /// As the call Forward. Code::timeout if the socket is full.
+  [[nodiscard]] Result<> note_forward(std::uint64_t subscriber, std::uint64_t publisher);
+  /// Tells the daemon how many descriptors the process has for streams.
+  void state_fd_budget() const { page().stream_fds = fds_for_streams() + 1; }
 
-  /// Reads the socket, fetches whatever the daemon has held back, and gives the endpoint's news.
-  /// `posted` becomes the value of the page's counter that they are good for.
-  [[nodiscard]] News take_news(std::uint64_t endpoint, std::uint32_t& posted);
+  /// Reads the socket, asks for whatever the daemon has held back, and gives what has come for the
+  /// endpoint. It waits only for a daemon of revision 0.
+  [[nodiscard]] EndpointUpdate take_update(std::uint64_t endpoint);
 
   /// Counts the times that the daemon has said to try again.
   [[nodiscard]] std::uint64_t retries() const { return retries_; }
   /// Waits until retries() is past `seen`, or for a second, in case the daemon has restarted.
   [[nodiscard]] Result<> await_retry(std::uint64_t seen, const Deadline& until);
 
+  Waiters waiters;
+  Ties ties;
+
  private:
-  struct Mailbox {
-    Inbox inbox;
-    /// Null while it is not known to be an endpoint of ours.
-    std::shared_ptr<WakeFd> doorbell;
+  using SocketLock = std::unique_lock<std::mutex>;
+
+  struct KnownEndpoint {
+    UpdateQueue queue;
+    /// False while it is not known to be an endpoint of ours.
+    bool open = false;
   };
 
-  /// How far to read the socket.
-  enum class Reach { all, reply };
+  /// Where reading the socket may stop early.
+  struct Reading {
+    bool until_reply = false;
+    /// The endpoint that will apply its update next, and may free descriptors by that.
+    std::uint64_t applier = 0;
+  };
 
   [[nodiscard]] Result<> greet(const Deadline& until);
+  [[nodiscard]] Result<> map_page(int fd);
   [[nodiscard]] Result<Packet> call(const Call& how, const ProtobufCMessage& request,
                                     wire::Caller*& caller);
   [[nodiscard]] Result<> take_turn(const Deadline& until);
   [[nodiscard]] Result<std::string> exchange(const Call& how, const std::string& request,
                                              const Deadline& until);
   [[nodiscard]] Result<Packet> finish_call(const Call& how, Result<std::string> reply);
+  [[nodiscard]] Failure fail_unanswered(Timeout waited) const;
 
   [[nodiscard]] Result<> send_note(const wire::Note& note, const Deadline& until,
                                    std::span<const int> fds = {});
@@ -90,20 +116,29 @@ class Session {
   [[nodiscard]] std::string allocate_by_note(std::string request);
   /// Sleeping and being woken would be a fifth of an allocation. True if a packet has come.
   bool spin_for_answer();
-  [[nodiscard]] Result<> send_backlog(const Deadline& until);
-  void send_backlog_soon();
 
-  // These need `inbox_mutex_`.
-  [[nodiscard]] Result<> read_socket(Reach reach = Reach::all);
-  void sort(const wire::Delivery& delivery, std::vector<UniqueFd>& fds);
+  // These need `socket_mutex_`.
+  [[nodiscard]] Result<> read_socket(SocketLock& lock, const Reading& how);
+  /// A daemon of revision 0 does not say what it holds back, so nothing can go on without it.
+  void fetch_held_back(SocketLock& lock);
+  /// The endpoint for which a truncated packet should stay in the socket, or 0.
+  [[nodiscard]] std::uint64_t worth_keeping(const wire::Delivery& delivery, const Packet& packet,
+                                            const Reading& how);
+  [[nodiscard]] Result<> sort(const wire::Delivery& delivery, Packet& packet);
+  void sort(const wire::PublisherUpdate& update, Packet& packet);
+  /// Null if there is no such endpoint.
+  [[nodiscard]] UpdateQueue* queue_of(std::uint64_t endpoint);
 
   const ClientOptions options_;
   const std::string dir_;
   UniqueFd socket_;
   Mapping page_;
   std::string cookie_;
+  Notices notices_;
   std::atomic<bool> lost_ = false;
   std::atomic<std::uint64_t> retries_ = 0;
+  /// The endpoint whose update is stuck, or 0.
+  std::atomic<std::uint64_t> stuck_on_ = 0;
 
   /// Calls go one at a time.
   std::timed_mutex call_mutex_;
@@ -112,22 +147,17 @@ class Session {
   std::uint64_t last_request_ = 0;
   int spins_to_skip_ = 0;
 
-  std::mutex inbox_mutex_;
-  std::map<std::uint64_t, Mailbox> mailboxes_;
+  std::mutex socket_mutex_;
+  std::map<std::uint64_t, KnownEndpoint> endpoints_;
   /// 0 between calls.
   std::uint64_t awaited_request_ = 0;
   std::vector<UniqueFd> reply_fds_;
   std::optional<std::string> reply_by_note_;
-  /// The value of the page's counter at which the daemon was last asked for more.
+  /// The values of the page's counter at which the daemon was last asked for more, was last
+  /// told the budget, and was last waited for in vain.
   std::optional<std::uint32_t> asked_at_;
+  std::optional<std::uint32_t> stated_at_;
   std::optional<std::uint32_t> gave_up_at_;
-
-  /// What could not be sent yet, because the socket was full.
-  std::mutex backlog_mutex_;
-  std::vector<std::uint64_t> to_release_;
-  std::vector<std::uint64_t> to_close_;
-  std::uint64_t to_abandon_ = 0;
-  std::atomic<bool> congested_ = false;
 };
 
 }  // namespace tensorheap::detail

@@ -8,12 +8,16 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Reads the next packet's first byte, which is its field's tag, and none of its fds.
-bool reply_is_next(int socket) {
-  unsigned char tag = 0;
-  return recv(socket, &tag, 1, MSG_PEEK | MSG_DONTWAIT) == 1 &&
-         tag >> 3 == TENSORHEAP__V1__DELIVERY__KIND_REPLY;
+/// Whoever adds buffers to a pool commits their pages, so that the kernel charges them to it.
+void commit_pages(std::span<UniqueFd> fds) {
+  for (UniqueFd& fd : fds) {
+    std::vector<UniqueFd> one;
+    one.push_back(std::move(fd));
+    if (const auto memory = Memory::adopt(std::move(one))) commit_by_reading(*memory);
+  }
 }
+
+Failure fail_no_room() { return fail_with_errno(EMFILE, "cannot receive descriptors"); }
 
 }  // namespace
 
@@ -44,148 +48,168 @@ std::string Session::allocate_by_note(std::string request) {
   auto note = wire::blank<wire::Note>();
   note.allocate = {request.size(), reinterpret_cast<std::uint8_t*>(request.data())};
   const Deadline now(0s);
-  if (request.size() > max_request_bytes || !send_backlog(now) || !send_note(note, now)) return {};
+  if (request.size() > max_request_bytes || !notices_.flush(now) || !send_note(note, now))
+    return {};
   bool readable = spin_for_answer();
   // Briefly: the daemon may be down, or another thread may be the one to read the answer.
   for (const Deadline until(10ms); std::exchange(readable, false) || until.poll(socket());) {
-    const std::lock_guard lock(inbox_mutex_);
-    if (!read_socket(Reach::reply) || reply_by_note_) return reply_by_note_.value_or("");
+    SocketLock lock(socket_mutex_);
+    if (!read_socket(lock, {.until_reply = true}) || reply_by_note_)
+      return reply_by_note_.value_or("");
   }
   return {};
 }
 
-Result<> Session::send_backlog(const Deadline& until) {
-  constexpr std::size_t ids_per_note = 2048;
-  std::unique_lock lock(backlog_mutex_);
-  while (!to_release_.empty() || !to_close_.empty() || to_abandon_ != 0) {
-    auto note = wire::blank<wire::Note>();
-    note.n_release = std::min(to_release_.size(), ids_per_note);
-    note.release = to_release_.data() + to_release_.size() - note.n_release;
-    note.n_close = std::min(to_close_.size(), ids_per_note);
-    note.close = to_close_.data() + to_close_.size() - note.n_close;
-    note.abandon = to_abandon_;
-    if (auto sent = send_note(note, Deadline(0s)); !sent) {
-      if (sent.error().code != Code::timeout) return sent;
-      lock.unlock();
-      TH_TRY(until.poll(socket(), POLLOUT));
-      lock.lock();
-      continue;
-    }
-    to_release_.resize(to_release_.size() - note.n_release);
-    to_close_.resize(to_close_.size() - note.n_close);
-    to_abandon_ = 0;
-  }
-  return {};
-}
-
-void Session::send_backlog_soon() {
-  // A busy daemon is waited for, since nobody may come by to send it later. A stopped one only
-  // once.
-  congested_ = !send_backlog(Deadline(congested_ ? 0ms : 500ms));
-}
-
-void Session::release(std::span<const std::uint64_t> buffers) {
+void Session::close_endpoint(std::uint64_t id, abi::Notice how) {
   {
-    const std::lock_guard lock(backlog_mutex_);
-    to_release_.insert(to_release_.end(), buffers.begin(), buffers.end());
+    SocketLock lock(socket_mutex_);
+    endpoints_.erase(id);
+    // What waits there for this endpoint would pin its memory.
+    std::ignore = read_socket(lock, {});
   }
-  send_backlog_soon();
+  notify(how, id);
 }
 
-void Session::close_endpoint(std::uint64_t id) {
-  {
-    const std::scoped_lock lock(inbox_mutex_, backlog_mutex_);
-    std::ignore = read_socket();
-    mailboxes_.erase(id);
-    to_close_.push_back(id);
-  }
-  send_backlog_soon();
-}
-
-void Session::renew_pool(std::uint64_t publisher) {
+Result<> Session::note_forward(std::uint64_t subscriber, std::uint64_t publisher) {
   auto note = wire::blank<wire::Note>();
-  note.renew_pool = publisher;
-  std::ignore = send_note(note, Deadline(0s));
+  note.forward_subscriber = subscriber;
+  note.forward_publisher = publisher;
+  if (!send_note(note, Deadline(0s))) return fail_unanswered(0s);
+  return {};
 }
 
-Result<> Session::read_socket(Reach reach) {
-  while (reach == Reach::all || !reply_by_note_) {
-    auto packet = peek_packet(socket(), abi::max_packet_bytes);
+Result<> Session::read_socket(SocketLock& lock, const Reading& how) {
+  stuck_on_ = 0;
+  while (!how.until_reply || !reply_by_note_) {
+    auto packet = peek_what_fits(socket(), abi::max_packet_bytes);
     if (packet && !*packet) break;
     if (!packet && packet.error().code == Code::closed) {
-      lost_ = true;
+      if (!lost_.exchange(true)) waiters.wake_all();
       return fail_lost();
     }
-    // An update waits in the socket until there is room for its fds.
-    if (packet || packet.error().code != Code::out_of_fds || reply_is_next(socket())) {
-      discard_packet(socket());
+    auto delivery = packet.and_then(
+        [](const auto& whole) { return wire::unpack<wire::Delivery>(whole->bytes); });
+    if (delivery && (*packet)->truncated) {
+      stuck_on_ = worth_keeping(**delivery, **packet, how);
+      if (stuck()) return fail_no_room();
     }
-    TH_TRY(packet);
-    TH_ASSIGN(const auto delivery, wire::unpack<wire::Delivery>((*packet)->bytes));
-    sort(*delivery, (*packet)->fds);
+    discard_packet(socket());
+    TH_TRY(delivery);
+    TH_TRY(sort(**delivery, **packet));
+    if ((*delivery)->kind_case == TENSORHEAP__V1__DELIVERY__KIND_SUBSCRIBER &&
+        (*delivery)->subscriber->n_commit > 0) {
+      // It takes as long as the memory is large.
+      const std::span fds((*packet)->fds);
+      lock.unlock();
+      commit_pages(fds.subspan(std::min(fds.size(), 2 * (*delivery)->subscriber->n_new_links)));
+      lock.lock();
+    }
   }
   if (const std::uint32_t posted = page().posted; page().held_back != 0 && asked_at_ != posted) {
-    auto note = wire::blank<wire::Note>();
-    note.more = 1;
-    if (send_note(note, Deadline(0s))) asked_at_ = posted;
+    asked_at_ = posted;
+    notify(abi::Notice::more, 0);
   }
   return {};
 }
 
-void Session::sort(const wire::Delivery& delivery, std::vector<UniqueFd>& fds) {
-  const auto post = [&](const auto& update) {
-    // An endpoint's first update comes before the reply that tells us its id.
-    if (awaited_request_ == 0 && !mailboxes_.contains(update.id)) return;
-    Mailbox& mailbox = mailboxes_[update.id];
-    mailbox.inbox.add(update, fds);
-    if (mailbox.doorbell) mailbox.doorbell->ring();
-  };
-  switch (delivery.kind_case) {
-    case TENSORHEAP__V1__DELIVERY__KIND_REPLY:
-      if (delivery.reply->request_id != awaited_request_) return;
-      if (!fds.empty()) reply_fds_ = std::move(fds);
-      reply_by_note_.emplace(delivery.reply->reply.data,
-                             delivery.reply->reply.data + delivery.reply->reply.len);
-      return;
-    case TENSORHEAP__V1__DELIVERY__KIND_PUBLISHER:
-      return post(*delivery.publisher);
-    case TENSORHEAP__V1__DELIVERY__KIND_SUBSCRIBER:
-      return post(*delivery.subscriber);
-    case TENSORHEAP__V1__DELIVERY__KIND_RETRY:
-      ++retries_;
-      return;
-    default:
-      return;
+std::uint64_t Session::worth_keeping(const wire::Delivery& delivery, const Packet& packet,
+                                     const Reading& how) {
+  if (delivery.kind_case == TENSORHEAP__V1__DELIVERY__KIND_SUBSCRIBER) {
+    // Its link takes only two descriptors, and cannot be sent again.
+    const wire::SubscriberUpdate& update = *delivery.subscriber;
+    const bool lacks_link = packet.fds.size() < 2 * update.n_new_links;
+    return lacks_link && queue_of(update.id) != nullptr ? update.id : 0;
   }
+  if (delivery.kind_case != TENSORHEAP__V1__DELIVERY__KIND_PUBLISHER) return 0;
+  const std::uint64_t id = delivery.publisher->id;
+  const UpdateQueue* queue = queue_of(id);
+  if (queue == nullptr) return 0;
+  // A daemon of revision 0 cannot be told that descriptors were lost.
+  return daemon_revision() == 0 || (id == how.applier && queue->has_membership()) ? id : 0;
 }
 
-News Session::take_news(std::uint64_t endpoint, std::uint32_t& posted) {
-  // Linked streams must flow on if the daemon is down, so it gets only this long.
-  const Deadline until(2s);
-  std::unique_lock lock(inbox_mutex_);
-  Result<> read;
-  while (true) {
-    // In this order: the daemon sends, sets the flag, and then counts.
-    posted = page().posted;
-    const bool held_back = page().held_back != 0;
-    read = read_socket();
-    if (!read || !held_back || gave_up_at_ == posted) break;
-    if (until.passed()) {
-      gave_up_at_ = posted;
+UpdateQueue* Session::queue_of(std::uint64_t endpoint) {
+  // An endpoint's first update comes before the reply that tells us its id.
+  if (awaited_request_ == 0 && !endpoints_.contains(endpoint)) return nullptr;
+  return &endpoints_[endpoint].queue;
+}
+
+Result<> Session::sort(const wire::Delivery& delivery, Packet& packet) {
+  switch (delivery.kind_case) {
+    case TENSORHEAP__V1__DELIVERY__KIND_REPLY:
+      if (delivery.reply->request_id != awaited_request_) break;
+      if (packet.truncated) return fail_no_room();
+      if (!packet.fds.empty()) reply_fds_ = std::move(packet.fds);
+      reply_by_note_.emplace(delivery.reply->reply.data,
+                             delivery.reply->reply.data + delivery.reply->reply.len);
       break;
+    case TENSORHEAP__V1__DELIVERY__KIND_PUBLISHER:
+      sort(*delivery.publisher, packet);
+      break;
+    case TENSORHEAP__V1__DELIVERY__KIND_SUBSCRIBER:
+      if (UpdateQueue* queue = queue_of(delivery.subscriber->id)) {
+        queue->add(*delivery.subscriber, packet.fds);
+        waiters.wake(delivery.subscriber->id, false);
+      }
+      break;
+    case TENSORHEAP__V1__DELIVERY__KIND_RETRY:
+      ++retries_;
+      break;
+    default:
+      break;
+  }
+  return {};
+}
+
+void Session::sort(const wire::PublisherUpdate& update, Packet& packet) {
+  UpdateQueue* queue = queue_of(update.id);
+  if (queue == nullptr) return;
+  if (packet.truncated) {
+    // Left in the socket, it would block every later update, even those that free descriptors.
+    packet.fds.clear();
+    state_fd_budget();
+    notices_.post(abi::Notice::lost_link, queue->add_without_fds(update));
+    std::vector<std::uint64_t> buffers;
+    for (const wire::Buffer* buffer : std::span(update.new_buffers, update.n_new_buffers)) {
+      if (const auto description = wire::read(buffer)) buffers.push_back(description->number);
     }
+    notices_.post(abi::Notice::lost_buffer, buffers);
+  } else {
+    queue->add(update, packet.fds);
+  }
+  waiters.wake(update.id, true);
+}
+
+void Session::fetch_held_back(SocketLock& lock) {
+  // Linked streams must flow on if the daemon is down, so it gets only this long, and only once.
+  for (const Deadline until(2s); true;) {
+    // In this order: the daemon sends, sets the flag, and then counts.
+    const std::uint32_t posted = page().posted;
+    if (page().held_back == 0 || gave_up_at_ == posted || !read_socket(lock, {})) return;
+    if (until.passed()) gave_up_at_ = posted;
     lock.unlock();
     while (page().posted == posted && until.pause(50us)) {
     }
     lock.lock();
   }
-  News news = mailboxes_[endpoint].inbox.take();
-  if (!read && !lost_) {
-    // So that the endpoint looks again.
-    --posted;
-    news.unread = read.error();
+}
+
+EndpointUpdate Session::take_update(std::uint64_t endpoint) {
+  SocketLock lock(socket_mutex_);
+  if (daemon_revision() == 0) fetch_held_back(lock);
+  const Result<> read = read_socket(lock, {.applier = endpoint});
+  EndpointUpdate update = endpoints_[endpoint].queue.take();
+  if (stuck_on_ == endpoint) {
+    update.more = update.membership.has_value();
+    if (!update.more) update.stuck = read.error();
   }
-  return news;
+  // Counting descriptors takes a while, so it waits for the end of a series of updates.
+  if (const std::uint32_t posted = page().posted; stated_at_ != posted && page().held_back == 0) {
+    stated_at_ = posted;
+    lock.unlock();
+    state_fd_budget();
+  }
+  return update;
 }
 
 Result<> Session::await_retry(std::uint64_t seen, const Deadline& until) {
@@ -193,8 +217,8 @@ Result<> Session::await_retry(std::uint64_t seen, const Deadline& until) {
     TH_TRY(until.check());
     // In short naps, because another thread may be the one to read the packet.
     std::ignore = Deadline(std::min<Timeout>(until.remaining(), 20ms)).poll(socket());
-    const std::lock_guard lock(inbox_mutex_);
-    TH_TRY(read_socket());
+    SocketLock lock(socket_mutex_);
+    TH_TRY(read_socket(lock, {}));
   }
   return {};
 }

@@ -1,46 +1,79 @@
 #include "session/updates.hpp"
 
 #include <bit>
-
-#include "link/abi.hpp"
+#include <unordered_set>
 
 namespace tensorheap::detail {
 
-Result<> Inbox::add_buffer(const wire::Buffer* message, std::span<UniqueFd>& fds) {
+bool LinkEnd::claim() const {
+  std::uint32_t owner = abi::unclaimed;
+  return revision == 0 ||
+         shared().claim.compare_exchange_strong(owner, abi::claimed_by_subscriber) ||
+         owner != abi::claimed_by_daemon;
+}
+
+Result<> UpdateQueue::add_buffer(const wire::Buffer* message, std::span<UniqueFd>& fds) {
   TH_ASSIGN(Description description, wire::read(message));
   TH_ASSIGN(Memory own, MappedBuffer::take_memory(description, fds));
   TH_ASSIGN(Memory lendable, MappedBuffer::take_memory(description, fds));
   const std::uint64_t number = description.number;
   const MappedBuffer::Options options{.writable = own.writable(), .populate = true};
-  auto block = std::make_shared<MappedBuffer>(std::move(description), std::move(own), options);
-  block->set_lendable(std::move(lendable));
-  news_.buffers[number] = std::move(block);
+  auto buffer = std::make_shared<StreamBuffer>(std::move(description), std::move(own), options);
+  buffer->set_lendable(std::move(lendable));
+  buffer->count_fds();
+  merged_.buffers[number] = std::move(buffer);
   return {};
 }
 
-Result<> Inbox::add_link(const wire::Link& message, std::span<UniqueFd>& fds) {
+bool UpdateQueue::remember_link(std::uint64_t id) {
+  // Far more than can be on their way at once.
+  constexpr std::size_t remembered = 1024;
+  if (seen_links_.size() >= remembered) seen_links_.erase(seen_links_.begin());
+  return seen_links_.insert(id).second;
+}
+
+Result<> UpdateQueue::add_link(const wire::Link& message, std::span<UniqueFd>& fds) {
   if (fds.size() < 2 || !std::has_single_bit(message.queue_capacity) ||
       message.queue_capacity > abi::max_queue_capacity || message.depth >= message.queue_capacity ||
-      message.return_capacity != abi::return_capacity) {
+      message.return_capacity != abi::return_capacity || message.revision > abi::revision) {
     return fail(Code::protocol, "the daemon sent a link that this library cannot use");
   }
   const UniqueFd memory = std::move(fds[0]);
   LinkEnd link{.id = message.id,
+               .revision = message.revision,
                .policy = std::bit_cast<Policy>(message.policy),
                .depth = message.depth,
                .hold = message.hold,
                .capacity = message.queue_capacity,
                .peer = message.peer,
-               .socket = std::move(fds[1])};
+               .socket = std::move(fds[1]),
+               .counted = StreamFds(1)};
   fds = fds.subspan(2);
-  if (link.id <= last_link_) return {};
-  last_link_ = link.id;
-  TH_ASSIGN(link.mapping, Mapping::of_control(memory.get(), abi::link_size(link.capacity)));
-  news_.links.push_back(std::move(link));
+  if (!remember_link(link.id)) return {};
+  TH_ASSIGN(link.mapping,
+            Mapping::of_control(memory.get(), abi::link_size(link.capacity, link.revision)));
+  merged_.links.push_back(std::move(link));
   return {};
 }
 
-void Inbox::add(const wire::PublisherUpdate& update, std::span<UniqueFd> fds) {
+void UpdateQueue::set_membership(const wire::PublisherUpdate& update) {
+  Membership& now = merged_.membership.emplace();
+  now.pool.assign(update.pool, update.pool + update.n_pool);
+  now.generation = update.generation;
+  for (const auto* entry : std::span(update.subscribers, update.n_subscribers)) {
+    now.subscribers[entry->link] = {.forwarded = entry->forwarded,
+                                    .needs = wire::read(entry->needs),
+                                    .max_lent = entry->max_lent,
+                                    .unreserved_queue = entry->unreserved_queue != 0,
+                                    .paused = entry->paused != 0};
+  }
+  const std::unordered_set<std::uint64_t> pool(now.pool.begin(), now.pool.end());
+  std::erase_if(merged_.buffers, [&](const auto& entry) { return !pool.contains(entry.first); });
+  std::erase_if(merged_.links,
+                [&](const LinkEnd& link) { return !now.subscribers.contains(link.id); });
+}
+
+void UpdateQueue::add(const wire::PublisherUpdate& update, std::span<UniqueFd> fds) {
   Result<> read;
   for (const wire::Buffer* buffer : std::span(update.new_buffers, update.n_new_buffers)) {
     if (read) read = add_buffer(buffer, fds);
@@ -49,41 +82,41 @@ void Inbox::add(const wire::PublisherUpdate& update, std::span<UniqueFd> fds) {
   for (const wire::Link* link : std::span(update.new_links, update.n_new_links)) {
     if (const auto added = add_link(*link, fds); !added) read = added;
   }
-  if (!read) news_.error = read.error();
-
-  PublisherStanding& standing = news_.standing.emplace();
-  standing.pool.assign(update.pool, update.pool + update.n_pool);
-  for (const auto* entry : std::span(update.subscribers, update.n_subscribers)) {
-    standing.subscribers[entry->link] = {entry->forwarded, wire::read(entry->needs)};
-  }
-  std::erase_if(news_.buffers, [&](const auto& entry) {
-    return std::ranges::count(standing.pool, entry.first) == 0;
-  });
-  std::erase_if(news_.links,
-                [&](const LinkEnd& link) { return !standing.subscribers.contains(link.id); });
+  if (!read) merged_.error = read.error();
+  set_membership(update);
 }
 
-void Inbox::add(const wire::SubscriberUpdate& update, std::span<UniqueFd> fds) {
+std::vector<std::uint64_t> UpdateQueue::add_without_fds(const wire::PublisherUpdate& update) {
+  std::vector<std::uint64_t> lost;
   for (const wire::Link* link : std::span(update.new_links, update.n_new_links)) {
-    if (const auto added = add_link(*link, fds); !added) news_.error = added.error();
+    if (remember_link(link->id)) lost.push_back(link->id);
   }
-  while (news_.links.size() > 1 && news_.links.front().policy == Policy::latest) {
-    const abi::Link& missed = *news_.links.front().mapping.as<abi::Link>();
-    skipped_here_ += missed.sent + missed.skipped;
-    news_.links.pop_front();
+  merged_.short_of_fds = true;
+  set_membership(update);
+  return lost;
+}
+
+void UpdateQueue::add(const wire::SubscriberUpdate& update, std::span<UniqueFd> fds) {
+  // A new link settles an earlier refusal.
+  if (update.n_new_links > 0) merged_.error.reset();
+  for (const wire::Link* link : std::span(update.new_links, update.n_new_links)) {
+    if (const auto added = add_link(*link, fds); !added) merged_.error = added.error();
   }
-  for (UniqueFd& fd : fds.last(std::min(fds.size(), update.n_commit))) {
-    std::vector<UniqueFd> one;
-    one.push_back(std::move(fd));
-    if (auto memory = Memory::adopt(std::move(one))) news_.to_commit.push_back(std::move(*memory));
+  // An idle `latest` subscriber would otherwise pin the pool of every publisher that it missed.
+  while (merged_.links.size() > 1 && merged_.links.front().policy == Policy::latest &&
+         merged_.links.front().shared().publisher_status != abi::publishing) {
+    const LinkEnd& missed = merged_.links.front();
+    if (missed.claim()) skipped_here_ += missed.shared().sent + missed.shared().skipped;
+    merged_.links.pop_front();
   }
-  if (update.refusal != nullptr) news_.error = wire::read(*update.refusal);
+  if (update.refusal != nullptr) merged_.error = wire::read(*update.refusal);
   skipped_by_daemon_ = update.skipped_frames;
 }
 
-News Inbox::take() {
-  news_.skipped = skipped_by_daemon_ + skipped_here_;
-  return std::exchange(news_, {});
+EndpointUpdate UpdateQueue::take() {
+  merged_.skipped = skipped_by_daemon_ + skipped_here_;
+  merged_.newest_link = seen_links_.empty() ? 0 : *seen_links_.rbegin();
+  return std::exchange(merged_, {});
 }
 
 }  // namespace tensorheap::detail

@@ -3,17 +3,32 @@
 #pragma once
 
 #include <deque>
-#include <map>
 #include <optional>
+#include <set>
+#include <unordered_map>
 
 #include "buffer/mapped_buffer.hpp"
+#include "link/abi.hpp"
+#include "session/fd_budget.hpp"
 #include "tensorheap/subscriber.hpp"
 
 namespace tensorheap::detail {
 
+/// A buffer whose descriptors count as a stream's.
+class StreamBuffer : public MappedBuffer {
+ public:
+  using MappedBuffer::MappedBuffer;
+  /// Call it once the buffer has all its descriptors.
+  void count_fds() { counted_ = StreamFds(open_fds()); }
+
+ private:
+  StreamFds counted_;
+};
+
 /// One side's part of a link.
 struct LinkEnd {
   std::uint64_t id = 0;
+  std::uint32_t revision = 0;
   Policy policy = Policy::latest;
   std::uint32_t depth = 0;
   std::uint32_t hold = 0;
@@ -22,52 +37,80 @@ struct LinkEnd {
   std::string peer;
   Mapping mapping;
   UniqueFd socket;
+  StreamFds counted;
+
+  [[nodiscard]] abi::Link& shared() const { return *mapping.as<abi::Link>(); }
+  /// Needs revision 1.
+  [[nodiscard]] abi::DriverLoans& driver_loans() const {
+    return *reinterpret_cast<abi::DriverLoans*>(mapping.data() + abi::link_size(capacity));
+  }
+  /// For the subscriber, before it uses the link. False if the daemon has taken it back.
+  [[nodiscard]] bool claim() const;
 };
 
-/// What can change about a subscriber while it is linked.
+/// What can change about a subscriber while it is linked. See PublisherUpdate.Subscriber.
 struct Terms {
   std::uint32_t forwarded = 0;
   Needs needs;
+  std::uint32_t max_lent = 0;
+  bool unreserved_queue = false;
+  bool paused = false;
 };
 
-struct PublisherStanding {
+/// How a publisher's stream stands.
+struct Membership {
   std::vector<std::uint64_t> pool;
+  std::uint64_t generation = 0;
   /// By link.
-  std::map<std::uint64_t, Terms> subscribers;
+  std::unordered_map<std::uint64_t, Terms> subscribers;
 };
 
-struct News {
+using BuffersById = std::unordered_map<std::uint64_t, std::shared_ptr<MappedBuffer>>;
+
+struct EndpointUpdate {
   /// Oldest first.
   std::deque<LinkEnd> links;
   /// To report once.
   std::optional<Error> error;
-  /// Why there may be more in the socket. It holds for as long as its cause does.
-  std::optional<Error> unread;
+  /// Why its next update is stuck in the socket. It holds for as long as its cause does.
+  std::optional<Error> stuck;
 
   // For a publisher.
-  std::optional<PublisherStanding> standing;
-  std::map<std::uint64_t, std::shared_ptr<MappedBuffer>> buffers;
+  std::optional<Membership> membership;
+  BuffersById buffers;
+  /// The highest id of any link that has come so far.
+  std::uint64_t newest_link = 0;
+  /// Links or buffers have been refused, for want of room for their descriptors.
+  bool short_of_fds = false;
+  /// Applying this may make room for the next, so ask again afterwards.
+  bool more = false;
 
   // For a subscriber.
-  std::vector<Memory> to_commit;
   /// All frames ever sent on links that it never saw.
   std::uint64_t skipped = 0;
 };
 
-/// Gathers one endpoint's news.
-class Inbox {
+/// Gathers one endpoint's updates.
+class UpdateQueue {
  public:
   void add(const wire::PublisherUpdate& update, std::span<UniqueFd> fds);
+  /// The same without its new links and buffers. Gives the ids of the links that are really new.
+  [[nodiscard]] std::vector<std::uint64_t> add_without_fds(const wire::PublisherUpdate& update);
+  /// `fds` are those of the links.
   void add(const wire::SubscriberUpdate& update, std::span<UniqueFd> fds);
-  [[nodiscard]] News take();
+
+  [[nodiscard]] bool has_membership() const { return merged_.membership.has_value(); }
+  [[nodiscard]] EndpointUpdate take();
 
  private:
   [[nodiscard]] Result<> add_buffer(const wire::Buffer* message, std::span<UniqueFd>& fds);
   [[nodiscard]] Result<> add_link(const wire::Link& message, std::span<UniqueFd>& fds);
+  /// False if it has come before: a restarted daemon may send a link again.
+  bool remember_link(std::uint64_t id);
+  void set_membership(const wire::PublisherUpdate& update);
 
-  News news_;
-  /// A restarted daemon may send a link again.
-  std::uint64_t last_link_ = 0;
+  EndpointUpdate merged_;
+  std::set<std::uint64_t> seen_links_;
   std::uint64_t skipped_by_daemon_ = 0;
   std::uint64_t skipped_here_ = 0;
 };

@@ -1,103 +1,210 @@
 #include "stream/frame_pool.hpp"
 
-#include <set>
-
 namespace tensorheap::detail {
 
-void Slots::set_pool(const std::vector<std::uint64_t>& ids,
-                     std::map<std::uint64_t, std::shared_ptr<MappedBuffer>>& fresh, bool fixed) {
-  fixed_ = fixed;
-  largest_pool_ = std::max(largest_pool_, ids.size());
-  const std::set<std::uint64_t> wanted(ids.begin(), ids.end());
-  for (std::uint32_t number = 0; number < size(); ++number) {
-    Slot& slot = slots_[number];
-    if (!slot.in_pool || wanted.contains(slot.block->description().number)) continue;
-    slot.in_pool = false;
-    std::erase(free_, number);
-    if (slot.references == 0) vacate(number);
+void FramePool::update(const Membership& now, BuffersById& fresh, std::uint32_t daemon_revision) {
+  daemon_resends_ = daemon_revision >= 1;
+  // A pool of another generation does not meet the needs that made the daemon replace it.
+  const bool replaced =
+      std::exchange(generation_, now.generation) != now.generation || daemon_revision == 0;
+  const std::unordered_set<std::uint64_t> listed(now.pool.begin(), now.pool.end());
+  listed_ = listed.size();
+  std::erase_if(spoiled_, [&](std::uint64_t id) { return !listed.contains(id); });
+  std::erase_if(members_, [&](const auto& member) {
+    if (listed.contains(member.first)) return false;
+    slots_[member.second].role = Role::surplus;
+    surplus_.push_back(member.second);
+    return true;
+  });
+  // The daemon has budgeted no descriptors for surplus buffers, so they make way for new ones.
+  drop_surplus(replaced ? surplus_.size() : fresh.size());
+
+  std::vector<std::uint32_t> added;
+  for (std::uint32_t index = 0; index < now.pool.size() && !fresh.empty(); ++index) {
+    const std::uint64_t id = now.pool[index];
+    auto found = fresh.extract(id);
+    if (!found || members_.contains(id) || spoiled_.contains(id)) continue;
+    const auto slot = is_given() ? index : vacant_slot();
+    if (!slot || *slot >= size() || slots_[*slot].state != State::vacant) continue;
+    fill(*slot, std::move(found.mapped()), Role::member, is_given());
+    members_[id] = *slot;
+    added.push_back(*slot);
   }
-  if (fixed) slots_.resize(std::max(slots_.size(), ids.size()));
-  // Some of the pool may be the old one's, or yet to come.
-  const std::uint64_t known = last_id_;
-  for (std::uint32_t place = 0; place < ids.size(); ++place) {
-    const auto found = fresh.find(ids[place]);
-    if (found == fresh.end() || (fixed ? slots_[place].in_pool : ids[place] <= known)) continue;
-    const auto number = fixed ? place : vacant_number();
-    if (!number) break;
-    slots_[*number] = {.block = std::move(found->second), .in_pool = true};
-    // Behind the others, which gives whoever added it time to commit its pages.
-    free_.insert(free_.begin(), *number);
-    last_id_ = std::max(last_id_, ids[place]);
-  }
+  // Behind the others, which gives whoever added them time to commit their pages.
+  free_.insert(free_.begin(), added.rbegin(), added.rend());
   free_.reserve(slots_.size());
-  const auto have = std::ranges::count_if(slots_, &Slot::in_pool);
-  depleted = depleted && (have == 0 || std::cmp_less(have, ids.size()));
 }
 
-std::optional<std::uint32_t> Slots::vacant_number() {
-  for (std::uint32_t number = 0; number < size(); ++number) {
-    // Its links must hear that the last buffer has gone before they meet the next.
-    if (!slots_[number].block && std::ranges::count(retired, number) == 0) return number;
+std::optional<std::uint32_t> FramePool::vacant_slot() {
+  if (!vacant_.empty()) {
+    const std::uint32_t slot = vacant_.back();
+    vacant_.pop_back();
+    return slot;
   }
   if (size() == abi::max_slots) return std::nullopt;
   slots_.emplace_back();
   return size() - 1;
 }
 
-Result<std::uint32_t> Slots::enter_forwarded(const std::shared_ptr<MappedBuffer>& block) {
-  if (++forwards_ % 64 == 0 || !forwarded_.contains(block.get())) sweep_forwarded();
-  auto found = forwarded_.find(block.get());
-  if (found == forwarded_.end()) {
-    const auto number = vacant_number();
-    if (!number) return fail(Code::too_large, "a stream can carry ", abi::max_slots, " buffers");
-    slots_[*number] = {.block = block, .forwarded = true};
-    found = forwarded_.emplace(block.get(), *number).first;
-    largest_pool_ = std::max(largest_pool_, forwarded_.size());
+void FramePool::fill(std::uint32_t slot, std::shared_ptr<MappedBuffer> buffer, Role role,
+                     bool given) {
+  const std::uint64_t id = buffer->description().number;
+  const std::uint64_t inode = buffer->memory().inode();
+  slots_[slot] = {.buffer = std::move(buffer),
+                  .state = role == Role::member ? State::free : State::idle,
+                  .role = role,
+                  .given = given,
+                  .id = id,
+                  .inode = inode};
+  by_id_.emplace(id, slot);
+}
+
+void FramePool::drop_surplus(std::size_t count) {
+  if (count == 0 || surplus_.empty()) return;
+  for (; count > 0 && !surplus_.empty(); --count) {
+    retire(surplus_.back());
+    surplus_.pop_back();
   }
-  retain(found->second);
-  return found->second;
+  forget_vacant();
 }
 
-void Slots::sweep_forwarded() {
-  for (std::uint32_t number = 0; number < size(); ++number) {
-    if (slots_[number].forwarded && slots_[number].references == 0) settle(number);
+void FramePool::retire(std::uint32_t slot) {
+  Slot& entry = slots_[slot];
+  entry.role = Role::retiring;
+  // Those who have it on loan have their own descriptors, or will find them in their sockets.
+  if (entry.state == State::lent) entry.buffer.reset();
+  if (entry.state == State::free) vacate(slot);
+}
+
+void FramePool::forget_vacant() {
+  std::erase_if(free_, [&](std::uint32_t slot) { return slots_[slot].state == State::vacant; });
+}
+
+[[gnu::noinline]] void FramePool::spoil(std::uint32_t slot) {
+  const Slot& entry = slots_[slot];
+  if (entry.loan != nullptr) entry.loan->spoiled = true;
+  // An older daemon would leave a driver without the buffer for good.
+  if (entry.role > Role::surplus || (is_given() && !daemon_resends_)) return;
+  if (entry.role == Role::surplus) {
+    std::erase(surplus_, slot);
+  } else {
+    members_.erase(entry.id);
+    // A given buffer comes back under the same slot, so it is reported once that is vacant.
+    if (!is_given()) {
+      spoiled_.insert(entry.id);
+      lost_.push_back(entry.id);
+    }
+  }
+  retire(slot);
+}
+
+[[gnu::noinline]] void FramePool::settle(std::uint32_t slot) {
+  Slot& entry = slots_[slot];
+  if (entry.loan != nullptr) std::exchange(entry.loan, nullptr)->release();
+  entry.state = State::idle;
+  if (entry.role == Role::retiring || entry.buffer->retired) vacate(slot);
+}
+
+void FramePool::vacate(std::uint32_t slot) {
+  auto [same_id, end] = by_id_.equal_range(slots_[slot].id);
+  by_id_.erase(std::find_if(same_id, end, [&](const auto& entry) { return entry.second == slot; }));
+  if (slot < given_size_) lost_.push_back(slots_[slot].id);
+  slots_[slot] = {};
+  vacated_.push_back(slot);
+}
+
+void FramePool::reported() {
+  // Only now: a link must hear that a slot's last buffer has gone before it meets the next.
+  for (const std::uint32_t slot : vacated_) {
+    if (slot >= given_size_) vacant_.push_back(slot);
+  }
+  vacated_.clear();
+  lost_.clear();
+}
+
+void FramePool::hold_until(std::uint32_t slot, Fence fence, std::optional<std::uint64_t> sequence) {
+  retain(slot);
+  fences_.push_back({slot, std::move(fence), sequence});
+}
+
+int FramePool::fence_of(std::uint64_t sequence) const {
+  const auto found = std::ranges::find(fences_, sequence, &PendingFence::sequence);
+  return found != fences_.end() ? found->fence.fd() : -1;
+}
+
+[[gnu::noinline]] void FramePool::collect_fences() {
+  for (std::size_t next = 0; next < fences_.size();) {
+    PendingFence& pending = fences_[next];
+    const std::uint32_t slot = pending.slot;
+    const bool signalled = pending.fence.signalled();
+    pending.failed = signalled && pending.sequence && Fence::failure_of(pending.fence.fd()) != 0;
+    if (!signalled ||
+        (pending.failed &&
+         slots_[slot].references > std::ranges::count(fences_, slot, &PendingFence::slot))) {
+      ++next;
+      continue;
+    }
+    fences_.erase(fences_.begin() + static_cast<std::ptrdiff_t>(next));
+    release(slot);
   }
 }
 
-[[gnu::noinline]] void Slots::settle(std::uint32_t number) {
-  Slot& slot = slots_[number];
-  for (Loan* loan : slot.loans) loan->release();
-  slot.loans.clear();
-  if (!slot.forwarded || slot.block->retired) vacate(number);
-}
-
-void Slots::vacate(std::uint32_t number) {
-  forwarded_.erase(slots_[number].block.get());
-  slots_[number] = {};
-  retired.push_back(number);
-}
-
-[[gnu::noinline]] void Slots::spoil(std::uint32_t number) {
-  Slot& slot = slots_[number];
-  for (Loan* loan : slot.loans) loan->spoiled = true;
-  if (slot.in_pool && !fixed_) {
-    slot.in_pool = false;
-    depleted = true;
+void FramePool::watch_fences(WatchList& list) const {
+  for (const PendingFence& pending : fences_) {
+    if (!pending.failed) list.add(pending.fence.fd());
   }
 }
 
-void Slots::return_forwarded() {
-  for (std::uint32_t number = 0; number < size(); ++number) {
-    if (!slots_[number].forwarded) continue;
-    spoil(number);
-    settle(number);
+Result<std::uint32_t> FramePool::enter_forwarded(const Loan& loan) {
+  const auto [first, end] = by_id_.equal_range(loan.buffer->description().number);
+  const auto same_memory = [&](const auto& entry) {
+    const Slot& known = slots_[entry.second];
+    if (known.state != State::lent && known.state != State::idle) return false;
+    return known.buffer == loan.buffer || known.inode == loan.buffer->memory().inode();
+  };
+  const auto found = std::find_if(first, end, same_memory);
+  const auto slot = found != end ? found->second : vacant_slot();
+  if (!slot) return fail(Code::too_large, "a stream can carry ", abi::max_slots, " buffers");
+  if (found == end) fill(*slot, loan.buffer, Role::forwarded, loan.given);
+  Slot& entry = slots_[*slot];
+  if (entry.buffer != loan.buffer && (entry.role == Role::forwarded || !entry.buffer)) {
+    entry.buffer = loan.buffer;
+  }
+  entry.state = State::lent;
+  ++entry.references;
+  return *slot;
+}
+
+void FramePool::attach(std::uint32_t slot, Loan& loan) {
+  Slot& entry = slots_[slot];
+  if (entry.role == Role::forwarded && entry.loan == nullptr) {
+    entry.loan = &loan;
+  } else {
+    // The frame has come round a cycle, or by a second path, and the slot keeps its buffer safe
+    // already. Keeping this loan too would make a chain that grows with every lap.
+    loan.release();
   }
 }
 
-void Slots::clear() {
-  slots_.clear();
+void FramePool::sweep_forwarded() {
+  const std::uint32_t retired = retired_buffers.load();
+  if (std::exchange(swept_at_, retired) == retired) return;
+  for (std::uint32_t slot = 0; slot < size(); ++slot) {
+    if (slots_[slot].state == State::idle && slots_[slot].buffer->retired) vacate(slot);
+  }
+}
+
+void FramePool::close() {
+  fences_.clear();
   free_.clear();
-  forwarded_.clear();
+  for (Slot& entry : slots_) {
+    if (entry.loan != nullptr) {
+      entry.loan->spoiled = true;
+      std::exchange(entry.loan, nullptr)->release();
+    }
+    entry.role = Role::retiring;
+    if (entry.state != State::acquired) entry.buffer.reset();
+  }
 }
 
 }  // namespace tensorheap::detail

@@ -1,91 +1,174 @@
+// The buffers that a publisher knows, under the small numbers by which frames name them: slots.
+//
+//                add           acquire              send
+//     VACANT --------> FREE ----------> ACQUIRED --------> LENT <----------> IDLE
+//        ^              ^                   |                |  forwarded      | its own publisher
+//        |              +-------------------+----------------+  frames only    | has retired it
+//        |                 the last reference has gone       |                 |
+//        +---------------------------------------------------+-----------------+
+//                          the same, for a buffer that has left the pool
+//
+// References are counted here, in private, so no subscriber can upset them.
 #pragma once
 
-#include <map>
+#include <unordered_map>
+#include <unordered_set>
 
-#include "buffer/mapped_buffer.hpp"
+#include "session/updates.hpp"
 #include "stream/loan.hpp"
+#include "stream/watch_list.hpp"
 
 namespace tensorheap::detail {
 
-/// The buffers that a publisher knows, under the small numbers by which frames name them. Their
-/// reference counts are private to the publisher, so no subscriber can upset them.
-class Slots {
+class FramePool {
  public:
-  struct Slot {
-    /// Null while the number is unused.
-    std::shared_ptr<MappedBuffer> block;
-    /// Links that have it on loan, and the publisher while it fills or sends it.
-    std::uint32_t references = 0;
-    /// It can be acquired once it is free. Otherwise it is forwarded, or on its way out.
-    bool in_pool = false;
-    bool forwarded = false;
-    /// The received frames that a forwarded slot stands for.
-    std::vector<Loan*> loans;
+  enum class State : std::uint8_t { vacant, free, acquired, lent, idle };
+  enum class Role : std::uint8_t {
+    member,
+    /// The pool has shrunk by it. It is used on while a subscriber has more than its share.
+    surplus,
+    /// It is never acquired again.
+    retiring,
+    /// It is another publisher's.
+    forwarded,
   };
 
-  Slots() = default;
-  Slots(const Slots&) = delete;
-  Slots& operator=(const Slots&) = delete;
+  struct Slot {
+    /// Null if it is vacant, and for a retiring buffer that will not be sent again.
+    std::shared_ptr<MappedBuffer> buffer;
+    /// Links that have it on loan, fences, and the publisher while it fills or sends it.
+    std::uint32_t references = 0;
+    State state = State::vacant;
+    Role role = Role::retiring;
+    /// It is of a given pool: this publisher's, or another's.
+    bool given = false;
+    std::uint64_t id = 0;
+    std::uint64_t inode = 0;
+    /// The received frame that a forwarded slot stands for.
+    Loan* loan = nullptr;
+  };
 
-  [[nodiscard]] const Slot& operator[](std::uint32_t number) const { return slots_[number]; }
+  /// `given_size` is that of a given pool, whose slots are its indices; or 0.
+  explicit FramePool(std::uint32_t given_size) : slots_(given_size), given_size_(given_size) {}
+  FramePool(const FramePool&) = delete;
+  FramePool& operator=(const FramePool&) = delete;
+
+  [[nodiscard]] const Slot& operator[](std::uint32_t slot) const { return slots_[slot]; }
   [[nodiscard]] std::uint32_t size() const { return static_cast<std::uint32_t>(slots_.size()); }
-  /// The most buffers that the stream has carried at once.
-  [[nodiscard]] std::size_t largest_pool() const { return largest_pool_; }
+  [[nodiscard]] bool is_given() const { return given_size_ > 0; }
 
-  /// Makes the pool just these buffers, of which `fresh` has those that may be new. If `fixed`, a
-  /// buffer's number is its place in `ids`.
-  void set_pool(const std::vector<std::uint64_t>& ids,
-                std::map<std::uint64_t, std::shared_ptr<MappedBuffer>>& fresh, bool fixed);
+  // A hand-off.
 
   [[nodiscard]] bool any_free() const { return !free_.empty(); }
-  /// The one that was freed last, since its memory is likeliest to be in a cache.
-  [[nodiscard]] std::uint32_t next_free() const { return free_.back(); }
-  void take_next_free() {
-    ++slots_[free_.back()].references;
+  /// Last first: the buffer that was freed last is the likeliest to be in a cache.
+  [[nodiscard]] const std::vector<std::uint32_t>& free_slots() const { return free_; }
+  [[nodiscard]] std::uint32_t acquire() {
+    const std::uint32_t slot = free_.back();
     free_.pop_back();
+    slots_[slot].state = State::acquired;
+    slots_[slot].references = 1;
+    return slot;
   }
+  /// The acquired frame has been sent or given up.
+  void end_acquisition(std::uint32_t slot) {
+    slots_[slot].state = State::lent;
+    if (slots_[slot].role == Role::retiring) [[unlikely]] {
+      slots_[slot].buffer.reset();
+    }
+    release(slot);
+  }
+  void retain(std::uint32_t slot) { ++slots_[slot].references; }
+  void release(std::uint32_t slot) {
+    Slot& entry = slots_[slot];
+    if (--entry.references > 0) return;
+    if (entry.role > Role::surplus) [[unlikely]] {
+      return settle(slot);
+    }
+    entry.state = State::free;
+    free_.push_back(slot);
+  }
+
+  // Membership.
+
+  /// Makes the pool what the daemon says. `fresh` has the buffers that may be new.
+  void update(const Membership& now, BuffersById& fresh, std::uint32_t daemon_revision);
+  /// It has every buffer that the daemon has listed.
+  [[nodiscard]] bool complete() const { return members_.size() == listed_; }
+  [[nodiscard]] bool has_spoiled_members() const { return !spoiled_.empty(); }
+  [[nodiscard]] bool has_surplus() const { return !surplus_.empty(); }
+  void drop_surplus(std::size_t count = abi::max_slots);
+  /// Someone out of sight may still read it, so it is not written again.
+  void spoil(std::uint32_t slot);
+
+  /// Slots that have become vacant, and the ids of members that were spoiled. The publisher tells
+  /// its links and the daemon, and then calls reported(). A surplus is its to decide on too.
+  [[nodiscard]] bool has_reports() const {
+    return !vacated_.empty() || !lost_.empty() || has_surplus();
+  }
+  [[nodiscard]] const std::vector<std::uint32_t>& vacated() const { return vacated_; }
+  [[nodiscard]] const std::vector<std::uint64_t>& lost() const { return lost_; }
+  void reported();
+
+  // Fences.
+
+  /// Keeps a reference to the slot until `fence` signals. `sequence` is that of the frame that was
+  /// sent with it, if any.
+  void hold_until(std::uint32_t slot, Fence fence, std::optional<std::uint64_t> sequence);
+  /// The fence of a frame that was sent, or -1 if it has signalled success.
+  [[nodiscard]] int fence_of(std::uint64_t sequence) const;
+  [[nodiscard]] std::size_t pending_fences() const { return fences_.size(); }
+  void collect_fences();
+  void watch_fences(WatchList& list) const;
+
+  // Forwarded frames.
 
   /// The slot for a received frame's buffer, with one more reference.
-  [[nodiscard]] Result<std::uint32_t> enter_forwarded(const std::shared_ptr<MappedBuffer>& block);
-  /// The loan is released when the slot is next free.
-  void attach(std::uint32_t number, Loan& loan) { slots_[number].loans.push_back(&loan); }
+  [[nodiscard]] Result<std::uint32_t> enter_forwarded(const Loan& loan);
+  /// Takes over a reference to `loan`, and keeps it until the slot's last reference has gone.
+  void attach(std::uint32_t slot, Loan& loan);
+  /// Vacates the idle slots whose buffers will not come again.
+  void sweep_forwarded();
 
-  void retain(std::uint32_t number) { ++slots_[number].references; }
-  void release(std::uint32_t number) {
-    Slot& slot = slots_[number];
-    if (--slot.references > 0) return;
-    if (slot.in_pool) [[likely]] {
-      return free_.push_back(number);
-    }
-    settle(number);
-  }
-  /// Someone out of sight may still read it, so it is never written again. A driver's own pool has
-  /// no others to turn to, and is left as it is.
-  void spoil(std::uint32_t number);
-
-  /// Gives back, as spoiled, every forwarded frame that a subscriber still has.
-  void return_forwarded();
-  void clear();
-
-  /// Numbers that have been vacated, for the publisher to tell its links and then empty.
-  std::vector<std::uint32_t> retired;
-  /// The pool has lost buffers, and only the daemon can make it whole.
-  bool depleted = false;
+  /// Gives back, as spoiled, every forwarded frame that a subscriber still has, and keeps only the
+  /// buffers that are acquired.
+  void close();
 
  private:
-  [[nodiscard]] std::optional<std::uint32_t> vacant_number();
-  void settle(std::uint32_t number);
-  void vacate(std::uint32_t number);
-  void sweep_forwarded();
+  struct PendingFence {
+    std::uint32_t slot = 0;
+    Fence fence;
+    std::optional<std::uint64_t> sequence;
+    /// It has signalled a failure, which whoever gets the frame must see.
+    bool failed = false;
+  };
+
+  [[nodiscard]] std::optional<std::uint32_t> vacant_slot();
+  void fill(std::uint32_t slot, std::shared_ptr<MappedBuffer> buffer, Role role, bool given);
+  /// Leaves it in `free_`, for forget_vacant() to remove.
+  void retire(std::uint32_t slot);
+  void forget_vacant();
+  void settle(std::uint32_t slot);
+  void vacate(std::uint32_t slot);
 
   std::vector<Slot> slots_;
   std::vector<std::uint32_t> free_;
-  std::map<const MappedBuffer*, std::uint32_t> forwarded_;
-  std::uint32_t forwards_ = 0;
-  std::size_t largest_pool_ = 1;
-  /// Pool buffers up to this id have been seen, and may have been spoiled since.
-  std::uint64_t last_id_ = 0;
-  bool fixed_ = false;
+  std::vector<std::uint32_t> vacant_;
+  std::vector<std::uint32_t> vacated_;
+  std::vector<std::uint64_t> lost_;
+  /// Of every slot that is not vacant. Ids are a peer's word, so two may be equal.
+  std::unordered_multimap<std::uint64_t, std::uint32_t> by_id_;
+  /// Slots, by id.
+  std::unordered_map<std::uint64_t, std::uint32_t> members_;
+  std::vector<std::uint32_t> surplus_;
+  /// Spoiled buffers that the daemon still lists.
+  std::unordered_set<std::uint64_t> spoiled_;
+  std::vector<PendingFence> fences_;
+  const std::uint32_t given_size_;
+  std::size_t listed_ = 0;
+  std::uint64_t generation_ = 0;
+  /// The daemon sends a given buffer again once nobody reads it.
+  bool daemon_resends_ = false;
+  std::uint32_t swept_at_ = 0;
 };
 
 }  // namespace tensorheap::detail

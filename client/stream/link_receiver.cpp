@@ -1,76 +1,132 @@
+// LinkReceiver: Mail, fences, and the loans of a driver's buffers.
 #include "stream/link_receiver.hpp"
 
 #include "os/unix_socket.hpp"
 
 namespace tensorheap::detail {
+namespace {
 
-using namespace std::chrono_literals;
+/// More than a socket holds, and a bound on a publisher that never stops.
+constexpr int max_packets_at_once = 4096;
 
-Result<bool> LinkReceiver::take(Loan& loan) {
-  ReceivedFrame& frame = loan.frame;
-  // Each failure means that the publisher dropped a frame. The bound is against one that lies.
-  for (int tries = 0; tries < 64 && ring.peek(frame); ++tries) {
-    if (static_cast<std::int32_t>(frame.mail - mail_read_) > 0) [[unlikely]] {
-      TH_TRY(read_mail());
-    }
-    if (!ring.take()) continue;
-    wake_sender();
-    while (!fences_.empty() && fences_.begin()->first <= frame.position) [[unlikely]] {
-      auto fence = fences_.extract(fences_.begin());
-      if (frame.fenced && fence.key() == frame.position) loan.fence = std::move(fence.mapped());
-    }
-    if (frame.slot < slots_.size() && slots_[frame.slot] && frame.fenced == bool(loan.fence) &&
-        frame.used <= slots_[frame.slot]->description().size) [[likely]] {
-      loan.block = slots_[frame.slot];
-      return true;
-    }
-    give_back(loan);
-    const Error why = trouble_.value_or(Error{Code::protocol, "it is malformed"});
-    return fail(why.code, "cannot receive a frame from ", end.peer, ": ", why.message);
-  }
-  return false;
+}  // namespace
+
+LinkReceiver::LinkReceiver(LinkEnd link, std::uint32_t& changes)
+    : end(std::move(link)), ring(end.mapping.data(), end.capacity), changes_(changes) {
+  if (end.revision >= 1) ring.link().spare_buffers = spare_.count();
+  ++changes_;
 }
 
-void LinkReceiver::give_back(Loan& loan) {
-  Returned frame{.slot = loan.frame.slot, .spoiled = std::exchange(loan.spoiled, false)};
-  if (loan.return_fence) [[unlikely]] {
-    auto mail = wire::blank<wire::Mail>();
-    mail.fence = frame.slot + 1;
-    const int fence = loan.return_fence.get();
-    const auto sent = send_packet(end.socket.get(), wire::pack(mail.base), {&fence, 1});
-    frame.fenced = sent.value_or(false);
-    // If the publisher cannot be made to wait, we do.
-    if (!frame.fenced && !over()) frame.spoiled = !Deadline(1s).poll(fence) || frame.spoiled;
-    loan.return_fence.reset();
-  }
-  loan.fence.reset();
-  ring.give_back(frame);
-  wake_sender();
+[[gnu::noinline]] bool LinkReceiver::take_given(std::uint32_t slot) {
+  auto& loans = end.driver_loans().loans[slot];
+  ++loans;
+  const bool taken = ring.take();
+  if (!taken) --loans;
+  return taken;
 }
 
-[[gnu::noinline]] Result<> LinkReceiver::read_mail() {
-  // More than a socket holds, and a bound on a publisher that never stops.
-  for (int count = 0; count < 4096 && !hung_up_; ++count) {
-    auto packet = receive_packet(end.socket.get(), abi::max_packet_bytes);
-    if (packet && !*packet) break;
-    if (!packet && packet.error().code == Code::out_of_fds) return Failure(packet.error());
-    hung_up_ = !packet;
-    if (!packet || (*packet)->bytes == ping_packet) continue;
-    if (const auto mail = wire::unpack<wire::Mail>((*packet)->bytes)) {
-      open_mail(**mail, (*packet)->fds);
+[[gnu::noinline]] void LinkReceiver::end_loan(Loan& loan) const {
+  if (std::exchange(loan.given, false)) --end.driver_loans().loans[loan.frame.slot];
+}
+
+[[gnu::noinline]] void LinkReceiver::take_fence(Loan& loan) {
+  while (!fences_.empty() && fences_.begin()->first <= loan.frame.position) {
+    auto fence = fences_.extract(fences_.begin());
+    if (loan.frame.fenced && fence.key() == loan.frame.position) {
+      loan.fence = std::move(fence.mapped());
     }
-    ring.link().mail_read = ++mail_read_;
-    wake_sender();
+  }
+}
+
+[[gnu::noinline]] Failure LinkReceiver::refuse(Loan& loan) {
+  give_back(loan);
+  const Error why = trouble_.value_or(Error{Code::protocol, "it is malformed"});
+  return fail(why.code, "cannot receive a frame from ", end.peer, ": ", why.message);
+}
+
+bool LinkReceiver::send_return_fence(const Loan& loan) const {
+  auto mail = wire::blank<wire::Mail>();
+  mail.fence = loan.frame.slot + 1;
+  const int fence = loan.return_fence.fd();
+  return send_packet(end.socket.get(), wire::pack(mail.base), {&fence, 1}).value_or(false);
+}
+
+std::uint64_t LinkReceiver::dropped() {
+  // While the publisher sends the queue again, its frames seem to have been dropped.
+  const std::uint32_t before = ring.link().requeueing;
+  const std::uint64_t count = ring.dropped();
+  if (over() || (before % 2 == 0 && before == ring.link().requeueing)) dropped_ = count;
+  return dropped_;
+}
+
+[[gnu::noinline]] Result<> LinkReceiver::read_mail(std::uint32_t count) {
+  for (int packets = 0; packets < max_packets_at_once && lacks_mail(count); ++packets) {
+    TH_ASSIGN(const bool read, read_packet((mail_socket_ ? mail_socket_ : end.socket).get()));
+    if (!read) break;
   }
   return {};
 }
 
+void LinkReceiver::read_socket() {
+  socket_stuck_ = false;
+  int packets = 0;
+  for (const UniqueFd* socket : {&end.socket, &mail_socket_}) {
+    for (Result<bool> read = bool(*socket);
+         read.value_or(false) && !ring.has_frame() && packets < max_packets_at_once; ++packets) {
+      read = read_packet(socket->get());
+      if (!read && socket == &end.socket) socket_stuck_ = true;
+    }
+  }
+  if (!over() && (socket_stuck_ || ring.has_frame()) && hung_up(end.socket.get())) {
+    hung_up_ = true;
+    ++changes_;
+  }
+}
+
+void LinkReceiver::arm(WatchList& list, bool for_frames) {
+  if (over()) return;
+  if (for_frames) ring.arm(abi::wake_by_socket);
+  if (socket_stuck_) list.look_again_in(descriptor_retry);
+  list.add(end.socket.get(), end.id, for_frames && !socket_stuck_ ? POLLIN : POLLRDHUP);
+}
+
+Result<bool> LinkReceiver::read_packet(int socket) {
+  auto peeked = peek_packet(socket, abi::max_packet_bytes);
+  if (!peeked && peeked.error().code == Code::out_of_fds) return Failure(peeked.error());
+  if (!peeked && !std::exchange(hung_up_, true)) ++changes_;
+  std::optional<Packet> packet = peeked ? std::move(*peeked) : std::nullopt;
+  if (!packet) return false;
+  if (socket == end.socket.get()) {
+    discard_packet(socket);
+    ++changes_;
+  } else {
+    // The look has shown that there is room. But the publisher may take that packet back at any
+    // moment, so only what is really removed counts.
+    thread_local std::vector<char> room(abi::max_packet_bytes);
+    packet.reset();
+    packet = take_packet(socket, room);
+    if (!packet) return false;
+  }
+  if (packet->bytes == ping_packet) return true;
+  if (const auto mail = wire::unpack<wire::Mail>(packet->bytes)) open_mail(**mail, packet->fds);
+  if (packet->truncated) trouble_ = fail_with_errno(EMFILE, "cannot receive descriptors").value();
+  ring.link().mail_read = ++mail_read_;
+  wake_sender(abi::waits_for_room);
+  return true;
+}
+
 void LinkReceiver::open_mail(const wire::Mail& mail, std::span<UniqueFd> fds) {
+  if (mail.redirect != 0 && !fds.empty() && !mail_socket_) {
+    mail_socket_ = std::move(fds[0]);
+    counted_ = StreamFds(1);
+    return;
+  }
   for (const std::uint32_t slot : std::span(mail.retired, mail.n_retired)) retire(slot);
   if (mail.fence != 0 && !fds.empty()) {
     fences_[mail.fence - 1] = std::move(fds.back());
     fds = fds.first(fds.size() - 1);
     // Those of frames that were dropped.
+    fences_.erase(fences_.begin(), fences_.lower_bound(ring.link().head));
     while (fences_.size() > end.capacity) fences_.erase(fences_.begin());
   }
   for (const wire::Introduction* entry : std::span(mail.buffers, mail.n_buffers)) {
@@ -86,19 +142,28 @@ Result<> LinkReceiver::introduce(const wire::Introduction& entry, std::span<Uniq
   retire(entry.slot);
   TH_ASSIGN(Description description, wire::read(entry.buffer));
   TH_ASSIGN(Memory memory, MappedBuffer::take_memory(description, fds));
+  auto buffer = std::make_shared<StreamBuffer>(std::move(description), std::move(memory),
+                                               MappedBuffer::Options{});
+  buffer->count_fds();
+  if (end.revision >= 1 && buffer->open_fds() > 1) {
+    ring.link().spare_buffers = spare_.count() / buffer->open_fds();
+  }
   slots_.resize(std::max<std::size_t>(slots_.size(), entry.slot + 1));
-  slots_[entry.slot] = std::make_shared<MappedBuffer>(std::move(description), std::move(memory),
-                                                      MappedBuffer::Options{});
+  slots_[entry.slot] = {std::move(buffer), entry.given != 0 && end.revision >= 1};
   return {};
 }
 
 void LinkReceiver::retire(std::uint32_t slot) {
-  if (slot < slots_.size() && slots_[slot]) std::exchange(slots_[slot], nullptr)->retired = true;
+  if (slot >= slots_.size() || !slots_[slot].buffer) return;
+  std::exchange(slots_[slot], {}).buffer->retired = true;
+  ++retired_buffers;
 }
 
 void LinkReceiver::forget_buffers() {
   for (std::uint32_t slot = 0; slot < slots_.size(); ++slot) retire(slot);
   fences_.clear();
+  mail_socket_.reset();
+  counted_ = StreamFds();
 }
 
 }  // namespace tensorheap::detail

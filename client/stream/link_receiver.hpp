@@ -1,17 +1,21 @@
 #pragma once
 
+#include <map>
+
 #include "link/ring.hpp"
 #include "session/updates.hpp"
 #include "stream/loan.hpp"
-#include "stream/waiting.hpp"
+#include "stream/watch_list.hpp"
 
 namespace tensorheap::detail {
 
 /// A subscriber's end of one link. It trusts nothing that the publisher writes or sends.
+///
+/// A hand-off is all in this file. link_receiver.cpp has what comes and goes on the socket.
 class LinkReceiver {
  public:
-  explicit LinkReceiver(LinkEnd link)
-      : end(std::move(link)), ring(end.mapping.data(), end.capacity) {}
+  /// `changes` is borrowed. See Endpoint::changes_.
+  LinkReceiver(LinkEnd link, std::uint32_t& changes);
   LinkReceiver(const LinkReceiver&) = delete;
   LinkReceiver& operator=(const LinkReceiver&) = delete;
   ~LinkReceiver() { forget_buffers(); }
@@ -19,36 +23,106 @@ class LinkReceiver {
   LinkEnd end;
   RingReceiver ring;
 
-  /// Fills in the loan's frame, block and fence. False if no frame is waiting. After
+  /// Fills in the loan's frame, buffer and fence. False if no frame is waiting. After
   /// Code::out_of_fds the frame is still in the queue.
-  [[nodiscard]] Result<bool> take(Loan& loan);
-  void give_back(Loan& loan);
-  /// Reads all that is in the socket. That is safe at any time: a slot changes only while it is
-  /// not on loan.
-  [[nodiscard]] Result<> read_mail();
+  [[nodiscard]] Result<bool> take(Loan& loan) {
+    ReceivedFrame& frame = loan.frame;
+    // Each failure means that the publisher dropped a frame. The bound is against one that lies.
+    for (int tries = 0; tries < 64 && ring.peek(frame); ++tries) {
+      if (lacks_mail(frame.mail)) [[unlikely]] {
+        TH_TRY(read_mail(frame.mail));
+      }
+      const Known* known = frame.slot < slots_.size() ? &slots_[frame.slot] : nullptr;
+      loan.given = known != nullptr && known->given;
+      if (!(loan.given ? take_given(frame.slot) : ring.take())) continue;
+      wake_sender(abi::waits_for_room);
+      if (!fences_.empty()) [[unlikely]] {
+        take_fence(loan);
+      }
+      if (known == nullptr || !known->buffer || frame.fenced != bool(loan.fence) ||
+          frame.used > known->buffer->description().size) [[unlikely]] {
+        return refuse(loan);
+      }
+      loan.buffer = known->buffer;
+      return true;
+    }
+    return false;
+  }
+
+  /// `fenced` if its fence has been sent. The loan of a given buffer then lasts until end_loan().
+  void give_back(Loan& loan, bool fenced = false) {
+    loan.fence.reset();
+    if (loan.spoiled) [[unlikely]] {
+      mark_as_forwarding();
+    }
+    if (loan.given && !fenced) [[unlikely]] {
+      end_loan(loan);
+    }
+    ring.give_back({loan.frame.slot, fenced, std::exchange(loan.spoiled, false)});
+    wake_sender(abi::waits_for_room | abi::waits_for_return);
+  }
+  /// False if the socket cannot take it now.
+  [[nodiscard]] bool send_return_fence(const Loan& loan) const;
+  /// Stops counting the loan in the link's DriverLoans, if it is.
+  void end_loan(Loan& loan) const;
+  /// What the subscriber fails to return from now on may be in others' hands.
+  void mark_as_forwarding() const {
+    if (abi::Word32& mark = ring.link().subscriber_forwards; mark != abi::forwards_mark) {
+      mark = abi::forwards_mark;
+    }
+  }
 
   /// The publisher will send nothing more.
   [[nodiscard]] bool over() const {
     return hung_up_ || ring.link().publisher_status.load() != abi::publishing;
   }
   [[nodiscard]] bool finished() const { return ring.link().publisher_status == abi::finished; }
+  [[nodiscard]] std::uint64_t dropped();
+
+  /// Notices the publisher's death. Unless a frame waits, it also empties the sockets.
+  void read_socket();
+  /// Asks to be woken by the next frame if `for_frames`, and in any case by the link's end.
+  void arm(WatchList& list, bool for_frames);
   void forget_buffers();
 
  private:
-  void open_mail(const wire::Mail& mail, std::span<UniqueFd> fds);
-  [[nodiscard]] Result<> introduce(const wire::Introduction& entry, std::span<UniqueFd>& fds);
-  void retire(std::uint32_t slot);
-  void wake_sender() const {
-    if (ring.sender_waits()) [[unlikely]] {
+  struct Known {
+    std::shared_ptr<MappedBuffer> buffer;
+    bool given = false;
+  };
+
+  [[nodiscard]] bool lacks_mail(std::uint32_t count) const {
+    return static_cast<std::int32_t>(count - mail_read_) > 0;
+  }
+  void wake_sender(std::uint32_t what) const {
+    if (ring.sender_waits(what)) [[unlikely]] {
       ping(end.socket.get());
     }
   }
+  /// Reads no further than that, since the fences of later frames would cost descriptors.
+  [[nodiscard]] Result<> read_mail(std::uint32_t count);
+  /// False if the socket is empty.
+  [[nodiscard]] Result<bool> read_packet(int socket);
+  void open_mail(const wire::Mail& mail, std::span<UniqueFd> fds);
+  [[nodiscard]] Result<> introduce(const wire::Introduction& entry, std::span<UniqueFd>& fds);
+  void retire(std::uint32_t slot);
+  [[nodiscard]] bool take_given(std::uint32_t slot);
+  void take_fence(Loan& loan);
+  [[nodiscard]] Failure refuse(Loan& loan);
 
-  std::vector<std::shared_ptr<MappedBuffer>> slots_;
+  std::vector<Known> slots_;
   /// By queue position.
   std::map<std::uint64_t, UniqueFd> fences_;
   std::uint32_t mail_read_ = 0;
   bool hung_up_ = false;
+  /// A packet waits in the link's socket until the process has room for its descriptors.
+  bool socket_stuck_ = false;
+  /// Where Mail comes, once the publisher has redirected it.
+  UniqueFd mail_socket_;
+  StreamFds counted_;
+  SpareFds spare_;
+  std::uint32_t& changes_;
+  std::uint64_t dropped_ = 0;
   /// Why a buffer that was introduced is not there.
   std::optional<Error> trouble_;
 };

@@ -1,113 +1,223 @@
 #pragma once
 
 #include "link/ring.hpp"
-#include "session/updates.hpp"
 #include "stream/frame_pool.hpp"
-#include "stream/waiting.hpp"
+#include "stream/mail_sender.hpp"
 
 namespace tensorheap::detail {
 
 /// A publisher's end of one link. It keeps its own account of what the subscriber has on loan, so
 /// one that lies or stalls can tie up no more than the buffers that it paid for.
+///
+/// A hand-off is all in this file. link_sender.cpp has returns with fences and the link's end, and
+/// link_sender_mail.cpp has what goes ahead of a frame on the socket.
 class LinkSender {
  public:
-  /// `slots` and `doorbell` are borrowed.
-  LinkSender(LinkEnd link, Slots& slots, const WakeFd& doorbell);
+  /// `pool` and `changes` are borrowed. See Endpoint::changes_.
+  LinkSender(LinkEnd link, FramePool& pool, std::uint32_t& changes);
   LinkSender(const LinkSender&) = delete;
   LinkSender& operator=(const LinkSender&) = delete;
   ~LinkSender();
 
-  [[nodiscard]] std::uint64_t id() const { return end_.id; }
-  [[nodiscard]] const std::string& peer() const { return end_.peer; }
-  [[nodiscard]] bool lossless() const { return end_.policy == Policy::lossless; }
-  /// Frames are still offered to it.
-  [[nodiscard]] bool active() const {
-    return !ring_.broken() && !hung_up_ &&
+  [[nodiscard]] const LinkEnd& end() const { return end_; }
+  [[nodiscard]] const Terms& terms() const { return terms_; }
+  void set_terms(Terms terms);
+  /// The descriptors that the user may leave unread are divided by shares. `of_user` is borrowed,
+  /// and is 0 if the daemon does not count them.
+  void set_unread_limit(const abi::Word32& of_user, std::uint32_t of_publisher) {
+    shares_of_user_ = &of_user;
+    shares_of_publisher_ = of_publisher;
+  }
+
+  /// Frames are offered to it.
+  [[nodiscard]] bool served() const {
+    return !out_of_service_ && !ring_.broken() &&
            ring_.link().subscriber_left.load(std::memory_order_relaxed) == 0;
   }
+  [[nodiscard]] bool lossless() const { return end_.policy == Policy::lossless; }
   /// Nobody has the other end, and nothing more will come back.
   [[nodiscard]] bool hung_up() const { return hung_up_; }
   [[nodiscard]] std::uint32_t lent() const { return lent_; }
   [[nodiscard]] std::uint64_t queued() const { return ring_.queued(); }
-  [[nodiscard]] std::size_t pending_fences() const { return fences_.size(); }
-
-  void set_terms(Terms terms);
-  /// For a doorbell that was opened after this outlet was made.
-  void watch_socket() const;
+  [[nodiscard]] std::uint32_t queued_slot(std::uint64_t age) const {
+    return ring_.queued_slot(age);
+  }
+  [[nodiscard]] std::size_t pending_fences() const { return fenced_returns_.size(); }
+  [[nodiscard]] bool has_unread_mail() const { return mail_.unread_mails() > 0; }
+  /// It has more frames than the pool is now sized for.
+  [[nodiscard]] bool overdrawn() const;
 
   /// Whether it could take one more frame, beyond `reserved`, without dropping any.
   [[nodiscard]] bool has_room(std::uint32_t reserved) const {
     return ring_.queued() + reserved < end_.depth && lent_ + reserved < allowance_;
   }
-  /// Takes back what the subscriber has returned.
-  void collect();
 
-  /// Sends the buffer's fds, unless the subscriber has them. False if it has too much unread.
-  [[nodiscard]] Result<bool> introduce(std::uint32_t slot) {
-    if (slot < places_.size() && places_[slot].standing != Standing::unknown) [[likely]] {
-      return true;
-    }
-    return send_introductions(slot);
+  /// For a lossless link, before a frame is acquired: sends the buffer's fds unless the subscriber
+  /// has them. False if it has too much unread.
+  [[nodiscard]] Result<bool> prepare(std::uint32_t slot) {
+    return knows(slot) && mail_.unread_mails() == 0 ? true : introduce_within_limit(slot);
   }
-  /// Sends the fence of the next frame. False as for introduce().
-  [[nodiscard]] Result<bool> send_fence(int fence);
-  /// Drops the oldest frames of a `latest` queue until one more fits. False if it cannot.
-  [[nodiscard]] bool make_room() { return has_room(0) || drop_for_room(); }
-  void prepare() const { ring_.prepare(); }
-  /// Needs room, and the slot introduced.
-  void offer(FrameHeader frame, std::span<const std::byte> metadata);
-  void skip() { ring_.skip(); }
+  /// For a lossless link: sends all that the frame needs ahead of it. False if the socket is full.
+  [[nodiscard]] Result<bool> send_ahead(std::uint32_t slot, int fence) {
+    return knows(slot) && fence < 0 ? true : send_mail({&slot, 1}, fence);
+  }
+  void prefetch() const { ring_.prepare(); }
+
+  /// Queues the frame, or counts it as dropped. `fence` is borrowed, or -1.
+  void offer(const FrameHeader& frame, std::span<const std::byte> metadata, int fence) {
+    if (!served()) [[unlikely]] {
+      return pass_by();
+    }
+    // The publisher has seen to a lossless link's room, and to its Mail.
+    const bool ready = lossless() ? knows(frame.slot) && ring_.queued() < end_.capacity
+                                  : has_room(0) && knows(frame.slot) && fence < 0;
+    if ((ready && !has_more_to_say_) || make_ready(frame.slot, fence)) [[likely]] {
+      push(frame, metadata);
+    }
+  }
+
+  /// Takes back what the subscriber has returned.
+  void collect() {
+    ring_.refresh();
+    while (const auto frame = ring_.collect()) {
+      // Only the subscriber suffers if it returns a frame that it does not have.
+      if (frame->slot >= places_.size() || places_[frame->slot].lent == 0) [[unlikely]] {
+        continue;
+      }
+      if (frame->fenced || frame->spoiled) [[unlikely]] {
+        collect_unusual(*frame);
+      } else {
+        take_back(frame->slot);
+      }
+    }
+    if (!fenced_returns_.empty()) [[unlikely]] {
+      collect_fences();
+    }
+  }
+
+  /// Takes the oldest frame out of the queue, unless the subscriber is quicker.
+  void drop_oldest() {
+    if (const auto slot = ring_.drop_oldest(); slot && places_[*slot].lent > 0) take_back(*slot);
+  }
+  /// Counts frames that were sent while the link was on its way.
+  void count_missed(std::uint64_t frames) { ring_.skip(frames); }
+  /// These slots have become vacant.
   void retire(std::span<const std::uint32_t> slots);
 
-  /// Asks for the doorbell to ring when the subscriber next takes or returns a frame.
-  void arm();
-  /// The subscriber is gone. Releases all that it had, and gives the fences still to be waited for.
-  [[nodiscard]] std::vector<std::pair<std::uint32_t, UniqueFd>> dissolve();
+  void read_socket();
+  /// Asks for a packet when the subscriber next returns a frame, or makes room if there is none.
+  void arm(std::uint32_t reserved);
+  void watch(WatchList& list) const;
+  /// The subscriber is gone. Releases all that it had.
+  void dissolve();
   void tell(abi::PublisherStatus status);
 
  private:
-  enum class Standing : std::uint8_t { unknown, introduced, unsuitable };
+  enum class Knowledge : std::uint8_t { unknown, introduced, unsuitable };
+  /// What this link has to do with one slot.
   struct Place {
-    Standing standing = Standing::unknown;
+    Knowledge knowledge = Knowledge::unknown;
+    std::uint8_t fds = 0;
+    /// Frames that are queued or held, and not those in `fenced_returns_`.
     std::uint32_t lent = 0;
+    std::uint32_t behind_fences = 0;
     /// The number of the Mail that introduced it.
     std::uint32_t mail = 0;
+    /// The queue position at which it was last of use.
+    std::uint64_t last_used = 0;
+  };
+  /// The word in the ring and the fence in the socket can be seen in either order.
+  struct FencedReturn {
+    std::uint32_t slot = 0;
+    bool word_seen = false;
+    bool fence_seen = false;
+    /// Empty once it has signalled.
+    Fence fence;
   };
 
-  [[nodiscard]] Result<bool> send_introductions(std::uint32_t slot);
-  [[nodiscard]] bool suits(const MappedBuffer& block) const;
-  [[nodiscard]] Result<bool> send_mail(wire::Mail& mail, std::span<const int> fds);
-  /// As far as the subscriber admits.
-  [[nodiscard]] std::uint32_t unread_mail() const;
+  [[nodiscard]] bool knows(std::uint32_t slot) const {
+    return slot < places_.size() && places_[slot].knowledge == Knowledge::introduced;
+  }
+  void push(FrameHeader frame, std::span<const std::byte> metadata) {
+    ++places_[frame.slot].lent;
+    places_[frame.slot].last_used = ring_.position();
+    ++lent_;
+    pool_.retain(frame.slot);
+    frame.mail = mail_.sent();
+    if (ring_.push(frame, metadata) && wake_subscriber(ring_.link())) ping(end_.socket.get());
+  }
+  void take_back(std::uint32_t slot) {
+    --places_[slot].lent;
+    --lent_;
+    pool_.release(slot);
+  }
+  /// Makes room, and sends what must go ahead. False if the frame had to be skipped.
+  [[nodiscard]] bool make_ready(std::uint32_t slot, int fence) {
+    if (!lossless() && !has_room(0)) {
+      // Returns are read late and in bulk, since each look costs a cache miss.
+      collect();
+      while (!has_room(0) && ring_.queued() > 0 && !ring_.broken()) {
+        drop_oldest();
+        if (lent_ >= allowance_) collect();
+      }
+    }
+    return (!lossless() && has_room(0) && knows(slot) && fence < 0 && !has_more_to_say_) ||
+           send_ahead_or_skip(slot, fence);
+  }
+
+  // link_sender.cpp
+  void pass_by();
+  void drop_queue();
+  bool skip(int reason);
+  void collect_unusual(const Returned& frame);
+  void collect_fences();
+  FencedReturn& fenced_return(std::uint32_t slot, bool FencedReturn::* lacking);
   [[nodiscard]] bool forwards() const {
     return ring_.link().subscriber_forwards == abi::forwards_mark;
   }
-  void read_socket();
-  void await_fences();
-  bool drop_for_room();
-  void take_back(std::uint32_t slot);
+
+  // link_sender_mail.cpp
+  [[nodiscard]] bool send_ahead_or_skip(std::uint32_t slot, int fence);
+  [[nodiscard]] Result<bool> introduce_within_limit(std::uint32_t slot);
+  /// One Mail: retirements, those of `slots` that the subscriber lacks, and the next frame's fence.
+  [[nodiscard]] Result<bool> send_mail(std::span<const std::uint32_t> slots, int fence);
+  /// Takes the queue and its unread Mail back, and sends again what is still of use.
+  void requeue(std::size_t fds_to_spare);
+  [[nodiscard]] Knowledge knowledge_of(std::uint32_t slot);
+  /// How many descriptors a frame would add to those that are unread.
+  [[nodiscard]] std::size_t cost_of(std::uint32_t slot, bool fenced);
+  [[nodiscard]] std::size_t unread_limit(std::uint32_t slot) const;
+  /// How many buffers the subscriber has descriptors for.
+  [[nodiscard]] std::size_t window() const;
+  [[nodiscard]] std::vector<std::uint32_t> with_likely_next(std::uint32_t slot);
+  void forget_least_used(std::span<const std::uint32_t> except);
+  void forget(std::uint32_t slot);
 
   LinkEnd end_;
   RingSender ring_;
-  Slots& slots_;
-  const WakeFd& doorbell_;
-  Terms terms_;
+  FramePool& pool_;
+  std::vector<Place> places_;
+  /// The most frames that it may have, queued ones included.
   std::uint32_t allowance_ = 0;
   std::uint32_t lent_ = 0;
-  std::vector<Place> places_;
   bool hung_up_ = false;
+  /// Paused, or hung up.
+  bool out_of_service_ = false;
+  /// The next frame has retirements to take along, or the reason for a skip to clear.
+  bool has_more_to_say_ = false;
+  /// A fence waits in the socket until the process has room for it.
+  bool socket_stuck_ = false;
+  std::vector<FencedReturn> fenced_returns_;
 
-  std::uint32_t mail_sent_ = 0;
+  MailSender mail_;
+  Terms terms_;
+  std::uint32_t& changes_;
+  const abi::Word32* shares_of_user_ = nullptr;
+  std::uint32_t shares_of_publisher_ = 1;
+  std::uint64_t unread_fds_of_user_ = unread_fds_for_streams();
+  /// Slots that are introduced.
+  std::unordered_set<std::uint32_t> introduced_;
   std::vector<std::uint32_t> to_retire_;
-  /// The Mails that introduced buffers which have been retired since. While unread, they pin them.
-  std::vector<std::uint32_t> stale_mail_;
-  /// Frames that came back with a fence, by slot. The fence is empty until it has been read.
-  std::map<std::uint32_t, UniqueFd> fences_;
-  /// Fences that were read before their frames were collected.
-  std::map<std::uint32_t, UniqueFd> early_fences_;
 };
-
-/// Never waits.
-[[nodiscard]] bool has_signalled(int fence);
 
 }  // namespace tensorheap::detail

@@ -3,8 +3,8 @@
 #include <atomic>
 #include <memory>
 
+#include "fence/fence.hpp"
 #include "link/ring.hpp"
-#include "tensorheap/unique_fd.hpp"
 
 namespace tensorheap::detail {
 
@@ -26,16 +26,25 @@ class Loan {
   /// Among its subscriber's loans.
   const std::uint32_t index;
   std::atomic<std::uint32_t> references = 0;
-  /// It stays between frames for as long as the feed is read, which spares two locked steps.
-  std::shared_ptr<LinkReceiver> feed;
-  std::shared_ptr<MappedBuffer> block;
+  /// It stays between frames for as long as the link is read, which spares two atomic steps.
+  std::shared_ptr<LinkReceiver> link;
+  std::shared_ptr<MappedBuffer> buffer;
+  /// As the publisher sent it, so not yet known to be a fence.
   UniqueFd fence;
-  UniqueFd return_fence;
+  Fence return_fence;
   /// It counts against the subscriber's hold, which it does until it is forwarded.
   bool held = false;
-  /// It was forwarded to someone who may still be reading it.
+  /// It has gone back with its fence, and is kept only to see that signal.
+  bool returned = false;
+  /// Its buffer is of a given pool, and is counted in the link's DriverLoans.
+  bool given = false;
+  /// Someone out of sight may still be reading it.
   bool spoiled = false;
   ReceivedFrame frame;
 };
+
+/// Counts the buffers that publishers have taken from this process's subscribers for good, so that
+/// a forwarding publisher knows when to look for its own.
+inline std::atomic<std::uint32_t> retired_buffers = 0;
 
 }  // namespace tensorheap::detail

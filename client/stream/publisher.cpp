@@ -1,8 +1,183 @@
+// Acquiring and sending. From here a frame goes through link_sender.hpp, link/ring.hpp and
+// link_receiver.hpp to subscriber.cpp.
 #include "tensorheap/publisher.hpp"
 
 #include "stream/publisher_state.hpp"
 
 namespace tensorheap {
+namespace detail {
+
+Result<OutgoingFrame> PublisherState::acquire(Timeout timeout) {
+  Lock lock(mutex_);
+  Result<bool> possible = can_acquire();
+  if (possible && !*possible) [[unlikely]] {
+    possible = wait(lock, timeout, [this] { return can_acquire(); });
+    if (!possible && possible.error().code == Code::timeout) {
+      possible = fail(Code::timeout, "no frame of ", quote(name), " came free in ",
+                      human_time(timeout), ": ", obstacle());
+    }
+  }
+  auto frame = possible.map([this](bool /*true*/) { return take_free(); });
+  end_call(lock);
+  return frame;
+}
+
+Result<OutgoingFrame> PublisherState::try_acquire() {
+  Lock lock(mutex_);
+  return try_once(lock, sequence_, [this]() -> Result<OutgoingFrame> {
+    TH_ASSIGN(const bool possible, can_acquire());
+    return possible ? take_free() : OutgoingFrame();
+  });
+}
+
+Result<bool> PublisherState::can_acquire(bool only_asking) {
+  TH_TRY(catch_up());
+  if (pending_error_) [[unlikely]] {
+    return Failure(only_asking ? *pending_error_ : *std::exchange(pending_error_, std::nullopt));
+  }
+  if (forward_only_) [[unlikely]] {
+    return fail(Code::invalid_argument, "the stream ", quote(name), " only forwards frames");
+  }
+  if (acquired_ >= hold_ || full_link() != nullptr) return false;
+  if (links_late_since_ns_ != 0 && patience_for_links() > Timeout::zero()) [[unlikely]] {
+    return false;
+  }
+  // Returns are read late and in bulk, since each look costs a cache miss. A driver wants its own
+  // buffers back as soon as may be.
+  if (!pool_.any_free() || pool_.is_given() || pool_.has_reports()) collect_all();
+  if (!pool_.any_free()) [[unlikely]] {
+    const bool reclaimed = reclaim(only_asking);
+    if (!reclaimed || only_asking) return reclaimed;
+  }
+  // Now, so that sending cannot fail for want of it.
+  return prepare_links(pool_.free_slots().back());
+}
+
+LinkSender* PublisherState::full_link() {
+  for (const auto& link : links_) {
+    if (!link->lossless() || link->has_room(reserved())) continue;
+    link->collect();
+    if (link->served() && !link->has_room(reserved())) return link.get();
+  }
+  return nullptr;
+}
+
+Result<bool> PublisherState::prepare_links(std::uint32_t slot) {
+  for (const auto& link : links_) {
+    if (!link->lossless() || !link->served()) continue;
+    TH_ASSIGN(const bool prepared, link->prepare(slot));
+    if (!prepared && link->served()) return false;
+  }
+  return true;
+}
+
+OutgoingFrame PublisherState::take_free() {
+  const std::uint32_t slot = pool_.acquire();
+  ++acquired_;
+  return {pool_[slot].buffer.get(), this, slot};
+}
+
+void PublisherState::collect_all() {
+  for (const auto& link : links_) link->collect();
+  if (pool_.pending_fences() > 0) [[unlikely]] {
+    pool_.collect_fences();
+  }
+  if (pool_.has_reports() || pool_.has_spoiled_members()) [[unlikely]] {
+    report();
+  }
+}
+
+Result<std::uint64_t> PublisherState::send(std::uint32_t slot, const SendOptions& options) {
+  const Lock lock(mutex_);
+  TH_TRY(catch_up());
+  MappedBuffer& buffer = *pool_[slot].buffer;
+  TH_TRY(check_sendable(buffer, options));
+  TH_TRY(buffer.end_all());
+  auto sequence = offer(slot, options);
+  if (sequence) {
+    --acquired_;
+    pool_.end_acquisition(slot);
+  }
+  end_frame_call();
+  return sequence;
+}
+
+Result<> PublisherState::check_sendable(const MappedBuffer& buffer,
+                                        const SendOptions& options) const {
+  if (options.metadata.size() > max_metadata_size) [[unlikely]] {
+    return fail(Code::too_large, "the metadata has ", options.metadata.size(),
+                " bytes; the limit is ", max_metadata_size);
+  }
+  if (options.used.value_or(0) > buffer.description().size) [[unlikely]] {
+    return fail(Code::invalid_argument, "the used size, ", *options.used,
+                " bytes, is more than the frame's size, ", buffer.description().size);
+  }
+  return {};
+}
+
+Result<std::uint64_t> PublisherState::offer(std::uint32_t slot, const SendOptions& options) {
+  // First all that can fail, so that the frame goes to every lossless subscriber or to none.
+  Fence pending;
+  if (options.fence >= 0) [[unlikely]] {
+    TH_ASSIGN(pending, keep_fence(options.fence));
+  }
+  for (const auto& link : links_) {
+    // Prefetch the ring entries now, so that the cache misses overlap with the clock read.
+    link->prefetch();
+    if (!link->lossless() || !link->served()) continue;
+    TH_ASSIGN(const bool sent, link->send_ahead(slot, options.fence));
+    if (sent || !link->served()) continue;
+    return fail(Code::busy, "the lossless subscriber ", link->end().peer,
+                " has a full socket of fences unread. Send the frame again once it has received");
+  }
+  const std::int64_t now = options.timestamp ? coarse_ns() : monotonic_ns();
+  const FrameHeader frame{.sequence = sequence_++,
+                          .timestamp = options.timestamp.value_or(now),
+                          .used = options.used.value_or(pool_[slot].buffer->description().size),
+                          .slot = slot,
+                          .fenced = options.fence >= 0};
+  for (const auto& link : links_) link->offer(frame, options.metadata, options.fence);
+  count_frame(now);
+  // The device is still writing, even if nobody ever reads this frame.
+  if (pending) [[unlikely]] {
+    pool_.hold_until(slot, std::move(pending), frame.sequence);
+    ++changes_;
+  }
+  return frame.sequence;
+}
+
+[[gnu::noinline]] Result<Fence> PublisherState::keep_fence(int fence) {
+  // Fences that have signalled would otherwise stay open until the pool runs out.
+  pool_.collect_fences();
+  TH_ASSIGN(const bool signalled, Fence::check(fence));
+  if (signalled && Fence::failure_of(fence) == 0) return Fence();
+  return Fence::copy_of(fence);
+}
+
+void PublisherState::count_frame(std::int64_t now_ns) {
+  constexpr auto relaxed = std::memory_order_relaxed;
+  counters_->sent.store(sequence_, relaxed);
+  if (now_ns - marked_ns_ < 1'000'000'000) [[likely]] {
+    return;
+  }
+  counters_->older.sent.store(counters_->newer.sent, relaxed);
+  counters_->older.time_ns.store(std::exchange(marked_ns_, now_ns), relaxed);
+  counters_->newer.sent.store(sequence_, relaxed);
+  counters_->newer.time_ns.store(now_ns, relaxed);
+}
+
+void PublisherState::give_up(std::uint32_t slot) {
+  // Destroyed after the lock is released.
+  std::shared_ptr<PublisherState> last_reference;
+  const Lock lock(mutex_);
+  std::ignore = pool_[slot].buffer->end_all();
+  --acquired_;
+  pool_.end_acquisition(slot);
+  if (closed_ && acquired_ == 0) last_reference = std::move(self_);
+  end_frame_call();
+}
+
+}  // namespace detail
 
 OutgoingFrame& OutgoingFrame::operator=(OutgoingFrame&& other) noexcept {
   if (this == &other) return *this;
@@ -33,8 +208,8 @@ Result<ReadView> OutgoingFrame::read() const {
 }
 
 void OutgoingFrame::release() {
-  const detail::MappedBuffer* block = std::exchange(block_, nullptr);
-  if (block != nullptr && !block->fork_guard.inherited()) publisher_->give_up(slot_);
+  const detail::MappedBuffer* buffer = std::exchange(block_, nullptr);
+  if (buffer != nullptr && !buffer->fork_guard.inherited()) publisher_->give_up(slot_);
 }
 
 Publisher& Publisher::operator=(Publisher&& other) noexcept {

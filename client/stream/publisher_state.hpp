@@ -8,7 +8,10 @@
 
 namespace tensorheap::detail {
 
-class PublisherState : public Endpoint, public std::enable_shared_from_this<PublisherState> {
+/// What is behind a Publisher. Acquiring and sending are in publisher.cpp, forwarding is in
+/// publisher_forward.cpp, running short in publisher_shortage.cpp, and the rest of its life in
+/// publisher_updates.cpp.
+class PublisherState final : public Endpoint, public std::enable_shared_from_this<PublisherState> {
  public:
   /// `pool` has the ids of `options.pool`.
   [[nodiscard]] static Result<std::shared_ptr<PublisherState>> open(
@@ -20,7 +23,6 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   [[nodiscard]] Result<OutgoingFrame> try_acquire();
   [[nodiscard]] Result<std::uint64_t> forward(Frame& frame, const SendOptions& options,
                                               Timeout timeout);
-  [[nodiscard]] Result<int> fd();
   [[nodiscard]] std::size_t subscribers();
   [[nodiscard]] Result<> wait_for_subscribers(std::size_t count, Timeout timeout);
   void finish() { end(abi::finished); }
@@ -31,71 +33,95 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   void give_up(std::uint32_t slot);
 
  private:
-  using Lock = std::unique_lock<SpinLock>;
+  /// Links up to `newest` were on their way when frame number `sequence` was next.
+  struct LateLinks {
+    std::uint64_t newest = 0;
+    std::uint64_t sequence = 0;
+  };
 
   // These need `mutex_`.
 
-  /// Fails if the publisher is closed, and takes in the daemon's news.
+  // publisher.cpp
+  /// Fails if the publisher is closed, and takes in the daemon's updates.
   [[nodiscard]] Result<> catch_up() {
-    if (closed_ || has_news()) [[unlikely]] {
-      return read_news();
+    if (closed_ || has_updates()) [[unlikely]] {
+      return apply_updates();
     }
     return {};
   }
-  [[nodiscard]] Result<> read_news();
-  void drop_outlets(const std::function<bool(const LinkSender&)>& gone);
-  void collect_all();
-  void tidy() {
-    if (!slots_.retired.empty() || slots_.depleted) [[unlikely]] {
-      report_losses();
-    }
-  }
-  void report_losses();
-
+  /// Whether a frame can be acquired now. Unless `only_asking`, a buffer is then free.
+  [[nodiscard]] Result<bool> can_acquire(bool only_asking = false);
+  /// How many frames each lossless queue must keep room for. A driver takes all its buffers at
+  /// once, and its lossless queues are as deep as its pool.
+  [[nodiscard]] std::uint32_t reserved() const { return pool_.is_given() ? 0 : acquired_; }
   /// The first lossless subscriber that could not take one more frame, or null.
-  [[nodiscard]] LinkSender* full_outlet();
-  /// Whether a frame can be acquired now. It is then slots_.next_free().
-  [[nodiscard]] Result<bool> can_acquire();
+  [[nodiscard]] LinkSender* full_link();
+  /// False if a lossless subscriber has too much unread to be told of this buffer.
+  [[nodiscard]] Result<bool> prepare_links(std::uint32_t slot);
   [[nodiscard]] OutgoingFrame take_free();
-  void end_acquisition(std::uint32_t slot) {
-    --acquired_;
-    slots_.release(slot);
-    if (std::exchange(armed_, false)) [[unlikely]] {
-      doorbell_->ring();
-    }
-  }
-  [[nodiscard]] std::string obstacle();
-  [[nodiscard]] std::size_t count_subscribers() const;
-  [[nodiscard]] Result<> wait_until(Lock& lock, Timeout timeout,
-                                    const std::function<Result<bool>()>& ready);
-  [[nodiscard]] Result<> open_doorbell();
-  [[nodiscard]] Result<> arm();
-
-  [[nodiscard]] Result<> check_sendable(const MappedBuffer& block,
+  void collect_all();
+  [[nodiscard]] Result<> check_sendable(const MappedBuffer& buffer,
                                         const SendOptions& options) const;
   [[nodiscard]] Result<std::uint64_t> offer(std::uint32_t slot, const SendOptions& options);
+  /// A copy of the fence, unless it has signalled success already.
+  [[nodiscard]] Result<Fence> keep_fence(int fence);
   void count_frame(std::int64_t now_ns);
-  [[nodiscard]] Result<> register_source(Lock& lock, const SubscriberState& source);
+
+  // publisher_updates.cpp
+  [[nodiscard]] Result<> apply_updates() override;
+  void add_links(std::deque<LinkEnd> links);
+  void apply(Membership& now, BuffersById& fresh);
+  void note_late_links(std::uint64_t unsent, std::uint64_t newest_seen, bool any_came);
+  void drop_links(const std::function<bool(const LinkSender&)>& gone);
+  /// Tells the links and the daemon what has happened to the pool.
+  void report();
+  void read_sockets() override;
+  void arm(WatchList& list) override;
+  [[nodiscard]] bool ready() override;
+  [[nodiscard]] std::size_t count_subscribers() const;
   void end(abi::PublisherStatus status);
+
+  // publisher_shortage.cpp
+  /// How much longer to wait for links that the daemon holds back; zero for no longer.
+  [[nodiscard]] Timeout patience_for_links() const;
+  /// The same for buffers, before `latest` queues are made to give frames back.
+  [[nodiscard]] Timeout patience_for_buffers() const;
+  /// Frees a buffer by dropping frames from queues that have reserved none. False if it cannot.
+  [[nodiscard]] bool reclaim(bool only_asking);
+  [[nodiscard]] std::string obstacle();
+
+  // publisher_forward.cpp
+  [[nodiscard]] Result<> register_source(Lock& lock, SubscriberState& source, Timeout timeout);
+  /// Gives the frame's slot, with one more reference; or nothing, if it must wait.
+  [[nodiscard]] Result<std::optional<std::uint32_t>> can_forward(const Loan& loan);
+  [[nodiscard]] Result<std::uint64_t> forward_locked(Lock& lock, Frame& frame,
+                                                     const SendOptions& options, Timeout timeout);
+  void pass_on_returns() override;
 
   const Layout layout_;
   const std::uint32_t hold_;
-  const bool fixed_;
   const bool forward_only_;
   abi::PublisherCounters* counters_;
-  Slots slots_;
-  std::vector<std::unique_ptr<LinkSender>> outlets_;
-  /// Each holds a reference until it signals: the fences that frames were sent with, and the return
-  /// fences of subscribers that have left a fixed pool.
-  std::vector<std::pair<std::uint32_t, UniqueFd>> fenced_slots_;
-  /// Subscribers whose frames the daemon knows to come through here.
-  std::set<std::uint64_t> sources_;
+  FramePool pool_;
+  std::vector<std::unique_ptr<LinkSender>> links_;
   std::uint32_t acquired_ = 0;
   std::uint64_t sequence_ = 0;
   std::int64_t marked_ns_ = 0;
+
+  /// Since when the daemon has held links back, or 0; and since when the pool has lacked buffers.
+  std::int64_t links_late_since_ns_ = 0;
+  std::int64_t buffers_late_since_ns_ = 0;
+  std::deque<LateLinks> late_links_;
+  /// The pool lacks buffers because the process had no room for their descriptors.
+  bool short_of_fds_ = false;
   std::int64_t renewal_asked_ns_ = 0;
-  /// Someone waits for the doorbell, so a frame that is sent or given up here must ring it.
-  bool armed_ = false;
+  /// For reclaim(): by slot, how many queued frames could be dropped.
+  std::vector<std::uint32_t> droppable_;
+
+  /// Subscribers whose frames the daemon knows to come through here.
+  std::set<std::uint64_t> sources_;
+  /// The last forward() ran out of time.
+  bool forward_waits_ = false;
   /// After close(), while frames are out.
   std::shared_ptr<PublisherState> self_;
 };

@@ -1,13 +1,171 @@
+// Receiving and releasing. A frame comes here from publisher.cpp, through link_sender.hpp,
+// link/ring.hpp and link_receiver.hpp.
 #include "tensorheap/subscriber.hpp"
-
-#include <linux/sync_file.h>
-#include <sys/ioctl.h>
 
 #include <system_error>
 
 #include "stream/subscriber_state.hpp"
 
 namespace tensorheap {
+namespace detail {
+
+Result<Frame> SubscriberState::receive(Timeout timeout) {
+  Lock lock(mutex_);
+  Result<Loan*> taken = take(true);
+  if (taken && *taken == nullptr) {
+    taken = wait(lock, timeout, [this] { return take(true); });
+    if (!taken && taken.error().code == Code::timeout) [[unlikely]] {
+      taken = fail(Code::timeout, "no frame arrived on ", quote(name), " in ", human_time(timeout),
+                   ": ", why_no_frame());
+    }
+  }
+  end_call(lock);
+  TH_TRY(taken);
+  return Frame((*taken)->buffer.get(), *taken);
+}
+
+Result<Frame> SubscriberState::try_receive() {
+  Lock lock(mutex_);
+  TH_ASSIGN(Loan* const loan, try_once(lock, received_, [this] { return take(false); }));
+  return loan != nullptr ? Frame(loan->buffer.get(), loan) : Frame();
+}
+
+Result<Loan*> SubscriberState::take(bool would_wait) {
+  if (one_plain_link_ && held_ < hold_ && !has_updates()) [[likely]] {
+    auto taken = take_from(links_.front());
+    if (!taken || *taken != nullptr || (!links_.front()->over() && !pending_error_)) return taken;
+  }
+  return take_from_any_link(would_wait);
+}
+
+Result<Loan*> SubscriberState::take_from(const std::shared_ptr<LinkReceiver>& link) {
+  if (free_loans_.empty()) [[unlikely]] {
+    free_loans_.push_back(&loans_.emplace_back(*this, loans_.size()));
+  }
+  Loan& loan = *free_loans_.back();
+  TH_ASSIGN(const bool taken, link->take(loan));
+  if (!taken) return nullptr;
+  free_loans_.pop_back();
+  ++held_;
+  ++received_;
+  loan.held = true;
+  loan.references.store(1, std::memory_order_relaxed);
+  if (loan.link != link) loan.link = link;
+  abi::Held& record = link->ring.link().held[loan.index % abi::max_hold];
+  record.sequence.store(loan.frame.sequence, std::memory_order_relaxed);
+  record.since_ns.store(coarse_ns(), std::memory_order_relaxed);
+  // The budget has one descriptor for each held buffer, and little room for their fences.
+  constexpr std::uint32_t many_frames = 8;
+  if (loan.fence && held_ > many_frames && Fence::check(loan.fence.get()).value_or(false) &&
+      Fence::failure_of(loan.fence.get()) == 0) [[unlikely]] {
+    loan.fence.reset();
+  }
+  return &loan;
+}
+
+bool SubscriberState::spin(Lock& lock, Spinner& spinner) {
+  if (!one_plain_link_) [[unlikely]] {
+    return Endpoint::spin(lock, spinner);
+  }
+  const std::shared_ptr<LinkReceiver> link = links_.front();
+  const abi::Word64& ticket = link->ring.next_ticket();
+  const std::uint64_t position = link->ring.position();
+  const abi::Word32& status = link->ring.link().publisher_status;
+  const auto next_writes = link->ring.next_writes();
+  lock.unlock();
+  bool goes_on = true;
+  do {
+    for (const void* line : next_writes) claim_line(line);
+    goes_on = spinner.step();
+  } while (goes_on && ticket.load(std::memory_order_relaxed) <= position &&
+           status.load(std::memory_order_relaxed) == abi::publishing &&
+           !closed_.load(std::memory_order_relaxed));
+  lock.lock();
+  return goes_on;
+}
+
+bool SubscriberState::sleep_on_futex(Lock& lock, Timeout at_most) {
+  if (!one_plain_link_) return false;
+  const std::shared_ptr<LinkReceiver> link = links_.front();
+  const std::uint32_t armed = link->ring.arm(abi::wake_by_futex);
+  if (link->ring.ready() || link->over()) return true;
+  lock.unlock();
+  sleep_on_link(link->ring.link(), armed, at_most);
+  lock.lock();
+  return true;
+}
+
+void SubscriberState::end_hold(Loan& loan) {
+  if (std::exchange(loan.held, false)) --held_;
+  loan.link->ring.link().held[loan.index % abi::max_hold].since_ns.store(0,
+                                                                         std::memory_order_relaxed);
+}
+
+void SubscriberState::hand_on(Loan& loan) {
+  const Lock lock(mutex_);
+  const bool was_at_limit = held_ >= hold_;
+  end_hold(loan);
+  // The forwarding publisher has its own copy.
+  loan.fence.reset();
+  if (was_at_limit) end_frame_call();
+}
+
+[[gnu::flatten]] void SubscriberState::give_back(Loan& loan) {
+  // Destroyed after the lock is released.
+  std::shared_ptr<SubscriberState> last_reference;
+  const std::shared_ptr<MappedBuffer> buffer = std::move(loan.buffer);
+  const Lock lock(mutex_);
+  const bool was_at_limit = loan.held && held_ >= hold_;
+  end_hold(loan);
+  if (!loan.return_fence) [[likely]] {
+    loan.link->give_back(loan);
+  } else if (!give_back_with_fence(loan)) {
+    return end_frame_call();
+  }
+  reuse(loan);
+  if (was_at_limit) end_frame_call();
+  if (self_ && free_loans_.size() == loans_.size()) [[unlikely]] {
+    leave(abi::Notice::close);
+    last_reference = std::move(self_);
+  }
+}
+
+void SubscriberState::reuse(Loan& loan) {
+  if (links_.empty() || loan.link != links_.front()) loan.link.reset();
+  free_loans_.push_back(&loan);
+}
+
+void Loan::release() {
+  // Nobody else can add a reference to the last one, which spares the common case an atomic step.
+  if (references.load(std::memory_order_acquire) == 1 || references.fetch_sub(1) == 1) {
+    subscriber.give_back(*this);
+  }
+}
+
+namespace {
+
+[[gnu::noinline]] Result<> await_fence(const Loan& loan, Timeout timeout) {
+  const int fence = loan.fence.get();
+  const auto whose = [&] {
+    return concat("the fence of frame ", loan.frame.sequence, " from ", loan.link->end.peer);
+  };
+  const Result<bool> signalled = Fence::check(fence);
+  if (!signalled) return fail(Code::protocol, whose(), " is a file that cannot be waited for");
+  const auto waited = *signalled ? Result<>() : loan.subscriber.deadline(timeout).poll(fence);
+  if (!waited && waited.error().code == Code::timeout) {
+    return fail(Code::timeout, whose(), " has not signalled in ", human_time(timeout),
+                ". The frame is still held");
+  }
+  TH_TRY(waited);
+  if (const int failure = Fence::failure_of(fence); failure != 0) {
+    return fail(Code::system, whose(), " signalled a failure, so its contents cannot be trusted: ",
+                std::generic_category().message(failure));
+  }
+  return {};
+}
+
+}  // namespace
+}  // namespace detail
 
 Frame& Frame::operator=(Frame&& other) noexcept {
   if (this == &other) return *this;
@@ -29,17 +187,7 @@ std::span<const std::byte> Frame::metadata() const {
 [[gnu::flatten]] Result<ReadView> Frame::read(Timeout timeout) const {
   TH_TRY(detail::check_handle(block_, "the frame"));
   if (loan_->fence) [[unlikely]] {
-    const auto signalled = loan_->subscriber.deadline(timeout).poll(loan_->fence.get());
-    if (!signalled && signalled.error().code == Code::timeout) {
-      return fail(Code::timeout, "the fence of frame ", sequence(), " from ", loan_->feed->end.peer,
-                  " has not signalled in ", human_time(timeout), ". The frame is still held");
-    }
-    TH_TRY(signalled);
-    if (sync_file_info info{}; ioctl(fence(), SYNC_IOC_FILE_INFO, &info) == 0 && info.status < 0) {
-      return fail(Code::system, "the fence of frame ", sequence(), " from ", loan_->feed->end.peer,
-                  " signalled a failure, so its contents cannot be trusted: ",
-                  std::generic_category().message(-info.status));
-    }
+    TH_TRY(detail::await_fence(*loan_, timeout));
   }
   TH_ASSIGN(detail::Scope scope, block_->begin(false, nullptr, loan_));
   return ReadView(std::move(scope));
@@ -47,12 +195,17 @@ std::span<const std::byte> Frame::metadata() const {
 
 void Frame::release() {
   detail::Loan* loan = std::exchange(loan_, nullptr);
-  const detail::MappedBuffer* block = std::exchange(block_, nullptr);
-  if (loan != nullptr && !block->fork_guard.inherited()) loan->release();
+  const detail::MappedBuffer* buffer = std::exchange(block_, nullptr);
+  if (loan != nullptr && !buffer->fork_guard.inherited()) loan->release();
 }
 
 void Frame::release(UniqueFd fence) {
-  if (loan_ != nullptr && !block_->fork_guard.inherited()) loan_->return_fence = std::move(fence);
+  if (loan_ != nullptr && fence && !block_->fork_guard.inherited()) {
+    auto checked = Fence::adopt(std::move(fence));
+    // Nothing says when the device is done, so the buffer is never written again.
+    if (!checked) loan_->spoiled = true;
+    if (checked) loan_->return_fence = std::move(*checked);
+  }
   release();
 }
 
@@ -81,6 +234,10 @@ Result<int> Subscriber::fd() {
 
 std::uint64_t Subscriber::dropped() const {
   return detail::check_handle(state_.get(), "the subscriber") ? state_->dropped() : 0;
+}
+
+bool Subscriber::at_hold_limit() const {
+  return detail::check_handle(state_.get(), "the subscriber") && state_->at_hold_limit();
 }
 
 const std::string& Subscriber::name() const {

@@ -5,7 +5,10 @@
 
 namespace tensorheap::detail {
 
-class SubscriberState : public Endpoint, public std::enable_shared_from_this<SubscriberState> {
+/// What is behind a Subscriber. Receiving and releasing are in subscriber.cpp, and the rest of its
+/// life is in subscriber_links.cpp.
+class SubscriberState final : public Endpoint,
+                              public std::enable_shared_from_this<SubscriberState> {
  public:
   [[nodiscard]] static Result<std::shared_ptr<SubscriberState>> open(
       const std::shared_ptr<Session>& session, std::string_view name,
@@ -14,49 +17,72 @@ class SubscriberState : public Endpoint, public std::enable_shared_from_this<Sub
 
   [[nodiscard]] Result<Frame> receive(Timeout timeout);
   [[nodiscard]] Result<Frame> try_receive();
-  [[nodiscard]] Result<int> fd();
   [[nodiscard]] std::uint64_t dropped();
+  [[nodiscard]] bool at_hold_limit();
   /// It stays with the daemon until its last frame is back, so that the publisher reuses none.
   void close() override;
 
   // These need a frame of this subscriber on loan.
   [[nodiscard]] bool belongs_to(const Session* session) const { return session_.get() == session; }
   [[nodiscard]] Deadline deadline(Timeout timeout) const { return session_->deadline(timeout); }
+  /// Makes threads that sleep on a link choose afresh how to wait.
+  void wake_sleepers();
   /// The frame no longer counts against the hold.
   void hand_on(Loan& loan);
   void give_back(Loan& loan);
 
  private:
-  using Lock = std::unique_lock<SpinLock>;
-
   // These need `mutex_`. A null loan means that no frame is waiting.
-  [[nodiscard]] Result<Loan*> take();
-  [[nodiscard]] Result<Loan*> take_from_next_feed();
-  [[nodiscard]] Result<Loan*> wait_and_take(Lock& lock, Timeout timeout);
-  [[nodiscard]] Result<> spin(Lock& lock, Spinner& spinner, const Deadline& deadline);
-  [[nodiscard]] Result<> sleep_on_feed(Lock& lock, const Deadline& deadline);
-  [[nodiscard]] Result<> read_news();
-  [[nodiscard]] Result<> open_doorbell();
-  /// Clears the doorbell, so that it rings for whatever comes next. False if something has come.
-  bool arm();
-  [[nodiscard]] Result<Frame> to_frame(Result<Loan*> taken);
-  void drop_first_feed();
+
+  // subscriber.cpp
+  /// A call that would wait fails at the hold limit even if no frame is there yet.
+  [[nodiscard]] Result<Loan*> take(bool would_wait);
+  [[nodiscard]] Result<Loan*> take_from(const std::shared_ptr<LinkReceiver>& link);
+  [[nodiscard]] bool spin(Lock& lock, Spinner& spinner) override;
+  [[nodiscard]] bool worth_spinning() const override { return !links_.empty(); }
+  [[nodiscard]] bool sleep_on_futex(Lock& lock, Timeout at_most) override;
   void end_hold(Loan& loan);
+  void reuse(Loan& loan);
+
+  // subscriber_links.cpp
+  [[nodiscard]] Result<Loan*> take_from_any_link(bool would_wait);
+  /// The index of a link on which a frame waits. It removes links that have ended and are drained.
+  [[nodiscard]] std::optional<std::size_t> find_frame();
+  void drop_link(std::size_t index);
+  [[nodiscard]] Result<> apply_updates() override;
+  void read_sockets() override;
+  void arm(WatchList& list) override;
+  [[nodiscard]] bool ready() override;
+  [[nodiscard]] Failure fail_at_hold_limit() const;
+  [[nodiscard]] std::string why_no_frame() const;
+  /// False if the loan must be kept until its fence signals.
+  [[nodiscard]] bool give_back_with_fence(Loan& loan);
+  void collect_fences();
+  void choose_path() { one_plain_link_ = links_.size() == 1 && !end_untold_ && fenced_.empty(); }
 
   const std::uint32_t hold_;
-  /// Oldest first. Only the last can have a live publisher.
-  std::deque<std::shared_ptr<LinkReceiver>> feeds_;
-  /// Of `feeds_`, or null.
-  LinkReceiver* first_feed_ = nullptr;
+  /// Oldest first.
+  std::vector<std::shared_ptr<LinkReceiver>> links_;
+  /// Nothing but that link's queue needs looking at, which is the common case.
+  bool one_plain_link_ = false;
+  /// Where to look first, so that busy publishers take turns.
+  std::size_t next_link_ = 0;
   std::deque<Loan> loans_;
   std::vector<Loan*> free_loans_;
+  /// Released, and waiting for their return fences.
+  std::vector<Loan*> fenced_;
   std::uint32_t held_ = 0;
-  std::uint64_t dropped_on_old_feeds_ = 0;
+  std::uint64_t received_ = 0;
+  std::uint64_t dropped_on_old_links_ = 0;
   std::uint64_t skipped_ = 0;
   /// The last publisher finished, and there is no new one.
   bool ended_ = false;
   /// A publisher finished, and no receive has said so yet.
   bool end_untold_ = false;
+  /// The daemon knows that it returns frames with fences.
+  bool returns_fences_ = false;
+  /// Why the daemon last said that it is not served.
+  std::string refusal_;
   /// After close(), while frames are out.
   std::shared_ptr<SubscriberState> self_;
 };

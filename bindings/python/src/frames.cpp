@@ -5,6 +5,7 @@
 
 #include "convert.hpp"
 #include "error/fail.hpp"
+#include "fence/fence.hpp"
 
 namespace tensorheap::python {
 namespace {
@@ -37,6 +38,7 @@ nb::object plain_release(nb::pointer_and_handle<PyFrame> self) {
 
 void release_frame(PyFrame& self, nb::handle fence) {
   if (fence.is_none() || !self.is_open()) return self.release();
+  unwrap(Fence::check(to_fd(fence)));
   UniqueFd copy(fcntl(to_fd(fence), F_DUPFD_CLOEXEC, 0));
   if (!copy) raise(fail_errno("cannot duplicate the fence").value());
   self.exclusively(false, [&](Frame& frame) {

@@ -130,6 +130,12 @@ void bind_subscriber(nb::module_& module) {
           "dropped",
           [](const PySubscriber& self) { return brief([&] { return self.handle.dropped(); }); },
           "Frames that were offered to this subscriber and that it will never receive.")
+      .def_prop_ro(
+          "at_hold_limit",
+          [](const PySubscriber& self) {
+            return brief([&] { return self.handle.at_hold_limit(); });
+          },
+          "It holds as many frames as its hold allows.")
       .def("__iter__", [](nb::handle self) { return self; })
       .def("__next__", next_frame)
       .def("__aiter__", [](nb::handle self) { return self; })

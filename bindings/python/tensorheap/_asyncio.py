@@ -47,7 +47,13 @@ async def acquire(publisher: Publisher, timeout: float | None) -> OutgoingFrame:
 
 
 async def receive(subscriber: Subscriber, timeout: float | None) -> Frame:
-    frame = await _until(subscriber, subscriber.try_receive, timeout)
+    def attempt() -> Frame | None:
+        # As the blocking call does, it raises HoldLimit rather than wait for what it cannot take.
+        return (
+            subscriber.receive(timeout=0) if subscriber.at_hold_limit else subscriber.try_receive()
+        )
+
+    frame = await _until(subscriber, attempt, timeout)
     return frame or subscriber.receive(timeout=0)
 
 

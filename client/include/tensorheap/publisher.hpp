@@ -29,7 +29,8 @@ struct PublishOptions {
   bool forward_only = false;
   /// Buffers of this client, such as a driver's imported ones, to be the whole pool; it holds
   /// them from here on. All of them can be acquired at once, and acquire() returning one says
-  /// that it is free again. A subscriber whose depth and hold do not fit is refused.
+  /// that it is free again. A subscriber is refused if its hold does not fit, or for a lossless
+  /// one its depth and hold. `latest` queues give frames back when the pool runs out.
   std::vector<const Buffer*> pool;
 };
 
@@ -97,12 +98,15 @@ class Publisher {
   /// Sends a received frame on, with new metadata and no copy, map or cache sync. Its fence goes
   /// with it. `frame` must be from the same Client and match the stream's layout. It is emptied
   /// on success, and then no longer counts against its subscriber's hold. Once this stream's
-  /// subscribers are done with it, the next forward() passes it back to its own publisher.
+  /// subscribers are done with it, it goes back to its own publisher in the next forward(), or
+  /// while this client waits on or polls either stream.
   Result<std::uint64_t> forward(Frame& frame, const SendOptions& options = {},
                                 Timeout timeout = forever);
 
-  /// For poll, epoll, Asio or asyncio; borrowed. When it is readable, call try_acquire() until
-  /// there is no frame: that arms it again.
+  /// For poll, epoll, Asio or asyncio; borrowed. It is readable while try_acquire() would give a
+  /// frame or an error. It also wakes when the library has work to do; a try_acquire() that gives
+  /// nothing does that work. With `forward_only`, it says when a forward() that timed out can go
+  /// on.
   [[nodiscard]] Result<int> fd();
 
   /// How many subscribers the next frame would be offered to.

@@ -62,7 +62,8 @@ class Frame : public MemoryHandle {
   [[nodiscard]] std::int64_t timestamp() const;
   [[nodiscard]] std::uint64_t used() const;
   [[nodiscard]] std::span<const std::byte> metadata() const;
-  /// The sync_file that the frame was sent with, borrowed; or -1.
+  /// The sync_file that the frame was sent with, borrowed; or -1. To save descriptors, one that has
+  /// signalled success may be left out for a subscriber that is far behind or holds many frames.
   [[nodiscard]] int fence() const;
 
   /// Waits for the frame's fence, if it has one, and fails if that signals an error.
@@ -70,7 +71,8 @@ class Frame : public MemoryHandle {
 
   /// Empties the handle.
   void release();
-  /// As release(), but the buffer is not reused before `fence` signals.
+  /// As release(), but the buffer is not reused before `fence` signals. If `fence` is a file that
+  /// cannot be waited for, the buffer is replaced instead.
   void release(UniqueFd fence);
 
  private:
@@ -91,15 +93,19 @@ class Subscriber {
   /// Code::timeout, Code::end_of_stream after Publisher::finish(), and at once with
   /// Code::hold_limit. If a later publisher does not suit this subscriber, one call says why.
   [[nodiscard]] Result<Frame> receive(Timeout timeout = forever);
-  /// As receive(0), but an empty queue gives an empty Frame and not an error, which is cheaper.
+  /// As receive(0), but an empty queue gives an empty Frame and not an error, which is cheaper. It
+  /// fails with Code::hold_limit only if a frame is waiting.
   [[nodiscard]] Result<Frame> try_receive();
 
-  /// For poll, epoll, Asio or asyncio; borrowed. When it is readable, call try_receive() until
-  /// there is no frame: that arms it again. It may be readable with no frame waiting.
+  /// For poll, epoll, Asio or asyncio; borrowed. It is readable while try_receive() would give a
+  /// frame, the end of the stream or a refusal, and so not at the hold limit. It also wakes when
+  /// the library has work to do; a try_receive() that gives nothing does that work.
   [[nodiscard]] Result<int> fd();
 
   /// Frames that were offered to this subscriber and that it will never receive.
   [[nodiscard]] std::uint64_t dropped() const;
+  /// It holds as many frames as SubscribeOptions::hold allows.
+  [[nodiscard]] bool at_hold_limit() const;
   [[nodiscard]] const std::string& name() const;
 
   /// Leaves the stream, and ends other threads' waits. Frames that are held stay valid.

@@ -1,0 +1,99 @@
+#include "session/fd_budget.hpp"
+
+#include <dirent.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <limits>
+
+#include "link/abi.hpp"
+
+namespace tensorheap::detail {
+namespace {
+
+struct FdCounts {
+  std::atomic<pid_t> pid = 0;
+  std::atomic<std::int64_t> of_streams = 0;
+  std::atomic<std::int64_t> spare = 0;
+  std::atomic<bool> unread_refused = false;
+};
+
+FdCounts& fd_counts() {
+  static FdCounts counts;
+  // To a forked child, its parent's streams are just open files.
+  if (const pid_t self = getpid(); counts.pid != self) {
+    counts.of_streams = 0;
+    counts.spare = 0;
+    counts.pid = self;
+  }
+  return counts;
+}
+
+std::int64_t fd_limit() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  return static_cast<std::int64_t>(std::min<rlim_t>(files.rlim_cur, 1 << 30));
+}
+
+/// One such part of the limit is for spare buffers, and another for fences, waits and whatever the
+/// program opens next.
+std::int64_t sixteenth(std::int64_t limit) { return limit / 16; }
+
+std::uint32_t buffers(std::int64_t count) {
+  return static_cast<std::uint32_t>(std::clamp<std::int64_t>(count, 0, abi::max_slots));
+}
+
+std::int64_t open_fds(std::int64_t limit) {
+  DIR* folder = opendir("/proc/self/fd");
+  if (folder == nullptr) return errno == EMFILE ? limit : 0;
+  // Not ".", ".." or the folder's own.
+  std::int64_t count = -3;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this folder.
+  while (readdir(folder) != nullptr) ++count;
+  closedir(folder);
+  return count;
+}
+
+}  // namespace
+
+StreamFds::StreamFds(std::uint32_t count) : count_(count) {
+  if (count_ > 0) fd_counts().of_streams += count_;
+}
+
+StreamFds::~StreamFds() {
+  if (count_ > 0) fd_counts().of_streams -= count_;
+}
+
+// A quarter of what is left, so that later links get some too.
+SpareFds::SpareFds() : count_(buffers((sixteenth(fd_limit()) - fd_counts().spare) / 4)) {
+  fd_counts().spare += count_;
+}
+
+SpareFds::~SpareFds() { fd_counts().spare -= count_; }
+
+std::uint32_t fds_for_streams() {
+  const std::int64_t limit = fd_limit();
+  const std::int64_t others = std::max<std::int64_t>(open_fds(limit) - fd_counts().of_streams, 0);
+  // A program that has filled most of its table itself can still have a small stream.
+  const std::int64_t left = std::max<std::int64_t>(limit - others, 0);
+  return static_cast<std::uint32_t>(left - std::min(2 * sixteenth(limit), left / 2));
+}
+
+std::uint32_t largest_pool() {
+  // Two descriptors for each buffer.
+  return std::max(buffers(sixteenth(fd_limit()) * 7), 1U);
+}
+
+std::uint64_t unread_fds_for_streams() {
+  // Root is exempt, unless it lacks the capability, as in a container.
+  if (geteuid() == 0 && !fd_counts().unread_refused) return std::numeric_limits<int>::max();
+  // The other half is for the daemon, for returned fences, and for the user's other programs.
+  return fd_limit() / 2;
+}
+
+void note_unread_fds_refused() { fd_counts().unread_refused = true; }
+
+}  // namespace tensorheap::detail

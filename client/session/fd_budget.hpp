@@ -1,0 +1,51 @@
+// Descriptors are a resource of the whole process. The kernel bounds those that are open, and for
+// each user those that were sent and not yet read. The daemon refuses a join that would exceed the
+// first bound, so here the process works out how much of it is left for streams.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+namespace tensorheap::detail {
+
+/// Marks some of the process's open descriptors as a stream's, for as long as it lives.
+class StreamFds {
+ public:
+  explicit StreamFds(std::uint32_t count = 0);
+  StreamFds(StreamFds&& other) noexcept : count_(std::exchange(other.count_, 0)) {}
+  StreamFds& operator=(StreamFds&& other) noexcept {
+    std::swap(count_, other.count_);
+    return *this;
+  }
+  ~StreamFds();
+
+ private:
+  std::uint32_t count_;
+};
+
+/// A link's part of the descriptors that are set aside for buffers which are not on loan. Keeping
+/// those saves passing and mapping them again.
+class SpareFds {
+ public:
+  SpareFds();
+  SpareFds(const SpareFds&) = delete;
+  SpareFds& operator=(const SpareFds&) = delete;
+  ~SpareFds();
+  [[nodiscard]] std::uint32_t count() const { return count_; }
+
+ private:
+  std::uint32_t count_;
+};
+
+/// How many descriptors all the streams of this process may have open, beside all else that it has.
+[[nodiscard]] std::uint32_t fds_for_streams();
+
+/// The same as a number of buffers in one pool, for a daemon that knows no better.
+[[nodiscard]] std::uint32_t largest_pool();
+
+/// How many descriptors all the publishers of this user may leave unread.
+[[nodiscard]] std::uint64_t unread_fds_for_streams();
+/// The kernel has refused to send descriptors, so this process is not exempt from its bound.
+void note_unread_fds_refused();
+
+}  // namespace tensorheap::detail
