@@ -27,6 +27,7 @@ def all_that_is_due(world):
     freed_buffers_are_gone(world)
     frames_flow(world)
     release_fences_are_kept(world)
+    fds_fall_quiet(world)
 
 
 def _way(endpoint):
@@ -153,6 +154,19 @@ def hold_limit_means_a_frame_waits(world):
             continue
         if max(publisher.sent, default=None) in each.got[publisher.name]:
             raise Fault("try_receive raises HoldLimit with no frame waiting", str(each))
+
+
+def fds_fall_quiet(world):
+    """Promise 11."""
+
+    def complaint():
+        for each in world.model.endpoints():
+            calls = each.open and each.process.runs and not getattr(each, "paused", False)
+            if calls and each.spinning:
+                return Fault("an fd stays readable", f"{each} gets nothing from its try_ calls")
+        return None
+
+    world.expect(complaint)
 
 
 def waits_for_subscribers_end(world):

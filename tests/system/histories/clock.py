@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-SAMPLE_EVERY = 0.2
+SAMPLE_EVERY = 0.1
 MACHINE = (0, 0)
 
 

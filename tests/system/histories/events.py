@@ -97,6 +97,11 @@ def hold_limit(world, process, name):
 
 
 @event
+def spinning(world, process, name, is_spinning):
+    world.model.endpoint(name).spinning = is_spinning
+
+
+@event
 def timed_out(world, process, name, message):
     world.model.publishers[name].last_timeout = message
 

@@ -8,7 +8,8 @@ class Fault(Exception):
         super().__init__(f"{kind}: {detail}")
         self.kind = kind
         self.detail = detail
-        self.steps_run = 0
+        # The steps that led to it, without those that did nothing.
+        self.history = []
 
 
 # The one kind that a stall of the whole machine could imitate, so it must be seen twice.

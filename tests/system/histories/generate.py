@@ -15,6 +15,8 @@ from .worker.waiting import WAYS, WAYS_FOR_THREADS
 FEATURES = {
     "lossless": 0.5,
     "ways": 0.6,
+    # The one way to wait that relies on an fd staying readable while frames wait.
+    "level": 0.4,
     "threads": 0.25,
     "pauses": 0.5,
     "holds": 0.4,
@@ -55,9 +57,10 @@ def move(weight, *features):
 class Draft:
     """A history so far, and a guess at its outcome that keeps most later steps meaningful."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, always, never):
         self.random = random.Random(seed)
         self.features = {name for name, share in FEATURES.items() if self.chance(share)}
+        self.features = (self.features | set(always)) - set(never)
         self.steps = []
         self.streams = "abc"[: self.random.randint(1, 3)]
         self.processes = []
@@ -109,8 +112,9 @@ class Draft:
 
     def endpoint_options(self):
         threads = self.sometimes("threads", 0.5) and self.pick((2, 3))
+        ways = [way for way in WAYS if way != "level" or "level" in self.features]
         return {
-            "way": self.sometimes("ways", 0.8) and self.pick(WAYS_FOR_THREADS if threads else WAYS),
+            "way": self.sometimes("ways", 0.8) and self.pick(WAYS_FOR_THREADS if threads else ways),
             "threads": threads,
             "wait": self.sometimes("ways", 0.2) and "sleep",
             "align": self.sometimes("needs", 0.4) and self.pick((16, 64, 256)),
@@ -123,8 +127,8 @@ def _step(verb, *names, **options):
     return Step(verb, names, {k: 1 if v is True else v for k, v in options.items() if v})
 
 
-def generate(seed):
-    draft = Draft(seed)
+def generate(seed, always=(), never=()):
+    draft = Draft(seed, always, never)
     setup = _step(
         "setup",
         heap_kib=draft.sometimes("full_heap", 1) and draft.pick((64, 128, 256, 1024)),
@@ -319,6 +323,9 @@ def kill(draft):
 
 @move(1.5, "daemon_stops")
 def stop_daemon(draft):
+    # What the daemon has yet to tell a publisher that has made no call stays untold.
+    for _ in range(draft.pick((0, 0, 1, 4))):
+        subscribe(draft, depth=draft.pick((None, 32)))
     draft.add("stop_daemon")
     for _ in range(draft.random.randint(1, 4)):
         draft.pick((send, send, subscribe, unsubscribe, free, undo, check))(draft)

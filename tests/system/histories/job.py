@@ -6,12 +6,11 @@ import time
 
 from . import sandbox
 from .fault import SLOW_CALL
-from .generate import generate
 from .run import run
 from .shrink import shrink
 
 # Shrinking runs many histories that stall. Its result is confirmed with the full patience.
-SHRINKING_PATIENCE = 0.8
+SHRINKING_PATIENCE = 0.4
 REPLAYS = 3
 
 
@@ -21,15 +20,15 @@ def load_stand_in(programs):
         ctypes.CDLL(str(programs / "libnativewindow.so"))
 
 
-def work(connection, programs, replay):
+def work(connection, programs):
     def ask(*call):
         connection.send(call)
         return connection.recv()
 
     sandbox.leave_root()
     sandbox.die_with_parent()
-    while (seed := ask("next_seed")) is not None:
-        history = generate(seed) if replay is None else replay
+    while task := ask("next_history"):
+        seed, history = task
         fault = run(history, programs)
         if fault and fault.kind.startswith(SLOW_CALL) and not _again(history, programs, fault):
             print(f"seed {seed}: not counted, since it did not recur: {fault}", file=sys.stderr)
@@ -37,7 +36,7 @@ def work(connection, programs, replay):
         if fault is None:
             ask("history_passed")
             continue
-        history, remark = history[: fault.steps_run], "Not shrunk."
+        history, remark = fault.history, "Not shrunk."
         if seconds := ask("seconds_to_shrink", seed, fault.kind):
             history, fault, remark = _shorten(history, programs, fault, seconds)
         ask("report", seed, str(fault), history, remark)
@@ -51,12 +50,25 @@ def _again(history, programs, fault):
 
 
 def _shorten(history, programs, fault, seconds):
+    failing = [history]
+
     def fails(candidate):
-        found = run(candidate, programs, SHRINKING_PATIENCE)
-        return found.steps_run if found and found.kind == fault.kind else None
+        for _ in range(tries):
+            found = run(candidate, programs, SHRINKING_PATIENCE)
+            if found and found.kind == fault.kind:
+                failing.append(found.history)
+                return found.history
+        return None
 
     end = time.monotonic() + seconds
-    short = shrink(history, fails, lambda: time.monotonic() < end)
-    if confirmed := _again(short, programs, fault):
-        return short, confirmed, f"Shrunk from {len(history)} steps."
+    # A race needs several tries, or shrinking would keep steps that have nothing to do with it.
+    tries = 1
+    if not (fails(history) and fails(history)):
+        tries = REPLAYS
+    shrink(failing[-1], fails, lambda: time.monotonic() < end)
+    # The shortest may fail only now and then, or only for want of patience.
+    for short in failing[-1], failing[len(failing) * 3 // 4], failing[len(failing) // 2]:
+        if confirmed := _again(short, programs, fault):
+            race = " It depends on timing, so replay it with --count." if tries > 1 else ""
+            return short, confirmed, f"Shrunk from {len(history)} steps.{race}"
     return history, fault, "Not shrunk: it depends on timing, so replay it with --count."

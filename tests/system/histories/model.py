@@ -52,6 +52,8 @@ class Endpoint:
     opened_at: float = NEVER
     # When it left, was killed or was refused.
     gone_at: float = NEVER
+    # Its fd is readable, and its try_ calls give nothing.
+    spinning: bool = False
 
     @property
     def gone(self):

@@ -94,10 +94,16 @@ def _can_forward(model, stage, target, waiting):
 
 def _has_room(model, publisher, waiting=()):
     return all(
-        consumes(model, each, waiting)
+        _is_known_gone(model, each, publisher) if each.gone else consumes(model, each, waiting)
         for each in model.subscribers_of(publisher.stream)
-        if each.lossless and not each.gone
+        if each.lossless
     )
+
+
+def _is_known_gone(model, subscriber, publisher):
+    """Only the daemon can tell of one that never had its end of the link."""
+    had_link = admitted_by(subscriber, publisher) or subscriber.got[publisher.name]
+    return model.daemon_serves or bool(had_link)
 
 
 def can_send(model, publisher):

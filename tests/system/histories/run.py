@@ -3,7 +3,7 @@
 from . import steps
 from .fault import Fault
 from .model import Setup
-from .world import World
+from .world import World, log
 
 # Fair seconds that anything due may take. What goes well takes milliseconds.
 PATIENCE = 5.0
@@ -13,16 +13,21 @@ def run(history, programs, patience=PATIENCE):
     """The first Fault, or None."""
     setup = next((Setup(**step.options) for step in history if step.verb == "setup"), Setup())
     world = World(programs, setup, patience)
-    steps_run = 0
+    effective = []
     try:
         world.await_daemon()
         for step in history:
-            steps_run += 1
+            log.debug("step: %s", step)
+            effective.append(step)
+            actions = world.actions
             if step.verb != "setup":
                 steps.STEPS[step.verb](world, *step.names, **step.options)
+            if step.names and world.actions == actions:
+                effective.pop()
         steps.end(world)
     except Fault as fault:
-        fault.steps_run = steps_run
+        world.trace_daemon()
+        fault.history = effective
         return fault.with_traceback(None)
     finally:
         world.close()

@@ -4,14 +4,12 @@ from dataclasses import replace
 
 
 def shrink(history, fails, has_time):
-    """`fails(history)` gives the number of steps that it took to fail, or None."""
+    """`fails(history)` gives the part of it that led to the fault, or None."""
 
     def attempt(candidate):
         nonlocal history
-        steps_run = fails(candidate) if has_time() else None
-        if steps_run is not None:
-            history = candidate[:steps_run]
-        return steps_run is not None
+        if has_time() and (failing := fails(candidate)) is not None:
+            history = failing
 
     before = None
     while history != before and has_time():

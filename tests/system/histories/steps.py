@@ -1,7 +1,6 @@
 """The steps of a history. One that makes no sense just then does nothing, so that any part of a
 history is a history too."""
 
-import os
 import signal
 import time
 
@@ -50,7 +49,7 @@ def stop(world, name):
 @step
 def continue_(world, name):
     if (process := world.model.processes.get(name)) and process.alive and process.stopped:
-        os.kill(process.pid, signal.SIGCONT)
+        world.send_signal(process.pid, signal.SIGCONT)
         process.stopped, process.resumed_at = False, time.monotonic()
 
 
@@ -75,7 +74,7 @@ def continue_daemon(world):
     """Also ends the slow heap's stall."""
     model = world.model
     if not model.daemon_serves and not model.state_lost:
-        os.kill(world.daemon.pid, signal.SIGCONT)
+        world.send_signal(world.daemon.pid, signal.SIGCONT)
         world.daemon.resume_heap()
         model.daemon_stopped = model.heap_stalled = False
         model.recovered_at = time.monotonic()
@@ -89,7 +88,7 @@ def kill_daemon(world):
         checks.daemon_is_the_same(world)
         model.daemon_stopped = True
         model.crashes += 1
-        os.kill(world.daemon.pid, signal.SIGKILL)
+        world.send_signal(world.daemon.pid, signal.SIGKILL)
         world.await_daemon()
         continue_daemon(world)
 

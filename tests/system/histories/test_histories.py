@@ -22,7 +22,7 @@ def test_shrinking_leaves_only_the_steps_and_options_that_matter():
 
     def fails(candidate):
         text = to_text(candidate)
-        return len(candidate) if "stop p9" in text and "send P9 count=3" in text else None
+        return candidate if "stop p9" in text and "send P9 count=3" in text else None
 
     assert to_text(shrink(history, fails, lambda: True)) == "stop p9\nsend P9 count=3\n"
 

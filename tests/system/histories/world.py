@@ -1,6 +1,8 @@
 """The processes of one history: starts them, gives them commands, and waits on their events."""
 
+import contextlib
 import gc
+import logging
 import os
 import pickle
 import select
@@ -8,6 +10,7 @@ import signal
 import socket
 import time
 import traceback
+from pprint import pformat
 
 from support.procfs import thread_states
 
@@ -22,6 +25,7 @@ from .worker.report import MAX_MESSAGE
 
 # How long a publisher may wait for a daemon that is down, with a margin.
 OUTAGE_ALLOWANCE = 2.5
+log = logging.getLogger(__name__)
 
 
 class World:
@@ -36,6 +40,8 @@ class World:
         self._processes_by_fd = {}
         self._poll = select.poll()
         self._replies = {}
+        # Commands, signals and fences so far: a step that adds none has done nothing.
+        self.actions = 0
         self.clock = FairClock(self._pids)
 
     def _pids(self):
@@ -84,6 +90,8 @@ class World:
 
     def call(self, process, command, *arguments, extra=0):
         """Runs a method of worker.main.Worker in that process, and returns its result."""
+        self.actions += 1
+        log.debug("%s <- %s %s", process.name, command, arguments)
         self._sockets[process].send(pickle.dumps((command, arguments)))
 
         def unanswered():
@@ -134,6 +142,7 @@ class World:
             if name == "reply":
                 self._replies[process] = arguments[0]
             else:
+                log.debug("%s -> %s %s", process.name, name, arguments)
                 HANDLERS[name](self, process, *arguments)
 
     def _reap(self, process):
@@ -143,14 +152,18 @@ class World:
         channel.close()
         return os.waitstatus_to_exitcode(os.waitpid(process.pid, 0)[1])
 
+    def send_signal(self, pid, number):
+        self.actions += 1
+        os.kill(pid, number)
+
     def stop(self, pid):
-        os.kill(pid, signal.SIGSTOP)
+        self.send_signal(pid, signal.SIGSTOP)
         while thread_states(pid) - {"T", "Z"}:
             self.read_events(0.001)
 
     def kill(self, process):
         process.killed_at = time.monotonic()
-        os.kill(process.pid, signal.SIGKILL)
+        self.send_signal(process.pid, signal.SIGKILL)
         os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         self._drain(process)
         self._reap(process)
@@ -167,7 +180,15 @@ class World:
     def signal_fence(self, name):
         if self.model.pending([name]):
             self.model.fences[name] = time.monotonic()
+            self.actions += 1
             os.eventfd_write(self._fences[name], 1)
+
+    def trace_daemon(self):
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug("the daemon's log:\n%s", self.daemon.log())
+            if self.model.daemon_serves:
+                with contextlib.suppress(Fault):
+                    log.debug("its streams:\n%s", pformat(self.daemon.list("streams", "streams")))
 
     def close(self):
         for process in self._sockets:

@@ -88,7 +88,8 @@ class Subscriber(Endpoint):
                 if way.uses_try and not told_of_limit:
                     self.report("hold_limit", self.name)
                 told_of_limit = True
-                time.sleep(0.001 if way.uses_try else 0.005)
+                if not way.uses_fd:
+                    time.sleep(0.005)
                 continue
             except th.Error as error:
                 self.failed("receive", error)

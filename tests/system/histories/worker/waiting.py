@@ -10,8 +10,8 @@ import time
 import tensorheap as th
 
 SHORT_TIMEOUT = 0.02
-# Traffic can make an fd readable again at once, but not this many times in a row.
-SPURIOUS_WAKE_UPS = 200
+# An fd that is still readable after this many empty try_ calls in a row is reported as spinning.
+SPURIOUS_WAKE_UPS = 10
 
 
 class Blocking:
@@ -19,11 +19,12 @@ class Blocking:
 
     timeout = None
     uses_try = False
+    uses_fd = False
     # That it opens, for each thread.
     descriptors = 0
 
     def __init__(self, report, name, endpoint, verb):
-        self.report, self.endpoint, self.verb = report, endpoint, verb
+        self.report, self.name, self.endpoint, self.verb = report, name, endpoint, verb
         self.what = f"{name}.{verb}"
         self.try_what = f"{name}.try_{verb}"
 
@@ -58,7 +59,7 @@ class Polling(Blocking):
 class LevelTriggered(Blocking):
     """Makes one try_ call each time that the fd is readable."""
 
-    uses_try = True
+    uses_try = uses_fd = True
     spurious = 0
 
     def __init__(self, *arguments):
@@ -67,7 +68,16 @@ class LevelTriggered(Blocking):
         self.level.register(self.endpoint.fileno(), select.POLLIN)
 
     def next(self):
-        return self.try_awake() if self.level.poll(SHORT_TIMEOUT * 1000) else None
+        return self.try_awake() if self.wait() else None
+
+    def poll(self):
+        return self.level.poll(SHORT_TIMEOUT * 1000)
+
+    def wait(self):
+        if self.poll():
+            return True
+        self.count_spurious(False)
+        return False
 
     def try_awake(self):
         try:
@@ -75,16 +85,25 @@ class LevelTriggered(Blocking):
         except th.HoldLimit:
             self.found_nothing()
             raise
+        except th.Error:
+            self.count_spurious(False)
+            raise
         if frame:
-            self.spurious = 0
+            self.count_spurious(False)
         else:
             self.found_nothing()
         return frame
 
     def found_nothing(self):
-        self.spurious = self.spurious + 1 if self.level.poll(0) else 0
-        if self.spurious == SPURIOUS_WAKE_UPS:
-            self.report.fault("an fd stays readable", f"{self.try_what} gives nothing")
+        self.count_spurious(bool(self.level.poll(0)))
+
+    def count_spurious(self, spurious):
+        was_spinning = self.spurious >= SPURIOUS_WAKE_UPS
+        self.spurious = self.spurious + 1 if spurious else 0
+        if was_spinning != (self.spurious >= SPURIOUS_WAKE_UPS):
+            self.report("spinning", self.name, not was_spinning)
+        if was_spinning:
+            time.sleep(0.002)
 
 
 class Draining(LevelTriggered):
@@ -95,9 +114,6 @@ class Draining(LevelTriggered):
     def next(self):
         self.awake = self.awake or self.wait()
         return self.try_awake() if self.awake else None
-
-    def wait(self):
-        return bool(self.level.poll(SHORT_TIMEOUT * 1000))
 
     def found_nothing(self):
         self.awake = False
@@ -112,8 +128,8 @@ class EdgeTriggered(Draining):
         self.edges = select.epoll()
         self.edges.register(self.endpoint.fileno(), select.EPOLLIN | select.EPOLLET)
 
-    def wait(self):
-        return bool(self.edges.poll(SHORT_TIMEOUT))
+    def poll(self):
+        return self.edges.poll(SHORT_TIMEOUT)
 
     def close(self):
         self.edges.close()
