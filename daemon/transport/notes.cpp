@@ -79,6 +79,8 @@ bool apply(Ledger& ledger, Client& client, abi::Notice kind, Id id) {
       return lose_link(ledger, client, id, monotonic_ns());
     case abi::Notice::returns_fences:
       return start_returning_fences(ledger, client, id);
+    case abi::Notice::leaving:
+      break;
   }
   return false;
 }
