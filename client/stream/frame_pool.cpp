@@ -71,9 +71,16 @@ void FramePool::drop_surplus(std::size_t count) {
 void FramePool::retire(std::uint32_t slot) {
   Slot& entry = slots_[slot];
   entry.role = Role::retiring;
-  // Those who have it on loan have their own descriptors, or will find them in their sockets.
-  if (entry.state == State::lent) entry.buffer.reset();
   if (entry.state == State::free) vacate(slot);
+}
+
+void FramePool::close_retiring(const std::vector<bool>& except) {
+  for (std::uint32_t slot = 0; slot < size(); ++slot) {
+    Slot& entry = slots_[slot];
+    if (entry.role == Role::retiring && entry.state == State::lent && !except[slot]) {
+      entry.buffer.reset();
+    }
+  }
 }
 
 void FramePool::forget_vacant() {

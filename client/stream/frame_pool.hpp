@@ -72,9 +72,6 @@ class FramePool {
   /// The acquired frame has been sent or given up.
   void end_acquisition(std::uint32_t slot) {
     slots_[slot].state = State::lent;
-    if (slots_[slot].role == Role::retiring) [[unlikely]] {
-      slots_[slot].buffer.reset();
-    }
     release(slot);
   }
   void retain(std::uint32_t slot) { ++slots_[slot].references; }
@@ -97,6 +94,8 @@ class FramePool {
   [[nodiscard]] bool has_spoiled_members() const { return !spoiled_.empty(); }
   [[nodiscard]] bool has_surplus() const { return !surplus_.empty(); }
   void drop_surplus(std::size_t count = abi::max_slots);
+  /// Closes the descriptors of retiring buffers that are on loan. `except` is by slot.
+  void close_retiring(const std::vector<bool>& except);
   /// Someone out of sight may still read it, so it is not written again.
   void spoil(std::uint32_t slot);
 

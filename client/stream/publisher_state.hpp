@@ -72,6 +72,7 @@ class PublisherState final : public Endpoint, public std::enable_shared_from_thi
   void add_links(std::deque<LinkEnd> links);
   void apply(Membership& now, BuffersById& fresh);
   void note_late_links(std::uint64_t unsent, std::uint64_t newest_seen, bool any_came);
+  void close_retiring(bool even_if_queued);
   void drop_links(const std::function<bool(const LinkSender&)>& gone);
   /// Tells the links and the daemon what has happened to the pool.
   void report();

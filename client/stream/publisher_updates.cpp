@@ -50,6 +50,7 @@ PublisherState::PublisherState(const Place& place, Layout layout, const PublishO
     const bool links_came = !update.links.empty();
     add_links(std::move(update.links));
     if (update.membership) apply(*update.membership, update.buffers);
+    if (links_came || update.short_of_fds || update.more) close_retiring(!links_came);
     note_late_links(session_->lost() ? 0 : unsent, update.newest_link, links_came);
     short_of_fds_ = (short_of_fds_ || update.short_of_fds) && !pool_.complete();
     if (update.error) pending_error_ = update.error;
@@ -100,6 +101,17 @@ void PublisherState::apply(Membership& now, BuffersById& fresh) {
     buffers_late_since_ns_ = monotonic_ns();
   }
   report();
+}
+
+void PublisherState::close_retiring(bool even_if_queued) {
+  // The daemon has budgeted nothing for them, but a queued one may have to be introduced again.
+  std::vector<bool> queued(pool_.size());
+  for (const auto& link : links_) {
+    for (std::uint64_t age = 0; !even_if_queued && age < link->queued(); ++age) {
+      queued[link->queued_slot(age)] = true;
+    }
+  }
+  pool_.close_retiring(queued);
 }
 
 void PublisherState::drop_links(const std::function<bool(const LinkSender&)>& gone) {
