@@ -90,8 +90,8 @@ std::uint32_t largest_pool() {
 std::uint64_t unread_fds_for_streams() {
   // Root is exempt, unless it lacks the capability, as in a container.
   if (geteuid() == 0 && !fd_counts().unread_refused) return std::numeric_limits<int>::max();
-  // The other half is for the daemon, for returned fences, and for the user's other programs.
-  return fd_limit() / 2;
+  // The rest is for the daemon, for returned fences, and for the user's other programs.
+  return fd_limit() / 8 * 5;
 }
 
 void note_unread_fds_refused() { fd_counts().unread_refused = true; }

@@ -186,7 +186,7 @@ std::vector<std::uint32_t> LinkSender::with_likely_next(std::uint32_t slot) {
     const bool stale = mail_.can_take_back() ? 2 * mail_.stale_fds() > mail_.unread_fds()
                                              : mail_.stale_fds() >= pool_.size();
     const bool backed_up = mail_.unread_mails() > 0 && (too_much || stale);
-    const std::size_t most = fds_of(pool_[slot]) + 1;
+    const std::size_t most = fds_of(pool_[slot]) + (fence >= 0 ? 1 : 0);
     if (backed_up && mail_.can_take_back()) requeue(most);
     Result<bool> sent = false;
     if (!backed_up || mail_.can_take_back() || cost == 0) {
@@ -223,7 +223,7 @@ void LinkSender::requeue(std::size_t fds_to_spare) {
     return frame.fenced ? pool_.fence_of(frame.sequence) : -1;
   };
 
-  // The newest frames that fit, with a quarter of the limit left for those that follow.
+  // The newest frames that fit. A deep queue leaves some room, so as not to do this for each frame.
   std::size_t first = frames.size();
   std::vector<std::uint32_t> slots;
   for (std::size_t fds = 0, fences = 0; first > 0; --first) {
@@ -231,7 +231,7 @@ void LinkSender::requeue(std::size_t fds_to_spare) {
     const std::size_t limit = unread_limit(frame.slot);
     fences += fence_of(frame) >= 0 ? 1 : 0;
     fds += cost_of(frame.slot, fence_of(frame) >= 0);
-    if (fds + std::max(fds_to_spare, limit / 4) > limit || fences > max_unread_mails / 2) break;
+    if (fds + std::max(fds_to_spare, limit / 32) > limit || fences > max_unread_mails / 2) break;
   }
   for (std::size_t at = first; at < frames.size(); ++at) slots.push_back(frames[at].slot);
 

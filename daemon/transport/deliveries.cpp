@@ -15,7 +15,7 @@ namespace {
 constexpr std::size_t batch_bytes = 32 << 10;
 constexpr int max_commits_per_packet = 16;
 /// For each endpoint of a client: how many links it is sent that it has not asked for.
-constexpr std::size_t max_unasked_links = 4;
+constexpr std::size_t max_unasked_links = 16;
 constexpr std::size_t fds_per_link = 2;
 
 class OutgoingPacket {

@@ -95,7 +95,7 @@ class GivenPool : public WithDaemon {
 };
 
 TEST_F(GivenPool, HandsOutEachBufferUnderItsIndex) {
-  EXPECT_EQ(code_of(other.subscribe("camera", {.depth = 2, .hold = 1})), Code::exhausted);
+  EXPECT_EQ(code_of(other.subscribe("camera", {.depth = 1, .hold = 3})), Code::exhausted);
   const std::vector<OutgoingFrame> frames = acquire_all();
   ASSERT_EQ(frames.size(), 3);
   for (const OutgoingFrame& frame : frames) {
