@@ -165,6 +165,30 @@ def test_a_stream_gives_one_whole_frame(daemon, dump, stage):
     assert got.min() == got.max() > 0
 
 
+def test_it_fits_beside_a_default_subscriber_in_a_drivers_pool_of_four(client, dump, stage):
+    code = """
+        layout = th.Image("GRAY8", 32, 24)
+        pool = [client.allocate(layout) for _ in range(4)]
+        publisher = client.publish("camera", layout, pool=pool)
+        ready()
+        for count in range(10**9):
+            frame = publisher.acquire()
+            with frame.write() as array:
+                array[:] = count % 255 + 1
+            frame.send()
+            time.sleep(0.005)
+    """
+    stage("camera", code)
+    viewer = client.subscribe("camera")
+    held = [viewer.receive(timeout=60) for _ in range(2)]
+    got = pixels(dump("camera", "x.png", "--timeout", "60s"))
+    assert got.min() == got.max() > 0
+    last = held.pop()
+    sequence = last.sequence
+    last.release()
+    assert viewer.receive(timeout=60).sequence > sequence
+
+
 def test_a_failure_names_its_cause_and_leaves_the_old_file(daemon, client, tmp_path):
     blob, vector = client.allocate(64), client.allocate(th.Tensor(9))
     idle = client.publish("idle", 64)
