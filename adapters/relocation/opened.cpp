@@ -5,10 +5,10 @@
 namespace tensorheap {
 namespace {
 
-Result<> check_within(std::string_view direction, const std::vector<Placement>& placements,
+Result<> check_within(std::string_view direction, const std::vector<ArgumentPlacement>& placements,
                       const std::vector<Buffer>& pools) {
   for (std::size_t index = 0; index < placements.size(); ++index) {
-    const Placement& placement = placements[index];
+    const ArgumentPlacement& placement = placements[index];
     if (placement.length == 0) continue;
     TH_TRY(wire::check_bounds(wire::label(direction, index, placement.name), placement,
                               pools[placement.pool]));
@@ -17,11 +17,11 @@ Result<> check_within(std::string_view direction, const std::vector<Placement>& 
 }
 
 template <typename Byte>
-std::vector<std::span<Byte>> spans_of(const std::vector<Placement>& placements,
+std::vector<std::span<Byte>> spans_of(const std::vector<ArgumentPlacement>& placements,
                                       const std::vector<const std::byte*>& bases) {
   std::vector<std::span<Byte>> spans;
   spans.reserve(placements.size());
-  for (const Placement& placement : placements) {
+  for (const ArgumentPlacement& placement : placements) {
     const std::byte* start =
         placement.length != 0 ? bases[placement.pool] + placement.offset : nullptr;
     spans.emplace_back(const_cast<Byte*>(start), placement.length);

@@ -33,7 +33,7 @@ std::uint32_t pool_index(std::vector<const Buffer*>& pools, const Buffer* buffer
 }
 
 Result<> place_in_buffer(const std::string& who, const BufferRange& range, bool is_output,
-                         Placement& placement, std::vector<const Buffer*>& pools) {
+                         ArgumentPlacement& placement, std::vector<const Buffer*>& pools) {
   if (range.buffer == nullptr || !*range.buffer) {
     return fail(Code::closed, who, " names a buffer that is null, released or moved from");
   }
@@ -55,12 +55,13 @@ Result<> place_in_buffer(const std::string& who, const BufferRange& range, bool 
 
 /// Places the arguments that are in buffers, and gives the others their lengths.
 template <typename Byte>
-Result<std::vector<Placement>> describe(const std::vector<Argument<Byte>>& arguments,
-                                        std::vector<const Buffer*>& pools) {
-  std::vector<Placement> placements;
+Result<std::vector<ArgumentPlacement>> describe(const std::vector<Argument<Byte>>& arguments,
+                                                std::vector<const Buffer*>& pools) {
+  std::vector<ArgumentPlacement> placements;
   for (const Argument<Byte>& argument : arguments) {
     const std::string who = wire::label(direction_of<Byte>, placements.size(), argument.name);
-    Placement& placement = placements.emplace_back(Placement{.name = argument.name});
+    ArgumentPlacement& placement =
+        placements.emplace_back(ArgumentPlacement{.name = argument.name});
     if (argument.tensor) {
       if (!is_row_major(*argument.tensor)) {
         return fail(Code::layout_mismatch, who, " has strides that are not row-major");
@@ -84,15 +85,15 @@ Result<std::vector<Placement>> describe(const std::vector<Argument<Byte>>& argum
 
 template <typename Byte>
 Result<> RelocatedRequest::pack(Client& client, const std::vector<Argument<Byte>>& arguments,
-                                const RelocateOptions& options, std::vector<Placement>& placements,
-                                Packed<Byte>& packed) {
+                                const RelocateOptions& options,
+                                std::vector<ArgumentPlacement>& placements, Packed<Byte>& packed) {
   const std::uint32_t alignment =
       std::max({options.alignment, options.needs.address_alignment, largest_element});
   std::uint64_t end = 0;
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     const auto* bytes = std::get_if<std::span<Byte>>(&arguments[index].memory);
     if (bytes == nullptr || bytes->empty()) continue;
-    Placement& placement = placements[index];
+    ArgumentPlacement& placement = placements[index];
     placement.pool = static_cast<std::uint32_t>(pools_.size());
     placement.offset = round_up(end, alignment);
     end = saturating_add(placement.offset, round_up(placement.length, options.padding));

@@ -19,8 +19,9 @@ constexpr std::size_t max_name_size = 255;
 
 /// A repeated field, as protobuf-c wants it. It borrows from the placements.
 struct ArgumentList {
-  explicit ArgumentList(const std::vector<Placement>& placements) : messages(placements.size()) {
-    for (const Placement& placement : placements) {
+  explicit ArgumentList(const std::vector<ArgumentPlacement>& placements)
+      : messages(placements.size()) {
+    for (const ArgumentPlacement& placement : placements) {
       ArgumentMessage& message = messages[pointers.size()];
       tensorheap__v1__relocated_request__argument__init(&message);
       message.name = const_cast<char*>(placement.name.c_str());
@@ -39,8 +40,8 @@ struct ArgumentList {
   std::vector<ArgumentMessage*> pointers;
 };
 
-std::vector<Placement> read_arguments(std::span<ArgumentMessage*> messages) {
-  std::vector<Placement> placements;
+std::vector<ArgumentPlacement> read_arguments(std::span<ArgumentMessage*> messages) {
+  std::vector<ArgumentPlacement> placements;
   for (const ArgumentMessage* message : messages) {
     placements.push_back({message->name, message->pool, message->offset, message->length});
     if (message->dtype != 0) {
@@ -51,7 +52,7 @@ std::vector<Placement> read_arguments(std::span<ArgumentMessage*> messages) {
   return placements;
 }
 
-Result<> check_tensor(const std::string& who, const Placement& placement) {
+Result<> check_tensor(const std::string& who, const ArgumentPlacement& placement) {
   const Tensor& tensor = *placement.tensor;
   if (element_size(tensor.dtype) == 0) {
     return fail(Code::unknown_format, who, " has the unknown dtype ",
@@ -72,10 +73,11 @@ Result<> check_tensor(const std::string& who, const Placement& placement) {
   return {};
 }
 
-Result<> check_direction(std::string_view direction, const std::vector<Placement>& placements) {
+Result<> check_direction(std::string_view direction,
+                         const std::vector<ArgumentPlacement>& placements) {
   std::set<std::string_view> names;
   for (std::size_t index = 0; index < placements.size(); ++index) {
-    const Placement& placement = placements[index];
+    const ArgumentPlacement& placement = placements[index];
     const std::string& name = placement.name;
     if (name.size() > max_name_size || !is_utf8(name) || name.find('\0') != std::string::npos) {
       return fail(Code::invalid_argument, "the name of ", direction, ' ', index,
@@ -90,7 +92,7 @@ Result<> check_direction(std::string_view direction, const std::vector<Placement
   return {};
 }
 
-Result<> check_apart(const std::vector<Placement>& outputs) {
+Result<> check_apart(const std::vector<ArgumentPlacement>& outputs) {
   std::vector<std::size_t> order;
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     if (outputs[index].length != 0) order.push_back(index);
@@ -111,7 +113,7 @@ Result<> check_apart(const std::vector<Placement>& outputs) {
 Result<> check_pools_are_used(const Description& description) {
   std::set<std::uint32_t> used;
   for (const auto* placements : {&description.inputs, &description.outputs}) {
-    for (const Placement& placement : *placements) {
+    for (const ArgumentPlacement& placement : *placements) {
       if (placement.length != 0) used.insert(placement.pool);
     }
   }
@@ -182,22 +184,23 @@ Result<> check_count(std::size_t count) {
               max_request_arguments);
 }
 
-Result<> check_arguments(const std::vector<Placement>& inputs,
-                         const std::vector<Placement>& outputs) {
+Result<> check_arguments(const std::vector<ArgumentPlacement>& inputs,
+                         const std::vector<ArgumentPlacement>& outputs) {
   TH_TRY(check_direction("input", inputs));
   TH_TRY(check_direction("output", outputs));
   return check_apart(outputs);
 }
 
-Result<> check_bounds(const std::string& label, const Placement& placement, const Buffer& pool) {
+Result<> check_bounds(const std::string& label, const ArgumentPlacement& placement,
+                      const Buffer& pool) {
   if (saturating_add(placement.offset, placement.length) <= pool.size()) return {};
   return fail(Code::invalid_argument, label, " is ", placement.length, " bytes at offset ",
               placement.offset, ", but buffer ", pool.id(), " has ", pool.size());
 }
 
-std::vector<bool> written_pools(const std::vector<Placement>& outputs, std::size_t pools) {
+std::vector<bool> written_pools(const std::vector<ArgumentPlacement>& outputs, std::size_t pools) {
   std::vector<bool> written(pools);
-  for (const Placement& output : outputs) {
+  for (const ArgumentPlacement& output : outputs) {
     if (output.length != 0) written[output.pool] = true;
   }
   return written;

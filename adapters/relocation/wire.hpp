@@ -7,8 +7,8 @@ namespace tensorheap::wire {
 
 struct Description {
   std::vector<std::string> tokens;
-  std::vector<Placement> inputs;
-  std::vector<Placement> outputs;
+  std::vector<ArgumentPlacement> inputs;
+  std::vector<ArgumentPlacement> outputs;
   bool operator==(const Description&) const = default;
 };
 
@@ -22,13 +22,13 @@ struct Description {
 
 [[nodiscard]] Result<> check_count(std::size_t count);
 /// What can be checked without the pools: names, tensors, and outputs that overlap.
-[[nodiscard]] Result<> check_arguments(const std::vector<Placement>& inputs,
-                                       const std::vector<Placement>& outputs);
+[[nodiscard]] Result<> check_arguments(const std::vector<ArgumentPlacement>& inputs,
+                                       const std::vector<ArgumentPlacement>& outputs);
 /// That `placement` lies within `pool`.
-[[nodiscard]] Result<> check_bounds(const std::string& label, const Placement& placement,
+[[nodiscard]] Result<> check_bounds(const std::string& label, const ArgumentPlacement& placement,
                                     const Buffer& pool);
 /// For each pool, whether an output is in it.
-[[nodiscard]] std::vector<bool> written_pools(const std::vector<Placement>& outputs,
+[[nodiscard]] std::vector<bool> written_pools(const std::vector<ArgumentPlacement>& outputs,
                                               std::size_t pools);
 
 }  // namespace tensorheap::wire

@@ -178,7 +178,7 @@ Result<Region> Arena::region(std::string_view name) const {
   return contents_->region_of(*contents_->find(name), memory_->bounds());
 }
 
-Result<Placement> Arena::find(std::string_view name) const {
+Result<ArenaPlacement> Arena::find(std::string_view name) const {
   TH_ASSIGN(Region found, region(name));
   return memory_->resolve(std::move(found));
 }

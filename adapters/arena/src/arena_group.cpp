@@ -154,7 +154,7 @@ Result<const Arena*> ArenaGroup::arena_of(std::string_view tensor) const {
   return fail(Code::not_found, "the group has no tensor named ", quote(tensor));
 }
 
-Result<Placement> ArenaGroup::find(std::string_view tensor) const {
+Result<ArenaPlacement> ArenaGroup::find(std::string_view tensor) const {
   TH_ASSIGN(const Arena* arena, arena_of(tensor));
   return arena->find(tensor);
 }

@@ -61,11 +61,11 @@ Result<> ArenaMemory::check_room(const ArenaUsage& usage) const {
               available == size_ ? "" : concat("; alignment costs the memory ", size_ - available));
 }
 
-Result<Placement> ArenaMemory::resolve(Region region) const {
-  Placement placement{.offset = region.offset,
-                      .size = byte_size(region.layout),
-                      .layout = std::move(region.layout),
-                      .writable = !buffer_ || buffer_->writable()};
+Result<ArenaPlacement> ArenaMemory::resolve(Region region) const {
+  ArenaPlacement placement{.offset = region.offset,
+                           .size = byte_size(region.layout),
+                           .layout = std::move(region.layout),
+                           .writable = !buffer_ || buffer_->writable()};
   if (!buffer_) {
     placement.data = external_.bytes.data() + region.offset;
     placement.fd = external_.fd;

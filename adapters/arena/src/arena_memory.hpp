@@ -18,7 +18,7 @@ class ArenaMemory {
   [[nodiscard]] ArenaContents::Bounds bounds() const { return bounds_; }
 
   [[nodiscard]] Result<> check_room(const ArenaUsage& usage) const;
-  [[nodiscard]] Result<Placement> resolve(Region region) const;
+  [[nodiscard]] Result<ArenaPlacement> resolve(Region region) const;
   /// Sets each element of these regions to its zero point.
   [[nodiscard]] Result<> reset(std::span<const Region> variables) const;
   /// Tells the daemon of the regions. It does nothing for the caller's own memory.

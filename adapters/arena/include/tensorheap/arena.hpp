@@ -59,7 +59,7 @@ struct ExternalMemory {
 };
 
 /// Where a tensor is. It holds until the arena is deallocated.
-struct Placement {
+struct ArenaPlacement {
   /// Borrowed. -1 for memory that has none.
   int fd = -1;
   /// Within `fd` if there is one, else from the start of the memory.
@@ -70,6 +70,11 @@ struct Placement {
   Layout layout;
   bool writable = false;
 };
+
+/// relocation.hpp has a Placement too. A file that includes both headers must use the long names.
+inline namespace arena_names {
+using Placement = ArenaPlacement;
+}  // namespace arena_names
 
 /// In bytes, with each size rounded up to the alignment.
 struct ArenaUsage {
@@ -134,7 +139,7 @@ class Arena {
   [[nodiscard]] bool has_memory() const;
 
   [[nodiscard]] bool contains(std::string_view name) const;
-  [[nodiscard]] Result<Placement> find(std::string_view name) const;
+  [[nodiscard]] Result<ArenaPlacement> find(std::string_view name) const;
   /// With offsets from the start of the memory. regions() is in the order of adding.
   [[nodiscard]] Result<Region> region(std::string_view name) const;
   [[nodiscard]] Result<std::vector<Region>> regions() const;

@@ -46,7 +46,7 @@ class ArenaGroup {
 
   /// The arena that has this tensor. Code::conflict if several do.
   [[nodiscard]] Result<const Arena*> arena_of(std::string_view tensor) const;
-  [[nodiscard]] Result<Placement> find(std::string_view tensor) const;
+  [[nodiscard]] Result<ArenaPlacement> find(std::string_view tensor) const;
   Result<> reset_variables();
 
   /// One token for all storages. It fails if one has a custom allocator; share the others singly.

@@ -43,7 +43,7 @@ struct Request {
 };
 
 /// An argument after relocation.
-struct Placement {
+struct ArgumentPlacement {
   std::string name;
   /// An index into the request's pools. It means nothing if `length` is 0.
   std::uint32_t pool = 0;
@@ -51,8 +51,13 @@ struct Placement {
   std::uint64_t length = 0;
   /// Only its shape and dtype are set.
   std::optional<Tensor> tensor;
-  bool operator==(const Placement&) const = default;
+  bool operator==(const ArgumentPlacement&) const = default;
 };
+
+/// arena.hpp has a Placement too. A file that includes both headers must use the long names.
+inline namespace relocation_names {
+using Placement = ArgumentPlacement;
+}  // namespace relocation_names
 
 struct RelocateOptions {
   /// The two new pools are named "<name> inputs" and "<name> outputs".
@@ -71,8 +76,8 @@ class RelocatedRequest {
  public:
   RelocatedRequest() = default;
 
-  [[nodiscard]] const std::vector<Placement>& inputs() const { return inputs_; }
-  [[nodiscard]] const std::vector<Placement>& outputs() const { return outputs_; }
+  [[nodiscard]] const std::vector<ArgumentPlacement>& inputs() const { return inputs_; }
+  [[nodiscard]] const std::vector<ArgumentPlacement>& outputs() const { return outputs_; }
   /// The request's own buffers, each once, and then the pools that were made for its pointers.
   [[nodiscard]] const std::vector<const Buffer*>& pools() const { return pools_; }
 
@@ -100,11 +105,11 @@ class RelocatedRequest {
   };
   template <typename Byte>
   Result<> pack(Client& client, const std::vector<Argument<Byte>>& arguments,
-                const RelocateOptions& options, std::vector<Placement>& placements,
+                const RelocateOptions& options, std::vector<ArgumentPlacement>& placements,
                 Packed<Byte>& packed);
 
-  std::vector<Placement> inputs_;
-  std::vector<Placement> outputs_;
+  std::vector<ArgumentPlacement> inputs_;
+  std::vector<ArgumentPlacement> outputs_;
   std::vector<const Buffer*> pools_;
   Packed<const std::byte> packed_inputs_;
   Packed<std::byte> packed_outputs_;
@@ -132,8 +137,8 @@ class OpenedRequest {
  public:
   OpenedRequest() = default;
 
-  [[nodiscard]] const std::vector<Placement>& inputs() const { return inputs_; }
-  [[nodiscard]] const std::vector<Placement>& outputs() const { return outputs_; }
+  [[nodiscard]] const std::vector<ArgumentPlacement>& inputs() const { return inputs_; }
+  [[nodiscard]] const std::vector<ArgumentPlacement>& outputs() const { return outputs_; }
   /// For drivers, which want fds.
   [[nodiscard]] std::span<const Buffer> pools() const { return pools_; }
 
@@ -142,8 +147,8 @@ class OpenedRequest {
 
  private:
   friend Result<OpenedRequest> open_request(Client& client, std::string_view serialized);
-  std::vector<Placement> inputs_;
-  std::vector<Placement> outputs_;
+  std::vector<ArgumentPlacement> inputs_;
+  std::vector<ArgumentPlacement> outputs_;
   std::vector<Buffer> pools_;
   std::vector<bool> written_;
 };
