@@ -70,12 +70,14 @@ Result<> Service::try_admit(UniqueFd& socket, const state::Credentials& peer) {
   Client& client = ledger_.add(std::move(fresh));
   watch(client, EPOLL_CTL_ADD);
   save();
-  // Its name is usually waiting already.
-  if (send_welcome(ledger_, client) && hear(client)) {
-    ledger_.announce(v1::Event::CONNECTED, client.id(), client.uid());
-  } else {
-    disconnect(client);
+  // Its name is usually waiting already, so it is heard before it is announced.
+  std::vector<v1::Event>& events = ledger_.changes.events;
+  const std::ptrdiff_t earlier = std::ssize(events);
+  const bool lives = send_welcome(ledger_, client) && hear(client);
+  if (ledger_.announce(v1::Event::CONNECTED, client.id(), client.uid()) != nullptr) {
+    std::rotate(events.begin() + earlier, events.end() - 1, events.end());
   }
+  if (!lives) disconnect(client);
   return {};
 }
 

@@ -143,7 +143,9 @@ void release_withheld_from(Ledger& ledger, Endpoint& publisher) {
   for (const auto& [id, link] : ledger.links()) {
     if (link.record.given().empty() || link.record.publisher() == publisher.id()) continue;
     if (link.ended()) ended.push_back(id);
-    if (link.ended() && is_claimable(ledger, link.record)) drop_queued(link, wanted);
+    if (link.ended() && may_skip_frames(ledger.endpoint(link.record.subscriber()))) {
+      drop_queued(link, wanted);
+    }
     for (const auto& [buffer, inode] : LoanReader(link).shown()) in_use.add(buffer, inode);
   }
   for (const Id id : ended) erase_if_done(ledger, ledger.link(id));

@@ -14,8 +14,37 @@ void shrink_pools(Ledger& ledger, const Endpoints& publishers) {
   for (const Endpoint* one : publishers) shrink_pool(ledger, ledger.endpoint(one->id()));
 }
 
+void mark_leaving(Ledger& ledger, Endpoint& subscriber) {
+  state::Subscriber& role = *ledger.edit(subscriber).mutable_subscriber();
+  role.set_leaving(true);
+  role.clear_refusal();
+  role.set_refusal_unsent(false);
+  retire_ended_links(ledger, subscriber);
+  // It may not have seen them all.
+  for (const Id id : subscriber.links) {
+    const Link& link = ledger.link(id);
+    link.shared().subscriber_left = 1;
+    if (!link.ended()) ledger.mark_due(ledger.endpoint(link.record.publisher()));
+  }
+}
+
+/// Before revision 1, a subscriber says only on its link that it is leaving. The publisher can
+/// write there too, so another user's is not believed.
+void find_leavers(Ledger& ledger, const Endpoint& publisher) {
+  const uid_t uid = ledger.client_of(publisher).uid();
+  for (const Id id : publisher.links) {
+    const Link& link = ledger.link(id);
+    Endpoint& subscriber = ledger.endpoint(link.record.subscriber());
+    if (subscriber.record.subscriber().revision() == 0 && link.shared().subscriber_left == 1 &&
+        (uid == 0 || uid == ledger.client_of(subscriber).uid())) {
+      mark_leaving(ledger, subscriber);
+    }
+  }
+}
+
 void close_publisher(Ledger& ledger, Endpoint& publisher, abi::PublisherStatus status) {
   const Endpoints sources = Topology(ledger).with_upstream({&publisher});
+  find_leavers(ledger, publisher);
   for (const Id id : audience_of(ledger, publisher)) {
     Endpoint& subscriber = ledger.endpoint(id);
     const state::Subscriber& role = subscriber.record.subscriber();
@@ -58,6 +87,14 @@ bool close_endpoint(Ledger& ledger, Client& client, Id id, abi::PublisherStatus 
     close_subscriber(ledger, endpoint);
   }
   ledger.erase(endpoint);
+  return true;
+}
+
+bool begin_leaving(Ledger& ledger, Client& client, Id id) {
+  if (!client.endpoints.contains(id)) return false;
+  Endpoint& subscriber = ledger.endpoint(id);
+  if (!subscriber.record.has_subscriber() || subscriber.record.subscriber().leaving()) return false;
+  mark_leaving(ledger, subscriber);
   return true;
 }
 

@@ -10,6 +10,9 @@ namespace tensorheap::daemon {
 /// `status` is what a publisher's subscribers are told.
 bool close_endpoint(Ledger& ledger, Client& client, Id endpoint,
                     abi::PublisherStatus status = abi::gone);
+/// The subscriber has closed, but still holds frames. It keeps its share of the pools that it has
+/// them from, and is not linked again.
+bool begin_leaving(Ledger& ledger, Client& client, Id subscriber);
 /// The publisher no longer has this buffer. It gets another, or the same again if the pool is
 /// given.
 bool lose_buffer(Ledger& ledger, Client& client, Id buffer, std::int64_t now_ns);

@@ -41,24 +41,6 @@ bool take_back(Link& link) {
   return true;
 }
 
-/// An idle `latest` subscriber would otherwise pin the pool of every publisher it has slept
-/// through.
-void retire_ended_links(Ledger& ledger, Endpoint& subscriber) {
-  const bool latest = subscriber.record.subscriber().policy() == v1::LATEST;
-  for (const Id id : std::set(subscriber.links)) {
-    Link& link = ledger.link(id);
-    if (!link.ended()) continue;
-    if (latest && take_back(link)) {
-      state::Subscriber& role = *ledger.edit(subscriber).mutable_subscriber();
-      role.set_skipped_frames(role.skipped_frames() + link.shared().sent + link.shared().skipped);
-      ledger.erase(link);
-      continue;
-    }
-    if (latest) ledger.close_end(link, FdKey::subscriber_end);
-    erase_if_done(ledger, link);
-  }
-}
-
 }  // namespace
 
 Result<Link> make_link(const Ledger& ledger, const Endpoint& publisher,
@@ -90,6 +72,27 @@ Link& start_link(Ledger& ledger, Link link) {
   ledger.mark_due(ledger.endpoint(link.record.publisher()));
   link.record.set_id(ledger.next_id());
   return ledger.add(std::move(link));
+}
+
+void retire_ended_links(Ledger& ledger, Endpoint& subscriber) {
+  const bool skips = may_skip_frames(subscriber);
+  for (const Id id : std::set(subscriber.links)) {
+    Link& link = ledger.link(id);
+    if (!link.ended()) continue;
+    if (skips && take_back(link)) {
+      state::Subscriber& role = *ledger.edit(subscriber).mutable_subscriber();
+      role.set_skipped_frames(role.skipped_frames() + link.shared().sent + link.shared().skipped);
+      ledger.erase(link);
+      continue;
+    }
+    if (skips) ledger.close_end(link, FdKey::subscriber_end);
+    erase_if_done(ledger, link);
+  }
+}
+
+bool may_skip_frames(const Endpoint& subscriber) {
+  const state::Subscriber& role = subscriber.record.subscriber();
+  return role.policy() == v1::LATEST || role.leaving();
 }
 
 bool is_claimable(const Ledger& ledger, const state::Link& link) {

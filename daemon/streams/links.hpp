@@ -23,6 +23,11 @@ void check_claim(Ledger& ledger, Id link);
 /// Tells the subscriber that its publisher has gone or finished. Frames already sent can still be
 /// received.
 void end_link(Ledger& ledger, Link& link, abi::PublisherStatus status);
+/// Whether frames that have been queued for the subscriber can be taken away from it.
+[[nodiscard]] bool may_skip_frames(const Endpoint& subscriber);
+/// If so, takes back the ended links that it has not begun to use. An idle subscriber would
+/// otherwise pin the pool of every publisher that it has slept through.
+void retire_ended_links(Ledger& ledger, Endpoint& subscriber);
 /// Erases a link that has ended, unless the daemon still has a part to play in it.
 void erase_if_done(Ledger& ledger, Link& link);
 

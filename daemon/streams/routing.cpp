@@ -46,8 +46,12 @@ Result<> check_place_for_subscriber(const Ledger& ledger, const Client& client,
   return {};
 }
 
-const std::set<Id>& audience_of(const Ledger& ledger, const Endpoint& publisher) {
-  return ledger.stream(publisher.record.stream()).subscribers;
+std::vector<Id> audience_of(const Ledger& ledger, const Endpoint& publisher) {
+  std::vector<Id> audience;
+  for (const Id id : ledger.stream(publisher.record.stream()).subscribers) {
+    if (!ledger.endpoint(id).record.subscriber().leaving()) audience.push_back(id);
+  }
+  return audience;
 }
 
 const std::set<Id>& publishers_for(const Ledger& ledger, const Endpoint& subscriber) {

@@ -16,7 +16,7 @@ inline constexpr std::size_t max_subscribers = 256;
                                                   const std::string& stream);
 
 /// The subscribers that should get the publisher's frames, oldest first.
-[[nodiscard]] const std::set<Id>& audience_of(const Ledger& ledger, const Endpoint& publisher);
+[[nodiscard]] std::vector<Id> audience_of(const Ledger& ledger, const Endpoint& publisher);
 /// The publishers whose frames the subscriber should get.
 [[nodiscard]] const std::set<Id>& publishers_for(const Ledger& ledger, const Endpoint& subscriber);
 

@@ -238,7 +238,8 @@ void write_counters(const Ledger& ledger, const Client& client, const Endpoint& 
   for (const Id id : publisher.links) {
     const state::Link& link = ledger.link(id).record;
     if (link.publisher_unsent()) unsent = id;
-    if (!link.paused()) ++served;
+    const bool leaving = ledger.endpoint(link.subscriber()).record.subscriber().leaving();
+    if (!link.paused() && !leaving) ++served;
   }
   auto& counters = client.page().publishers.at(publisher.record.publisher().counter_slot());
   counters.unsent_link = unsent;

@@ -77,10 +77,10 @@ bool apply(Ledger& ledger, Client& client, abi::Notice kind, Id id) {
       return lose_buffer(ledger, client, id, monotonic_ns());
     case abi::Notice::lost_link:
       return lose_link(ledger, client, id, monotonic_ns());
+    case abi::Notice::leaving:
+      return begin_leaving(ledger, client, id);
     case abi::Notice::returns_fences:
       return start_returning_fences(ledger, client, id);
-    case abi::Notice::leaving:
-      break;
   }
   return false;
 }

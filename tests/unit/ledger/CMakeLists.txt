@@ -7,6 +7,7 @@ add_library(tensorheap_ledger_rig STATIC damage.cpp invariants.cpp rig.cpp walk.
 target_include_directories(tensorheap_ledger_rig PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(tensorheap_ledger_rig PUBLIC tensorheap_service)
 
-tensorheap_test(ledger_test SOURCES model.cpp model_test.cpp saved_state_test.cpp
-                LIBRARIES tensorheap_ledger_rig)
-set_target_properties(tensorheap_ledger_rig ledger_test PROPERTIES UNITY_BUILD ON)
+file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
+tensorheap_test(ledger_test SOURCES model.cpp scene.cpp ${tests} LIBRARIES tensorheap_ledger_rig)
+set_target_properties(tensorheap_ledger_rig ledger_test PROPERTIES UNITY_BUILD ON
+                      UNITY_BUILD_BATCH_SIZE 16)

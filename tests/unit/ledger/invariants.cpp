@@ -109,7 +109,7 @@ Result<> check_pools(Ledger& ledger) {
 Result<> check_refusals(Ledger& ledger) {
   const Topology topology(ledger);
   for (const auto& [id, subscriber] : ledger.endpoints()) {
-    if (!subscriber.record.has_subscriber()) continue;
+    if (!subscriber.record.has_subscriber() || subscriber.record.subscriber().leaving()) continue;
     for (const Id source : ledger.stream(subscriber.record.stream()).publishers) {
       const Endpoint& publisher = ledger.endpoint(source);
       const Standing standing = topology.standing({source, id});

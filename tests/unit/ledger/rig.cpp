@@ -32,6 +32,7 @@ Rig::Rig(Config config, std::function<Heaps()> make_heaps)
 
 Result<> Rig::restart(const std::optional<std::string>& journal) {
   store_thread_ = {};
+  if (store_socket_) keep_store();
   methods_.clear();
   inspector_.reset();
   service_.reset();

@@ -205,7 +205,7 @@ void Walk::import_memory(RigClient& client, FuzzInput& input) {
 }
 
 std::uint64_t Walk::any_notice(const RigClient& client, FuzzInput& input) {
-  const auto kind = static_cast<abi::Notice>(input.number() % 11);
+  const auto kind = static_cast<abi::Notice>(input.number() % 12);
   Id id = any_endpoint(client, input);
   if (const Endpoint* endpoint = rig_.ledger().find_endpoint(id)) {
     const IdList& pool = endpoint->record.publisher().pool();
@@ -220,7 +220,8 @@ void Walk::write_shared_memory(const RigClient& client, FuzzInput& input) {
   Ledger& ledger = rig_.ledger();
   const Client& known = ledger.client(client.id);
   const Endpoint* endpoint = ledger.find_endpoint(any_endpoint(client, input));
-  const Link* link = endpoint != nullptr ? ledger.find_link(any_of(endpoint->links, input)) : nullptr;
+  const Link* link =
+      endpoint != nullptr ? ledger.find_link(any_of(endpoint->links, input)) : nullptr;
   const std::uint8_t choice = input.number();
   if (choice < 32) {
     known.page().cache[input.number() % 3] = input.number();
