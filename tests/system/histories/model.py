@@ -162,6 +162,7 @@ class Model:
     buffers: dict[str, Buffers] = field(default_factory=dict)
     # When each fence that has been used was signalled.
     fences: dict[str, float] = field(default_factory=dict)
+    frames_have_fences: bool = False
     fenced_releases: list[FencedRelease] = field(default_factory=list)
     # When each buffer of a pool was acquired, by its id.
     acquisitions: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))

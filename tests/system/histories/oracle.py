@@ -178,7 +178,18 @@ def _frames_kept(model, subscriber, publisher):
         return 0
     if fed_by_driver(model, publisher.stream):
         return 1 if at_rest else 0
-    return subscriber.depth
+    return subscriber.depth if _unread_fds_suffice(model) else 1
+
+
+def _unread_fds_suffice(model):
+    """A user's publishers divide 5/8 of the limit among their links. Beyond it queues are short."""
+
+    def link_depth(subscriber):
+        pools = [each.driver_pool or 4 for each in model.publishers_of(subscriber.stream)]
+        return max(subscriber.depth, *pools, 0) if subscriber.lossless else subscriber.depth
+
+    unread = sum(link_depth(each) + 2 for each in model.subscribers.values())
+    return unread * (2 if model.frames_have_fences else 1) <= model.setup.files * 5 // 8
 
 
 def is_refused(subscriber, publisher):

@@ -166,6 +166,7 @@ def send(world, name, count=1, fence=None, pace_ms=0, background=0):
     if not publisher or not publisher.has_pool:
         return
     world.use_fence(fence)
+    world.model.frames_have_fences |= fence is not None
     checks.order_frames(world, publisher, count, fence, pace_ms)
     if background:
         return
