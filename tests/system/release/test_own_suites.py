@@ -41,6 +41,8 @@ CPP_LIBRARIES = [
 
 def run_python_suite(suite, markers, build_dir, package, changed):
     environment = {**os.environ, "TENSORHEAP_BUILD": str(build_dir), "PYTHONPATH": str(package)}
+    # The release would look for grpcurl in its own tree.
+    environment["PATH"] += f":{ROOT / 'build' / 'conda' / 'bin'}"
     skips_fail = environment.pop("TENSORHEAP_SKIPS_FAIL", None)
     command = [sys.executable, "-m", "pytest", f"tests/{suite}", "-q", "-m", markers]
     command += [f"--deselect={test}" for test in changed if "::" in test]
