@@ -21,6 +21,31 @@ CHANGED = [
         "It allows no new member or keyword, nor another order of keywords. "
         "test_own_suites.py checks that none of the release's is gone.",
     ),
+    Changed(
+        "GivenPool.HandsOutEachBufferUnderItsIndex",
+        "both",
+        "It expects a pool of 3 to refuse depth 2 and hold 1. In a given pool, a `latest` queue "
+        "now reserves nothing.",
+    ),
+    Changed(
+        "Import.AFixedPoolRefusesASubscriberThatItCannotSuit",
+        "both",
+        "It expects a pool of 8 to refuse depth 20. In a given pool, a `latest` queue now reserves "
+        "nothing.",
+    ),
+    Changed(
+        "tests/faults/test_field_cases.py"
+        "::test_a_subscriber_joins_a_pool_of_more_buffers_than_a_message_has_fds",
+        "both",
+        "It expects over 600 buffers for two queues of 300. Queues now share their buffers.",
+    ),
+    Changed(
+        "tests/faults/test_out_of_fds.py"
+        "::test_a_publisher_that_runs_out_says_so_and_its_new_subscriber_misses_nothing",
+        "client",
+        "It expects a join to make the publisher's next call fail for want of descriptors. What "
+        "was admitted now keeps working.",
+    ),
 ]
 
 
