@@ -222,9 +222,12 @@ class RingReceiver : public RingEnd {
   [[nodiscard]] bool ready() const { return next_ticket().load() > next_; }
   /// A frame is in the queue.
   [[nodiscard]] bool has_frame() {
-    if (!ready()) return false;
-    next_ = link().head.load();
-    return ready();
+    // Again if the sender has gone round the ring in between. The bound is against one that lies.
+    for (int tries = 0; tries < 8 && ready(); ++tries) {
+      next_ = link().head.load();
+      if (next_ticket().load() == next_ + 1) return true;
+    }
+    return false;
   }
 
   /// What take() and give_back() write next. The sender's refresh() takes them from this core.

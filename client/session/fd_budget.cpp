@@ -18,6 +18,7 @@ struct FdCounts {
   std::atomic<pid_t> pid = 0;
   std::atomic<std::int64_t> of_streams = 0;
   std::atomic<std::int64_t> spare = 0;
+  std::atomic<std::int64_t> spare_limit = 0;
   std::atomic<bool> unread_refused = false;
 };
 
@@ -37,10 +38,6 @@ std::int64_t fd_limit() {
   getrlimit(RLIMIT_NOFILE, &files);
   return static_cast<std::int64_t>(std::min<rlim_t>(files.rlim_cur, 1 << 30));
 }
-
-/// One such part of the limit is for spare buffers, and another for fences, waits and whatever the
-/// program opens next.
-std::int64_t sixteenth(std::int64_t limit) { return limit / 16; }
 
 std::uint32_t buffers(std::int64_t count) {
   return static_cast<std::uint32_t>(std::clamp<std::int64_t>(count, 0, abi::max_slots));
@@ -68,7 +65,7 @@ StreamFds::~StreamFds() {
 }
 
 // A quarter of what is left, so that later links get some too.
-SpareFds::SpareFds() : count_(buffers((sixteenth(fd_limit()) - fd_counts().spare) / 4)) {
+SpareFds::SpareFds() : count_(buffers((fd_counts().spare_limit - fd_counts().spare) / 4)) {
   fd_counts().spare += count_;
 }
 
@@ -77,14 +74,16 @@ SpareFds::~SpareFds() { fd_counts().spare -= count_; }
 std::uint32_t fds_for_streams() {
   const std::int64_t limit = fd_limit();
   const std::int64_t others = std::max<std::int64_t>(open_fds(limit) - fd_counts().of_streams, 0);
-  // A program that has filled most of its table itself can still have a small stream.
   const std::int64_t left = std::max<std::int64_t>(limit - others, 0);
-  return static_cast<std::uint32_t>(left - std::min(2 * sixteenth(limit), left / 2));
+  // A sixteenth is for spare buffers, and as much for fences, waits and what the program opens
+  // next.
+  fd_counts().spare_limit = left / 16;
+  return static_cast<std::uint32_t>(left - left / 8);
 }
 
 std::uint32_t largest_pool() {
-  // Two descriptors for each buffer.
-  return std::max(buffers(sixteenth(fd_limit()) * 7), 1U);
+  // Two descriptors each, with an eighth of the limit left for the rest of the process.
+  return std::max(buffers(fd_limit() / 16 * 7), 1U);
 }
 
 std::uint64_t unread_fds_for_streams() {

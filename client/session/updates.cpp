@@ -89,7 +89,14 @@ void UpdateQueue::add(const wire::PublisherUpdate& update, std::span<UniqueFd> f
 std::vector<std::uint64_t> UpdateQueue::add_without_fds(const wire::PublisherUpdate& update) {
   std::vector<std::uint64_t> lost;
   for (const wire::Link* link : std::span(update.new_links, update.n_new_links)) {
-    if (remember_link(link->id)) lost.push_back(link->id);
+    if (!remember_link(link->id)) continue;
+    lost.push_back(link->id);
+    if (std::bit_cast<Policy>(link->policy) == Policy::lossless) {
+      merged_.lost_lossless_link = true;
+      merged_.error =
+          fail_with_errno(EMFILE, concat("cannot take on the lossless subscriber ", link->peer))
+              .value();
+    }
   }
   merged_.short_of_fds = true;
   set_membership(update);

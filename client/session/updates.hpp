@@ -82,6 +82,7 @@ struct EndpointUpdate {
   std::uint64_t newest_link = 0;
   /// Links or buffers have been refused, for want of room for their descriptors.
   bool short_of_fds = false;
+  bool lost_lossless_link = false;
   /// Applying this may make room for the next, so ask again afterwards.
   bool more = false;
 

@@ -39,7 +39,8 @@ Result<bool> PublisherState::can_acquire(bool only_asking) {
     return fail(Code::invalid_argument, "the stream ", quote(name), " only forwards frames");
   }
   if (acquired_ >= hold_ || full_link() != nullptr) return false;
-  if (links_late_since_ns_ != 0 && patience_for_links() > Timeout::zero()) [[unlikely]] {
+  if ((links_late_since_ns_ | link_lost_ns_) != 0 && patience_for_links() > Timeout::zero())
+      [[unlikely]] {
     return false;
   }
   // Returns are read late and in bulk, since each look costs a cache miss. A driver wants its own

@@ -15,7 +15,9 @@ Timeout left_of(Timeout patience, std::int64_t since_ns) {
 }  // namespace
 
 // Linked streams must flow on if the daemon is down, so it gets only this long.
-Timeout PublisherState::patience_for_links() const { return left_of(2s, links_late_since_ns_); }
+Timeout PublisherState::patience_for_links() const {
+  return left_of(2s, std::max(links_late_since_ns_, link_lost_ns_));
+}
 Timeout PublisherState::patience_for_buffers() const {
   return left_of(500ms, buffers_late_since_ns_);
 }
@@ -76,6 +78,7 @@ Timeout PublisherState::patience_for_buffers() const {
                   " frames, which is its hold. Send or release one, or publish with a larger hold");
   }
   if (patience_for_links() > Timeout::zero()) {
+    if (link_lost_ns_ != 0) return "a lossless subscriber waits for descriptors (ulimit -n)";
     return "subscribers have joined, and the daemon has yet to send their links. Is it stopped? "
            "See `tensorheap doctor`";
   }

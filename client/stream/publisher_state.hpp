@@ -112,6 +112,8 @@ class PublisherState final : public Endpoint, public std::enable_shared_from_thi
   /// Since when the daemon has held links back, or 0; and since when the pool has lacked buffers.
   std::int64_t links_late_since_ns_ = 0;
   std::int64_t buffers_late_since_ns_ = 0;
+  /// When a lossless link could not be received, or 0.
+  std::int64_t link_lost_ns_ = 0;
   std::deque<LateLinks> late_links_;
   /// The pool lacks buffers because the process had no room for their descriptors.
   bool short_of_fds_ = false;

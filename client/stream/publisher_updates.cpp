@@ -51,6 +51,9 @@ PublisherState::PublisherState(const Place& place, Layout layout, const PublishO
     add_links(std::move(update.links));
     if (update.membership) apply(*update.membership, update.buffers);
     if (links_came || update.short_of_fds || update.more) close_retiring(!links_came);
+    // That subscriber is owed every frame, so the program gets a while to make room for it.
+    if (links_came || patience_for_links() == Timeout::zero()) link_lost_ns_ = 0;
+    if (update.lost_lossless_link) link_lost_ns_ = monotonic_ns();
     note_late_links(session_->lost() ? 0 : unsent, update.newest_link, links_came);
     short_of_fds_ = (short_of_fds_ || update.short_of_fds) && !pool_.complete();
     if (update.error) pending_error_ = update.error;
@@ -158,6 +161,8 @@ void PublisherState::arm(WatchList& list) {
   if (!awaits_returns) return;
   for (const auto& link : links_) link->watch(list);
   pool_.watch_fences(list);
+  // The daemon tries again once it is told of more room, which takes a look at the updates.
+  if (short_of_fds_ || link_lost_ns_ != 0) list.look_again_in(descriptor_retry);
   if (renewal_asked_ns_ != 0) list.look_again_in(500ms);
   for (const Timeout patience : {patience_for_links(), patience_for_buffers()}) {
     if (patience > Timeout::zero()) list.look_again_in(patience);

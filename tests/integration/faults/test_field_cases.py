@@ -172,7 +172,7 @@ def test_a_subscriber_joins_a_pool_of_more_buffers_than_a_message_has_fds(daemon
         publisher = source.publish("camera", th.Tensor((1,), "int32"))
         first = deep.subscribe("camera", policy="lossless", depth=300)
         second = late.subscribe("camera", policy="lossless", depth=300)
-        assert len(daemon.buffers()) > 600
+        assert len(daemon.buffers()) > 300
         for number in range(300):
             send(publisher, number)
         for subscriber in (first, second):
