@@ -62,6 +62,11 @@ struct Client {
   /// Its waiting notes are from before the daemon started, and one may have killed the last daemon.
   bool replaying = false;
   std::optional<PendingImport> import;
+  /// Its process's limit on open files, and what its page said when that was read.
+  struct FileLimit {
+    std::uint32_t value = 0;
+    std::optional<std::uint32_t> read_at_budget;
+  } file_limit;
 
   [[nodiscard]] Id id() const { return record.id(); }
   [[nodiscard]] uid_t uid() const { return record.credentials().uid(); }

@@ -22,7 +22,7 @@ struct Changes {
   std::vector<FdKey> dropped_fds;
   /// Clients with an endpoint that is due an update.
   std::set<Id> to_update;
-  /// Users whose `unread_shares` have changed.
+  /// Users whose `unread_shares` may have changed.
   std::set<uid_t> new_shares;
   std::vector<v1::Event> events;
   /// Something has been freed or has changed, so what was refused may succeed now.

@@ -12,6 +12,7 @@
 #include "streams/retry.hpp"
 #include "text/text.hpp"
 #include "transport/allowance.hpp"
+#include "transport/unread_shares.hpp"
 
 namespace tensorheap::daemon {
 namespace {

@@ -320,13 +320,4 @@ void send_retry(Ledger& ledger, Client& client) {
   if (Allowance(ledger, client).has_room_for_update()) std::ignore = packet.send(ledger, client);
 }
 
-void post_unread_shares(const Ledger& ledger, uid_t uid) {
-  const std::uint32_t shares = ledger.accounts().of_user(uid).total.unread_shares;
-  const auto& processes = ledger.processes();
-  for (auto at = processes.lower_bound({uid, INT32_MIN, 0});
-       at != processes.end() && std::get<0>(at->first) == uid; ++at) {
-    for (const Id id : at->second) ledger.client(id).page().unread_shares = shares;
-  }
-}
-
 }  // namespace tensorheap::daemon

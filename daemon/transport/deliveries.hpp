@@ -23,7 +23,5 @@ void refuse_connection(int socket, const Error& error);
 /// have been saved. False if the daemon itself was short of something, and should try again soon.
 [[nodiscard]] bool send_updates(Ledger& ledger, Client& client);
 void send_retry(Ledger& ledger, Client& client);
-/// Writes `unread_shares` in the pages of all of a user's clients.
-void post_unread_shares(const Ledger& ledger, uid_t uid);
 
 }  // namespace tensorheap::daemon

@@ -51,6 +51,7 @@ bool start_returning_fences(Ledger& ledger, Client& client, Id id) {
   const state::Subscriber& role = subscriber.record.subscriber();
   if (role.revision() == 0 || role.returns_fences()) return false;
   ledger.edit(subscriber).mutable_subscriber()->set_returns_fences(true);
+  ledger.changes.new_shares.insert(client.uid());
   for (const Id source : publishers_for(ledger, subscriber)) {
     // Its terms change even if it is not granted room.
     ledger.mark_due(ledger.endpoint(source));

@@ -1,4 +1,6 @@
 // Each process's budget of descriptors.
+#include <sys/resource.h>
+
 #include "unit/ledger/scene.hpp"
 
 namespace tensorheap::testing {
@@ -113,6 +115,23 @@ TEST_F(Descriptors, UnreadSharesAreTheSumOverTheLinksOfAUsersPublishers) {
   EXPECT_EQ(page(stranger).unread_shares, 0);
   notify(stranger, abi::Notice::close, deep);
   EXPECT_EQ(page(first).unread_shares, 6);
+}
+
+TEST_F(Descriptors, AProcessWithAHigherLimitIsToldOfThatManyTimesMoreShares) {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  // The limit of one is in /proc. The other's process is hidden, so its budget has to do.
+  RigClient& visible = connect(alice, getpid());
+  RigClient& hidden = connect();
+  state_budget(hidden, 63);
+  publish(visible, "camera");
+  publish(hidden, "lidar");
+  RigClient& sink = connect();
+  subscribe(sink, "camera");
+  EXPECT_EQ(page(visible).unread_shares, 6) << "one without links sends nothing";
+  subscribe(sink, "lidar");
+  EXPECT_EQ(page(hidden).unread_shares, 12);
+  EXPECT_EQ(page(visible).unread_shares, 12 * files.rlim_cur / 64);
 }
 
 }  // namespace
