@@ -69,6 +69,7 @@ Result<> Reservation::reserve(std::vector<MemoryRequest> requests) {
   for (MemoryRequest& request : requests) {
     if (auto added = add_batch(std::move(request)); !added) {
       batches_.clear();
+      ran_short_ = true;
       return added;
     }
   }

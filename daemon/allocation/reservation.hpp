@@ -41,6 +41,8 @@ class Reservation {
   /// Enters the memory in the ledger, in the order of the requests, as buffers that nobody holds.
   std::vector<Buffer*> commit();
 
+  /// Whether any reserve() has failed.
+  [[nodiscard]] bool ran_short() const { return ran_short_; }
   /// Whether a heap itself has failed, which no change in the ledger need mend.
   [[nodiscard]] bool heap_failed() const { return !failed_.empty(); }
   /// Counts the last reserve(), if it failed, among the failures of the heap that suited best.
@@ -74,6 +76,7 @@ class Reservation {
   std::vector<Batch> earlier_;
   std::vector<HeapFailure> failed_;
   const heaps::Heap* refused_by_ = nullptr;
+  bool ran_short_ = false;
 };
 
 }  // namespace tensorheap::daemon

@@ -140,7 +140,10 @@ void reconsider(Ledger& ledger, Buffer& buffer) {
     }
   }
   Client* heir = payer == record.owner() ? nullptr : ledger.find_client(payer);
-  if (payer != record.owner()) count_release(ledger, record.owner());
+  if (payer != record.owner()) {
+    count_release(ledger, record.owner());
+    ledger.changes.memory_freed = true;
+  }
   record.set_owner(payer);
   if (heir != nullptr) record.set_owner_uid(heir->uid());
   ledger.recharge(buffer);

@@ -93,6 +93,8 @@ struct RetryState {
   /// Something has been freed or changed since the last try.
   bool worthwhile = false;
   bool under_way = false;
+  /// A want was refused for lack of memory or quota.
+  bool needs_memory = false;
   /// The publisher has lost a buffer or a link since the last try.
   bool after_loss = false;
   std::int64_t not_before_ns = 0;

@@ -110,7 +110,7 @@ void Ledger::erase(Buffer& buffer) {
   heaps::Heap* heap = buffer.record.reserved() ? find_heap(buffer.record.heap()) : nullptr;
   if (heap != nullptr) heap->recycle(std::move(buffer.memory));
   note_fds(buffer.id(), fd_roles(buffer), false);
-  changes.worth_retrying = true;
+  changes.memory_freed = true;
   buffers_.erase(buffer.id());
 }
 

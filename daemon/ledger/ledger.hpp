@@ -25,8 +25,10 @@ struct Changes {
   /// Users whose `unread_shares` may have changed.
   std::set<uid_t> new_shares;
   std::vector<v1::Event> events;
-  /// Something has been freed or has changed, so what was refused may succeed now.
+  /// Something has changed, so what was refused may succeed now.
   bool worth_retrying = false;
+  /// The same, but only for what was refused for want of memory or quota. It is far more frequent.
+  bool memory_freed = false;
 };
 
 /// Entities that wait for something that only looking again will find. An id may be stale.

@@ -75,7 +75,9 @@ void Service::flush() {
   }
   save();
   // Sending can free a link that has ended.
-  if (changes.worth_retrying && !ledger_.watchlists.wanting.empty()) wake_by(monotonic_ns());
+  if ((changes.worth_retrying || changes.memory_freed) && !ledger_.watchlists.wanting.empty()) {
+    wake_by(monotonic_ns());
+  }
   if (std::exchange(retries_due_, false)) {
     for (const Id id : std::exchange(waiting_for_retry_, {})) {
       if (Client* client = ledger_.find_client(id)) send_retry(ledger_, *client);

@@ -59,6 +59,7 @@ void Service::advance(Job job) {
       job.reservation->allocate();
       const Turn turn(*this);
       if (Client* same = ledger_.find_client(job.client)) --same->slow_calls;
+      retry_after_slow_task(ledger_);
       advance(std::move(job));
     }).detach();
     return;
@@ -78,8 +79,9 @@ void Service::retry_streams() {
   // One try can free what another wants. A longer chain than this goes on in the next Turn.
   for (int pass = 0; pass < 4; ++pass) {
     const bool changed = std::exchange(ledger_.changes.worth_retrying, false);
-    retries_due_ = retries_due_ || changed;
-    if (wanting.empty() || (pass > 0 && !changed)) return;
+    const bool freed = std::exchange(ledger_.changes.memory_freed, false);
+    retries_due_ = retries_due_ || changed || freed;
+    if (wanting.empty() || (pass > 0 && !changed && !freed)) return;
     // What was freed must leave the fd store before anyone allocates in its place.
     save();
     for (const Id id : std::set(wanting)) {
@@ -88,7 +90,9 @@ void Service::retry_streams() {
         wanting.erase(id);
         continue;
       }
-      publisher->retry.worthwhile = publisher->retry.worthwhile || changed;
+      RetryState& retry = publisher->retry;
+      // One that is under way may yet find that it needed this memory.
+      if (changed || (freed && (retry.needs_memory || retry.under_way))) retry.worthwhile = true;
       retry_stream(*publisher, monotonic_ns());
     }
   }
@@ -130,7 +134,8 @@ bool Service::is_retrying() const {
     const Endpoint* publisher = ledger_.find_endpoint(id);
     if (publisher == nullptr) return false;
     const RetryState& retry = publisher->retry;
-    return retry.fresh || retry.worthwhile || retry.under_way || ledger_.changes.worth_retrying;
+    return retry.fresh || retry.worthwhile || retry.under_way || ledger_.changes.worth_retrying ||
+           ledger_.changes.memory_freed;
   });
 }
 

@@ -278,8 +278,7 @@ void Admission::commit_standings(std::map<Pair, Link> new_links) {
 
 void Admission::commit_refusals(const Reservation& reservation) {
   for (const auto& [wish, error] : refused_) {
-    retry_later(ledger_, ledger_.endpoint(wish.pair.publisher), error.code,
-                reservation.heap_failed());
+    retry_later(ledger_, ledger_.endpoint(wish.pair.publisher), error.code, reservation);
     if (wish.kind != Wish::serve) continue;
     tell_refusal(ledger_, ledger_.endpoint(wish.pair.subscriber), error);
   }

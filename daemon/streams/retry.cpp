@@ -14,6 +14,11 @@ constexpr int losses_in_a_burst = 4;
 constexpr std::int64_t descriptor_poll_ns = 250'000'000;
 constexpr std::int64_t heap_poll_ns = 1'000'000'000;
 
+void poll_within(RetryState& retry, std::int64_t delay_ns) {
+  const std::int64_t when = monotonic_ns() + delay_ns;
+  retry.poll_ns = retry.poll_ns == 0 ? when : std::min(retry.poll_ns, when);
+}
+
 AdmissionRequest wants_of(const Ledger& ledger, const Endpoint& publisher) {
   const Topology topology(ledger);
   AdmissionRequest request;
@@ -51,7 +56,7 @@ class MeetWantsTask final : public Task<> {
     Endpoint* publisher = ledger_.find_endpoint(publisher_);
     if (publisher == nullptr) return fail(Code::closed, "the publisher has gone");
     auto planned = admission_.plan(reservation, wants_of(ledger_, *publisher));
-    if (!planned) retry_later(ledger_, *publisher, planned.error().code, reservation.heap_failed());
+    if (!planned) retry_later(ledger_, *publisher, planned.error().code, reservation);
     return planned;
   }
   Result<> commit(Reservation& reservation) override { return admission_.commit(reservation); }
@@ -77,13 +82,22 @@ void retry_after_loss(Ledger& ledger, Endpoint& publisher, std::int64_t now_ns) 
                                  now_ns - (losses_in_a_burst - 1) * between_losses_ns);
 }
 
-void retry_later(Ledger& ledger, Endpoint& publisher, Code reason, bool heap_failed) {
+void retry_later(Ledger& ledger, Endpoint& publisher, Code reason, const Reservation& tried) {
   ledger.watchlists.wanting.insert(publisher.id());
-  if (reason != Code::out_of_fds && reason != Code::system && !heap_failed) return;
-  const std::int64_t when =
-      monotonic_ns() + (reason == Code::out_of_fds ? descriptor_poll_ns : heap_poll_ns);
-  std::int64_t& poll_ns = publisher.retry.poll_ns;
-  poll_ns = poll_ns == 0 ? when : std::min(poll_ns, when);
+  RetryState& retry = publisher.retry;
+  retry.needs_memory = retry.needs_memory || tried.ran_short();
+  if (reason == Code::out_of_fds) poll_within(retry, descriptor_poll_ns);
+  if (reason == Code::system || tried.heap_failed()) poll_within(retry, heap_poll_ns);
+}
+
+void retry_after_slow_task(Ledger& ledger) {
+  // Not at once, or two streams that a heap keeps failing would take turns without a pause.
+  for (const Id id : ledger.watchlists.wanting) {
+    Endpoint* publisher = ledger.find_endpoint(id);
+    if (publisher != nullptr && publisher->retry.needs_memory) {
+      poll_within(publisher->retry, heap_poll_ns);
+    }
+  }
 }
 
 bool has_wants(const Ledger& ledger, const Endpoint& publisher) {

@@ -14,7 +14,9 @@ void retry_now(Ledger& ledger, Endpoint& publisher);
 /// sent gets only a few tries a second, or it and the daemon would spin.
 void retry_after_loss(Ledger& ledger, Endpoint& publisher, std::int64_t now_ns);
 /// A want has been refused for this reason.
-void retry_later(Ledger& ledger, Endpoint& publisher, Code reason, bool heap_failed);
+void retry_later(Ledger& ledger, Endpoint& publisher, Code reason, const Reservation& tried);
+/// A task has had memory reserved for a long time, which others may have been refused for.
+void retry_after_slow_task(Ledger& ledger);
 
 [[nodiscard]] bool has_wants(const Ledger& ledger, const Endpoint& publisher);
 /// Meets as many of them as fit. If the pool is short and cannot be refilled, that includes pausing

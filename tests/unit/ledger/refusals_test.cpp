@@ -41,6 +41,21 @@ TEST_F(Refusals, OneThatALaterPublisherCannotServeIsToldOnceAndLinkedOnceItCanBe
   EXPECT_EQ(known(waiting).links.size(), 1);
 }
 
+TEST_F(Refusals, AChargeThatPassesToAnotherMakesRoomForOneThatWaits) {
+  reconfigure([](daemon::Config& now) { now.per_client.buffers = 6; });
+  RigClient& sink = connect();
+  const Id shared = allocate(sink);
+  v1::OpenRequest open;
+  open.set_id(concat(shared));
+  ASSERT_TRUE(rig->call<v1::Empty>(connect(), "Open", open));
+  const Id waiting = subscribe(sink, "camera");
+  publish(connect(), "camera");
+  rig->settle();
+  EXPECT_FALSE(served(waiting));
+  notify(sink, Notice::release, shared);
+  EXPECT_TRUE(served(waiting));
+}
+
 TEST_F(Refusals, AChangeOfTheAccessRulesLetsInOneThatWaits) {
   const auto open_to_all = [&](bool open) {
     reconfigure([&](daemon::Config& now) { now.names[0].subscribe.everyone = open; });
