@@ -2,6 +2,7 @@
 
 #include "error/fail.hpp"
 #include "streams/demand.hpp"
+#include "streams/open_files.hpp"
 
 namespace tensorheap::daemon {
 namespace {
@@ -81,21 +82,33 @@ std::optional<std::uint32_t> descriptor_budget(const Client& client) {
 Result<> check_descriptors(const Topology& topology, const PoolSizes& sizes,
                            const Endpoints& involved) {
   const Ledger& ledger = topology.ledger();
+  const Endpoint* newcomer = topology.proposal().newcomer;
+  const Topology now(ledger);
+  const PoolSizes as_they_are;
+  DescriptorCount present(now, as_they_are);
   DescriptorCount proposed(topology, sizes);
   std::set<ProcessKey> checked;
   for (const Endpoint* endpoint : involved) {
     const Client& client = ledger.client_of(*endpoint);
-    const auto budget = descriptor_budget(client);
-    if (!budget || !checked.insert(client.process()).second) continue;
+    const auto stated = descriptor_budget(client);
+    if (!stated || !checked.insert(client.process()).second) continue;
     const std::uint64_t needed = proposed.of_process(client);
-    if (needed <= *budget) continue;
+    const std::uint64_t admitted = present.of_process(client);
     // A budget can shrink, and what was admitted before stays.
-    if (needed <= DescriptorCount(Topology(ledger), {}).of_process(client)) continue;
+    if (needed <= admitted) continue;
+    std::uint64_t budget = *stated;
+    // The caller has just stated its budget. Any other process may have opened files since it did.
+    if (endpoint != newcomer && needed <= budget) {
+      if (const auto free = free_descriptors(client.record.credentials().pid())) {
+        budget = std::min(budget, admitted + *free);
+      }
+    }
+    if (needed <= budget) continue;
     ++client.page().posted;
     const char* role = endpoint->record.has_publisher() ? "publisher" : "subscriber";
     return fail(
         Code::out_of_fds, label(client), ", a ", role, " of ", quote(endpoint->record.stream()),
-        ", would need ", needed, " file descriptors for its streams, and has ", *budget,
+        ", would need ", needed, " file descriptors for its streams, and has ", budget,
         " for them. Ask for a smaller depth or hold, or raise that ", role, "'s limit (ulimit -n)");
   }
   return {};

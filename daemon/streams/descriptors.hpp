@@ -14,8 +14,9 @@ namespace tensorheap::daemon {
 /// For ordinary pools, by publisher: the most buffers that it will have at once.
 using PoolSizes = std::map<Id, std::uint64_t>;
 
-/// Refuses a proposal that would take the process of any of `involved` further beyond its budget.
-/// That process is then asked to state its budget afresh.
+/// Refuses a proposal that would take the process of any of `involved` further beyond its budget,
+/// or beyond what it is seen to have free. That process is then asked to state its budget afresh.
+/// `involved` starts with the newcomer, if there is one.
 [[nodiscard]] Result<> check_descriptors(const Topology& topology, const PoolSizes& sizes,
                                          const Endpoints& involved);
 

@@ -67,15 +67,4 @@ std::string program_name(pid_t pid) {
   return name.empty() ? "unnamed" : printable(name);
 }
 
-std::optional<std::uint32_t> open_files_limit(pid_t pid) {
-  // prlimit() would need the process to be of our own user.
-  constexpr std::string_view label = "Max open files";
-  std::ifstream limits(concat("/proc/", pid, "/limits"));
-  for (std::string line; std::getline(limits, line);) {
-    if (!line.starts_with(label)) continue;
-    return static_cast<std::uint32_t>(std::strtoul(&line[label.size()], nullptr, 10));
-  }
-  return std::nullopt;
-}
-
 }  // namespace tensorheap::daemon

@@ -1,8 +1,6 @@
 // What the kernel says of the other end of a socket.
 #pragma once
 
-#include <optional>
-
 #include "ledger/state.pb.h"
 #include "tensorheap/result.hpp"
 #include "tensorheap/unique_fd.hpp"
@@ -13,7 +11,5 @@ namespace tensorheap::daemon {
 /// Empty if the kernel is too old, or the process is in a pid namespace that we cannot see.
 [[nodiscard]] UniqueFd peer_pidfd(int socket, pid_t pid);
 [[nodiscard]] std::string program_name(pid_t pid);
-/// Its soft RLIMIT_NOFILE. Nothing if /proc hides the process.
-[[nodiscard]] std::optional<std::uint32_t> open_files_limit(pid_t pid);
 
 }  // namespace tensorheap::daemon

@@ -1,6 +1,6 @@
 #include "transport/unread_shares.hpp"
 
-#include "transport/peer.hpp"
+#include "streams/open_files.hpp"
 
 namespace tensorheap::daemon {
 namespace {

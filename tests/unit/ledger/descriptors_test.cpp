@@ -1,22 +1,24 @@
 // Each process's budget of descriptors.
 #include <sys/resource.h>
 
+#include "streams/open_files.hpp"
 #include "unit/ledger/scene.hpp"
 
 namespace tensorheap::testing {
 namespace {
 
+// Pids in these tests are beyond the kernel's largest, so that /proc knows nothing of them.
 using Descriptors = Scene;
 
 TEST_F(Descriptors, AJoinerIsRefusedWhenThePublisherIsOneShort) {
-  RigClient& source = connect(alice, 4001);
+  RigClient& source = connect(alice, 5000001);
   publish(source, "camera");
   // The publisher, a pool of eight and a latest link.
   constexpr std::uint32_t cost = 2 + 2 * 8 + 3;
   state_budget(source, cost - 1);
   const std::uint32_t posted = page(source).posted;
   EXPECT_THAT(try_subscribe(connect(), "camera"),
-              IsRefused(Code::out_of_fds, "(pid 4001), a publisher"));
+              IsRefused(Code::out_of_fds, "(pid 5000001), a publisher"));
   EXPECT_NE(page(source).posted, posted) << "it is asked to state its budget again";
   state_budget(source, cost);
   EXPECT_TRUE(try_subscribe(connect(), "camera"));
@@ -27,14 +29,30 @@ TEST_F(Descriptors, AJoinerIsRefusedWhenThePublisherIsOneShort) {
   EXPECT_TRUE(try_subscribe(connect(), "camera", {.hold = 1, .policy = v1::LOSSLESS}));
 }
 
+TEST_F(Descriptors, AJoinerIsRefusedWhenThePublisherHasUsedUpWhatItStated) {
+  RigClient& source = connect(alice, getpid());
+  RigClient& sink = connect();
+  state_budget(source, 1000);
+  publish(source, "camera");
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  const rlim_t open = files.rlim_cur - daemon::free_descriptors(getpid()).value();
+  const rlimit tight{open + 100, files.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &tight), 0);
+  const auto outcome = try_subscribe(sink, "camera", {.depth = 60});
+  setrlimit(RLIMIT_NOFILE, &files);
+  EXPECT_THAT(outcome, IsRefused(Code::out_of_fds, "a publisher"));
+  EXPECT_TRUE(try_subscribe(sink, "camera", {.depth = 60}));
+}
+
 TEST_F(Descriptors, AllClientsOfAProcessShareItsBudget) {
-  RigClient& first = connect(alice, 4001);
-  RigClient& second = connect(alice, 4001);
-  RigClient& other = connect(alice, 4002);
+  RigClient& first = connect(alice, 5000001);
+  RigClient& second = connect(alice, 5000001);
+  RigClient& other = connect(alice, 5000002);
   for (const RigClient* client : {&first, &second, &other}) state_budget(*client, 2 * (4 + 6) - 1);
   subscribe(first, "camera");
   EXPECT_THAT(try_subscribe(second, "lidar"),
-              IsRefused(Code::out_of_fds, "(pid 4001), a subscriber"));
+              IsRefused(Code::out_of_fds, "(pid 5000001), a subscriber"));
   EXPECT_TRUE(try_subscribe(other, "lidar"));
 }
 
@@ -58,12 +76,12 @@ TEST_F(Descriptors, APoolBeingReplacedCountsTwice) {
 
 TEST_F(Descriptors, AViewerIsRefusedWhenTheStageCouldNotHoldItsFrames) {
   publish(connect(), "camera");
-  RigClient& stage = connect(alice, 4001);
+  RigClient& stage = connect(alice, 5000001);
   const Id input = subscribe(stage, "camera");
   ASSERT_TRUE(forward(stage, input, publish(stage, "boxes", {.forward_only = true})));
   constexpr std::uint32_t cost = (4 + 6 + 6) + (2 + 3);
   state_budget(stage, cost - 1);
-  EXPECT_THAT(try_subscribe(connect(), "boxes"), IsRefused(Code::out_of_fds, "pid 4001"));
+  EXPECT_THAT(try_subscribe(connect(), "boxes"), IsRefused(Code::out_of_fds, "pid 5000001"));
   state_budget(stage, cost);
   EXPECT_TRUE(try_subscribe(connect(), "boxes"));
 }
