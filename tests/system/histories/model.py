@@ -29,6 +29,7 @@ class Process:
     name: str
     files: int
     pid: int = 0
+    makes_fences: bool = False
     stopped: bool = False
     resumed_at: float = -NEVER
     killed_at: float = NEVER

@@ -42,6 +42,7 @@ def start(world, name, files=None):
 @step
 def stop(world, name):
     if (process := world.model.processes.get(name)) and process.runs:
+        _defer_fences(world, process, False)
         process.stopped = True
         world.stop(process.pid)
 
@@ -51,12 +52,19 @@ def continue_(world, name):
     if (process := world.model.processes.get(name)) and process.alive and process.stopped:
         world.send_signal(process.pid, signal.SIGCONT)
         process.stopped, process.resumed_at = False, time.monotonic()
+        _defer_fences(world, process, True)
 
 
 @step
 def kill(world, name):
     if (process := world.model.processes.get(name)) and process.alive:
+        _defer_fences(world, process, False)
         world.kill(process)
+
+
+def _defer_fences(world, process, defers):
+    if process.runs and process.makes_fences:
+        world.call(process, "defer_fences", defers)
 
 
 # The daemon
@@ -111,6 +119,7 @@ def _join(world, kind, endpoints, name, process, stream, options):
         return
     if not world.has_slow_heap:
         options.pop("heap", None)
+    process.makes_fences |= "fence" in options
     background, stall = options.pop("background", 0), options.pop("stall", 0)
     endpoint = endpoints[name] = kind(name, process, stream, options, time.monotonic())
     if kind is Subscriber:
@@ -166,6 +175,7 @@ def send(world, name, count=1, fence=None, pace_ms=0, background=0):
     if not publisher or not publisher.has_pool:
         return
     world.use_fence(fence)
+    publisher.process.makes_fences |= fence == "prompt"
     world.model.frames_have_fences |= fence is not None
     checks.order_frames(world, publisher, count, fence, pace_ms)
     if background:

@@ -1,8 +1,6 @@
 """What is in a frame: metadata that says where it came from, and pixels that follow from that."""
 
-import contextlib
 import hashlib
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -42,17 +40,3 @@ def fill(memory, origin):
 def is_intact(memory, origin, **options):
     with memory.read(**options) as pixels:
         return pixels.tobytes() == _row(origin) * HEIGHT
-
-
-@contextlib.contextmanager
-def fence_named(name, fences):
-    """One of the history's fences; for "prompt", a new one that signals after the block."""
-    if name != "prompt":
-        yield fences.get(name)
-        return
-    fence = os.eventfd(0)
-    try:
-        yield fence
-    finally:
-        os.eventfd_write(fence, 1)
-        os.close(fence)

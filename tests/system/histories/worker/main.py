@@ -11,6 +11,7 @@ from support.procfs import open_files
 import tensorheap as th
 
 from .buffers import Buffers
+from .fences import Fences
 from .publisher import Publisher
 from .report import MAX_MESSAGE, Reporter
 from .subscriber import Subscriber
@@ -20,7 +21,7 @@ KINDS = {kind.__name__: kind for kind in (Publisher, Subscriber)}
 
 class Worker:
     def __init__(self, report, fences):
-        self.report, self.fences = report, fences
+        self.report, self.fences = report, Fences(fences)
         self.client = self.buffers = None
         self.endpoints = {}
         self._joins = []
@@ -51,6 +52,9 @@ class Worker:
         """Calls a method of an endpoint, or of "buffers"."""
         target = self.buffers if name == "buffers" else self.endpoints[name]
         return getattr(target, method)(*arguments)
+
+    def defer_fences(self, defers):
+        self.fences.defer(defers)
 
     def close_all(self):
         for join in self._joins:

@@ -80,7 +80,7 @@ class Publisher(Endpoint):
                     return
                 fence_name, pace_ms = self._to_send.popleft()
             metadata = contents.Label(self.name, origin, fence_name, 0).encode()
-            with contents.fence_named(fence_name, self.worker.fences) as fence:
+            with self.worker.fences.use(fence_name) as fence:
                 sending_at = time.monotonic()
                 sequence = self.report.timed(
                     f"{self.name}.send", 0, frame.send, metadata=metadata, fence=fence

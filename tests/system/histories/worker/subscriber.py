@@ -1,6 +1,5 @@
 """A subscriber whose threads check each frame, and then release, hold or forward it."""
 
-import select
 import time
 
 import tensorheap as th
@@ -129,13 +128,12 @@ class Subscriber(Endpoint):
             return False
         if not intact:
             self.report.fault(kind, what)
-        fence = self.worker.fences.get(label.fence)
-        if fence is not None and not select.select([fence], [], [], 0)[0]:
+        if self.worker.fences.is_pending(label.fence):
             self.report.fault("a frame can be read before its fence signals", what)
         return True
 
     def _release(self, frame, fence_name):
-        with contents.fence_named(fence_name, self.worker.fences) as fence:
+        with self.worker.fences.use(fence_name) as fence:
             self.report.timed(f"{self.name}.release", 0, frame.release, fence=fence)
 
     def _forward(self, frame, label):
