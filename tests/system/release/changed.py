@@ -39,13 +39,6 @@ CHANGED = [
         "both",
         "It expects over 600 buffers for two queues of 300. Queues now share their buffers.",
     ),
-    Changed(
-        "tests/faults/test_out_of_fds.py"
-        "::test_a_publisher_that_runs_out_says_so_and_its_new_subscriber_misses_nothing",
-        "client",
-        "It expects a join to make the publisher's next call fail for want of descriptors. What "
-        "was admitted now keeps working.",
-    ),
 ]
 
 
