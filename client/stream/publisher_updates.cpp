@@ -164,9 +164,9 @@ void PublisherState::arm(WatchList& list) {
   // The daemon tries again once it is told of more room, which takes a look at the updates.
   if (short_of_fds_ || link_lost_ns_ != 0) list.look_again_in(descriptor_retry);
   if (renewal_asked_ns_ != 0) list.look_again_in(500ms);
-  for (const Timeout patience : {patience_for_links(), patience_for_buffers()}) {
-    if (patience > Timeout::zero()) list.look_again_in(patience);
-  }
+  Timeout patience = patience_for_links();
+  if (patience == Timeout::zero()) patience = patience_for_buffers();
+  if (patience > Timeout::zero()) list.look_again_in(patience);
 }
 
 bool PublisherState::ready() {

@@ -110,6 +110,29 @@ TEST_F(HardwareBuffers, ASlowAllocationDelaysNoOtherClient) {
   EXPECT_EQ(message_of(pending.get()), "no error");
 }
 
+TEST_F(HardwareBuffers, AJoinThatOvertakesASlowOneLeavesThePoolWhole) {
+  const std::string gate = std::filesystem::temp_directory_path() / concat("gate-", getpid());
+  setenv("STAND_IN_GATE", gate.c_str(), 1);
+  const Daemon daemon;
+  unsetenv("STAND_IN_GATE");
+  Client camera = daemon.connect();
+  Client first = daemon.connect();
+  Client second = daemon.connect();
+  Publisher publisher = must(camera.publish("camera", Blob{100}, {.heap = "ahwb"}));
+  ASSERT_EQ(mkfifo(gate.c_str(), 0600), 0);
+  auto slow =
+      std::async(std::launch::async, [&] { return first.subscribe("camera", {.depth = 32}); });
+  UniqueFd holding_it_up(open(gate.c_str(), O_WRONLY | O_CLOEXEC));
+  unlink(gate.c_str());
+  const Subscriber shallow = must(second.subscribe("camera", {.depth = 1, .hold = 1}));
+  must(must(publisher.acquire(patience)).send());
+  holding_it_up.reset();
+
+  Subscriber deep = must(slow.get());
+  for (int frame = 1; frame <= 100; ++frame) must(must(publisher.acquire(patience)).send());
+  EXPECT_EQ(must(deep.receive(patience)).sequence(), 100 - 31);
+}
+
 TEST(WithoutAndroid, TheAhwbHeapSaysWhatIsMissing) {
   unsetenv("LD_LIBRARY_PATH");
   const Daemon daemon;

@@ -70,6 +70,19 @@ def test_a_subscriber_cannot_tear_or_hold_up_another_subscribers_frames(daemon, 
     assert daemon.pid == pid
 
 
+def test_a_subscriber_that_leaves_and_returns_within_a_send_harms_nobody(daemon, actor):
+    subscriber_left = 8
+    cast = [actor("latest", "camera"), actor("publisher", "camera")]
+    for _ in range(20):
+        with RawClient(daemon.dir) as raw:
+            raw.call("Subscribe", name="camera", policy=1, depth=64, hold=1)
+            memory, end = first_link(raw, "subscriber")
+            with memory, end:
+                for flip in range(20_000):
+                    memory[subscriber_left] = flip % 2
+                all_advance(cast)
+
+
 def test_a_publisher_cannot_crash_its_subscriber_which_goes_on_with_the_next(daemon):
     chance = random.Random(2)
     with th.connect() as client:

@@ -1,0 +1,132 @@
+"""Promise 9: descriptors are budgeted for the whole process, and only newcomers are refused."""
+
+import os
+
+import pytest
+from integration.faults.probes import receives, send
+from integration.streams.helpers import (
+    NUMBER,
+    become_ordinary_user,
+    drain,
+    limit_files,
+    value_of,
+)
+
+import tensorheap as th
+
+
+@pytest.mark.parametrize(("depth", "policy"), [(1, "latest"), (4, "lossless"), (20, "latest")])
+def test_joins_are_refused_before_they_exhaust_a_process_of_several_publishers(
+    connect, spawn, depth, policy
+):
+    def publish():
+        limit_files(256)
+        client = th.connect()
+        publishers = [client.publish(f"camera-{number}", NUMBER) for number in range(3)]
+        while True:
+            value = yield
+            for publisher in publishers:
+                send(publisher, value)
+
+    cameras = spawn(publish)
+    cameras.result()
+    viewer, subscribers = connect("viewer"), []
+    with pytest.raises(th.OutOfFds, match="publisher"):
+        for number in range(120):
+            stream = f"camera-{number % 3}"
+            subscribers.append(viewer.subscribe(stream, depth=depth, policy=policy))
+            cameras.step(number)
+            assert all(drain(each) == [number] for each in subscribers)
+    assert len(subscribers) >= 3
+    cameras.step(-1)
+    assert all(drain(each) == [-1] for each in subscribers)
+
+
+def test_a_subscriber_is_refused_or_can_hold_all_that_it_asked_for(connect, spawn):
+    def record():
+        limit_files(256)
+        client, subscribers = th.connect(), []
+        with pytest.raises(th.OutOfFds, match="subscriber"):
+            for number in range(8):
+                options = {"policy": "lossless", "depth": 2, "hold": 40}
+                subscribers.append(client.subscribe(f"camera-{number}", **options))
+        yield len(subscribers)
+        held = [each.receive(timeout=30) for _ in range(40) for each in subscribers]
+        yield sorted({value_of(frame) for frame in held})
+
+    recorder = spawn(record)
+    admitted = recorder.result()
+    assert admitted >= 3
+    client = connect("cameras")
+    publishers = [client.publish(f"camera-{number}", NUMBER) for number in range(admitted)]
+    recorder.resume()
+    for number in range(40):
+        for publisher in publishers:
+            send(publisher, number)
+    assert recorder.result() == list(range(40))
+
+
+def test_a_deep_idle_queue_costs_another_subscriber_no_descriptors(connect, spawn):
+    def keep_up():
+        limit_files(64)
+        subscriber = th.connect().subscribe("camera", policy="lossless")
+        yield
+        yield all(receives(subscriber, number) for number in range(900))
+
+    fast = spawn(keep_up)
+    fast.result()
+    client = connect("camera")
+    publisher = client.publish("camera", NUMBER)
+    idle = connect("idle").subscribe("camera", depth=300)
+    fast.resume()
+    for number in range(900):
+        send(publisher, number)
+    assert fast.result()
+    assert (drain(idle), idle.dropped) == (list(range(600, 900)), 600)
+
+
+@pytest.mark.parametrize("policy", ["latest", "lossless"])
+def test_descriptors_that_idle_subscribers_leave_unread_starve_nobody(daemon, spawn, policy):
+    def as_user(function):
+        def run():
+            become_ordinary_user(61500)
+            limit_files(512)
+            yield from function()
+
+        child = spawn(run)
+        child.result()
+        return child
+
+    def publish():
+        publisher = th.connect().publish("camera", NUMBER)
+        while True:
+            value = yield
+            fence = os.eventfd(1)
+            frame = publisher.acquire(timeout=30)
+            with frame.write() as array:
+                array[0] = value
+            frame.send(fence=fence)
+            os.close(fence)
+
+    def idle():
+        client = th.connect()
+        subscribers = [client.subscribe("camera") for _ in range(30)]
+        yield
+        yield [drain(each) for each in subscribers]
+
+    def healthy():
+        subscriber = th.connect().subscribe("camera", policy=policy)
+        while True:
+            yield drain(subscriber)
+
+    # Loads what the children would otherwise import as another user.
+    with th.connect() as client, client.allocate(NUMBER).write():
+        os.chmod(daemon.dir, 0o755)
+    camera, sleepers = as_user(publish), as_user(idle)
+    for number in range(50):
+        camera.step(number)
+    newcomer = as_user(healthy)
+    for number in range(50, 100):
+        camera.step(number)
+        assert newcomer.step() == [number]
+    assert sleepers.step() == [[96, 97, 98, 99]] * 30
