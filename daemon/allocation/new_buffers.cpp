@@ -37,7 +37,7 @@ class AllocateTask final : public Task<Grant> {
   AllocateTask(Ledger& ledger, MemoryRequest wanted, std::uint32_t cache_slot)
       : ledger_(ledger), wanted_(std::move(wanted)), cache_slot_(cache_slot) {}
 
-  Result<> plan(Reservation& reservation) override { return reservation.reserve({wanted_}); }
+  Result<> plan(Reservation& reservation) override { return reservation.reserve_one(wanted_); }
 
   Result<Grant> commit(Reservation& reservation) override {
     Client& client = ledger_.client(wanted_.payer);
@@ -64,7 +64,7 @@ class KeepTask final : public Task<Grant> {
   Result<> plan(Reservation& reservation) override {
     if (exists()) return reservation.reserve({});
     TH_TRY(check_may_name(ledger_, ledger_.client(wanted_.payer), wanted_.name));
-    return reservation.reserve({wanted_});
+    return reservation.reserve_one(wanted_);
   }
 
   Result<Grant> commit(Reservation& reservation) override {

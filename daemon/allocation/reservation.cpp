@@ -59,21 +59,29 @@ void Reservation::trim(Batch& batch, std::size_t count) {
   batch.ids.resize(batch.allocations.size());
 }
 
-Result<> Reservation::reserve(std::vector<MemoryRequest> requests) {
+void Reservation::drop_charges() {
   for (Batch& batch : batches_) {
     batch.charge = {};
     if (!batch.allocations.empty()) earlier_.push_back(std::move(batch));
   }
   batches_.clear();
   refused_by_ = nullptr;
+}
+
+Result<> Reservation::reserve(std::vector<MemoryRequest> requests) {
+  drop_charges();
   for (MemoryRequest& request : requests) {
     if (auto added = add_batch(std::move(request)); !added) {
       batches_.clear();
-      ran_short_ = true;
       return added;
     }
   }
   return {};
+}
+
+Result<> Reservation::reserve_one(const MemoryRequest& request) {
+  drop_charges();
+  return add_batch(request);
 }
 
 Result<> Reservation::add_batch(MemoryRequest request) {
@@ -95,6 +103,7 @@ Result<> Reservation::add_batch(MemoryRequest request) {
     }
   }
   refused_by_ = candidates[0];
+  ran_short_ = true;
   return fail(first->code, first->message,
               others.empty() ? "" : concat(". Also tried: ", join(others)));
 }

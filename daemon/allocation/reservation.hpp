@@ -33,6 +33,7 @@ class Reservation {
   /// Charges for these requests in place of any earlier ones, each on the best heap that has room
   /// and has not failed it. A planner may call it often, to see what fits.
   [[nodiscard]] Result<> reserve(std::vector<MemoryRequest> requests);
+  [[nodiscard]] Result<> reserve_one(const MemoryRequest& request);
   /// Settles on what was last reserved. True if some of it is yet to come from a slow heap.
   [[nodiscard]] bool confirm();
   /// After confirm(). It touches only this object and the heaps, so it needs no lock. False if a
@@ -41,7 +42,7 @@ class Reservation {
   /// Enters the memory in the ledger, in the order of the requests, as buffers that nobody holds.
   std::vector<Buffer*> commit();
 
-  /// Whether any reserve() has failed.
+  /// Whether any reserve() has failed for lack of room.
   [[nodiscard]] bool ran_short() const { return ran_short_; }
   /// Whether a heap itself has failed, which no change in the ledger need mend.
   [[nodiscard]] bool heap_failed() const { return !failed_.empty(); }
@@ -63,6 +64,7 @@ class Reservation {
     Error error;
   };
 
+  void drop_charges();
   [[nodiscard]] Result<> add_batch(MemoryRequest request);
   [[nodiscard]] Result<Charge> charge_on(const heaps::Heap& heap, const MemoryRequest& request);
   [[nodiscard]] Result<> fill(Batch& batch);

@@ -115,7 +115,7 @@ Result<> Admission::plan(Reservation& reservation, AdmissionRequest request) {
     proposal_.standings[pair] = Standing::paused;
     wishes.push_back({Wish::serve, pair});
   }
-  // They keep those who are served now ahead of those who wait, and a pool's buffers ahead of both.
+  // Those who are served now come before those who wait, and lost buffers before both.
   for (const Wish& wish : request.wishes) {
     if (wish.kind == Wish::regain) wishes.push_front(wish);
     if (wish.kind != Wish::regain) wishes.push_back(wish);
