@@ -64,6 +64,9 @@ void Service::flush() {
   save();
   for (const uid_t uid : std::exchange(changes.new_shares, {})) post_unread_shares(ledger_, uid);
   const std::size_t unclaimed = ledger_.watchlists.unclaimed.size();
+  for (const Id id : changes.to_update) {
+    if (Client* client = ledger_.find_client(id)) send_subscriber_updates(ledger_, *client);
+  }
   for (const Id id : std::exchange(changes.to_update, {})) {
     Client* client = ledger_.find_client(id);
     if (client == nullptr || send_updates(ledger_, *client)) continue;

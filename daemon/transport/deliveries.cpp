@@ -18,6 +18,12 @@ constexpr int max_commits_per_packet = 16;
 constexpr std::size_t max_unasked_links = 16;
 constexpr std::size_t fds_per_link = 2;
 
+/// How many of the kernel's unread descriptors one export of the memory is. Memory with no fds of
+/// its own travels in a socket, whose contents count too.
+std::uint32_t unread_weight(const Memory& memory) {
+  return memory.capabilities().has_fds ? static_cast<std::uint32_t>(memory.segments().size()) : 2;
+}
+
 class OutgoingPacket {
  public:
   v1::Delivery message;
@@ -36,7 +42,9 @@ class OutgoingPacket {
       TH_ASSIGN(auto copies, memory.export_fds(form));
       std::ranges::move(copies, std::back_inserter(made));
     }
-    for (UniqueFd& fd : made) add(cargo, owned_.emplace_back(std::move(fd)).get());
+    for (UniqueFd& fd : made) fds_.push_back(owned_.emplace_back(std::move(fd)).get());
+    counts_.at(static_cast<std::size_t>(cargo)) +=
+        static_cast<std::uint32_t>(writable.size()) * unread_weight(memory);
     return {};
   }
 
@@ -113,7 +121,7 @@ class Update {
       const Buffer& buffer = ledger_.buffer(id);
       const bool writable = !role.fixed() || (contains(buffer.record.writers(), client_.id()) &&
                                               !buffer.record.sealed());
-      if (!take(Cargo::buffer, 2 * buffer.record.fd_count())) return false;
+      if (!take(Cargo::buffer, 2 * unread_weight(buffer.memory))) return false;
       failed_ = !packet_.add(Cargo::buffer, buffer.memory, {writable, false});
       if (failed_) return false;
       bytes_ += (*update.add_new_buffers() = describe(ledger_, buffer)).ByteSizeLong();
@@ -246,6 +254,12 @@ void write_counters(const Ledger& ledger, const Client& client, const Endpoint& 
   counters.subscribers = served;
 }
 
+Progress bring_up_to_date(Ledger& ledger, Client& client, Endpoint& endpoint) {
+  Progress progress = Progress::more;
+  while (progress == Progress::more) progress = Update(ledger, client, endpoint).send();
+  return progress;
+}
+
 Failure stalled(const Client& client) {
   return fail(Code::client_stalled, label(client),
               " has not read the descriptors that it was sent. Read fd.sock, then call again");
@@ -290,12 +304,20 @@ Result<> send_reply_fds(Ledger& ledger, Client& client, std::uint64_t request_id
   return {};
 }
 
+void send_subscriber_updates(Ledger& ledger, Client& client) {
+  const std::size_t sent = std::erase_if(client.due, [&](Id id) {
+    Endpoint& endpoint = ledger.endpoint(id);
+    return endpoint.record.has_subscriber() &&
+           bring_up_to_date(ledger, client, endpoint) == Progress::done;
+  });
+  if (sent > 0) ++client.page().posted;
+}
+
 bool send_updates(Ledger& ledger, Client& client) {
   bool failed = false;
   std::erase_if(client.due, [&](Id id) {
     Endpoint& endpoint = ledger.endpoint(id);
-    Progress progress = Progress::more;
-    while (progress == Progress::more) progress = Update(ledger, client, endpoint).send();
+    const Progress progress = bring_up_to_date(ledger, client, endpoint);
     if (endpoint.record.has_publisher()) write_counters(ledger, client, endpoint);
     failed = failed || progress == Progress::failed;
     return progress == Progress::done;

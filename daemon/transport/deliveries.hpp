@@ -22,6 +22,9 @@ void refuse_connection(int socket, const Error& error);
 /// Sends the updates that the client is due, as far as its allowance goes. What they describe must
 /// have been saved. False if the daemon itself was short of something, and should try again soon.
 [[nodiscard]] bool send_updates(Ledger& ledger, Client& client);
+/// The subscribers' part of that. Do it for every client first, so that a subscriber knows of its
+/// link by the time that there can be a frame on it.
+void send_subscriber_updates(Ledger& ledger, Client& client);
 void send_retry(Ledger& ledger, Client& client);
 
 }  // namespace tensorheap::daemon

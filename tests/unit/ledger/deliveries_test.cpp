@@ -60,6 +60,16 @@ TEST_F(Deliveries, APublisherOfRevision0GetsALinkOnlyAfterItsBuffers) {
   EXPECT_EQ(known(camera).links.size(), 1);
 }
 
+TEST_F(Deliveries, ASubscriberIsSentItsLinkBeforeThePublisherIs) {
+  RigClient& both = connect();
+  known(publish(both, "camera"));
+  subscribe(both, "camera");
+  const std::vector<Delivered> packets = Rig::read(both);
+  ASSERT_EQ(packets.size(), 2);
+  EXPECT_EQ(packets[0].message.subscriber().new_links_size(), 1);
+  EXPECT_EQ(packets[1].message.publisher().new_links_size(), 1);
+}
+
 TEST_F(Deliveries, AJoinerCommitsWhatItAddedSixteenAtATime) {
   publish(connect(), "camera");
   RigClient& sink = connect();
