@@ -14,7 +14,7 @@ from .fault import Fault
 
 
 class Daemon:
-    def __init__(self, programs, setup):
+    def __init__(self, programs, setup, slow_heap):
         self.dir = Path(tempfile.mkdtemp(prefix="tensorheap-"))
         self._programs = programs
         self._gate_fds = []
@@ -24,6 +24,8 @@ class Daemon:
             "TENSORHEAP_DIR": str(self.dir),
         }
         config = f'[heaps.host]\nlimit = "{setup.heap_kib}K"\n'
+        # What does not fit the host heap goes to this one, so it is bounded too.
+        config += f'[heaps.ahwb]\nlimit = "{setup.heap_kib}K"\nenabled = {str(slow_heap).lower()}\n'
         if setup.quota:
             config += f"[quotas.per_client]\nbuffers = {setup.quota}\n"
         (self.dir / "config.toml").write_text(config)

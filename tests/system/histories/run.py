@@ -12,7 +12,7 @@ PATIENCE = 5.0
 def run(history, programs, patience=PATIENCE):
     """The first Fault, or None."""
     setup = next((Setup(**step.options) for step in history if step.verb == "setup"), Setup())
-    world = World(programs, setup, patience)
+    world = World(programs, setup, patience, any("heap" in step.options for step in history))
     effective = []
     try:
         world.await_daemon()

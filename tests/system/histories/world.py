@@ -29,11 +29,11 @@ log = logging.getLogger(__name__)
 
 
 class World:
-    def __init__(self, programs, setup, patience):
+    def __init__(self, programs, setup, patience, wants_slow_heap):
         """`patience` is how many fair seconds something that is due may take."""
         self.model = Model(setup)
-        self.has_slow_heap = (programs / "libnativewindow.so").exists()
-        self.daemon = Daemon(programs, setup)
+        self.has_slow_heap = wants_slow_heap and (programs / "libnativewindow.so").exists()
+        self.daemon = Daemon(programs, setup, self.has_slow_heap)
         self._patience = patience
         self._fences = {name: os.eventfd(0) for name in SEND_FENCES + RELEASE_FENCES}
         self._sockets = {}
