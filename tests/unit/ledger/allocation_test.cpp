@@ -124,7 +124,7 @@ TEST_F(Allocation, MemoryIsChargedWhileItIsAllocatedAndGivenBackIfTheCallIsAband
   Reply stuck = start_stuck(client, "Subscribe", subscribe_request("camera", {}));
   EXPECT_EQ(charged(client), 6);
   notify(client, Notice::abandon, client.last_request);
-  EXPECT_THAT(finish<v1::EndpointReply>(std::move(stuck)), IsRefused(Code::protocol, "abandoned"));
+  EXPECT_THAT(finish<v1::EndpointReply>(std::move(stuck)), is_refused(Code::protocol, "abandoned"));
   EXPECT_EQ(charged(client), 0);
   EXPECT_EQ(ledger().endpoints().size(), 1);
 }
@@ -166,7 +166,7 @@ TEST_F(Allocation, HeapsOfTheSameRamShareTheirDefaultLimitButNotAConfiguredOne) 
              {.name = "cma", .limit = half}});
   RigClient& client = connect();
   ASSERT_TRUE(allocate_on(client, "host", 6));
-  EXPECT_THAT(allocate_on(client, "udmabuf", 5), IsRefused(Code::exhausted, "the same RAM"));
+  EXPECT_THAT(allocate_on(client, "udmabuf", 5), is_refused(Code::exhausted, "the same RAM"));
   EXPECT_TRUE(allocate_on(client, "udmabuf", 4));
   EXPECT_TRUE(allocate_on(client, "cma", 10));
   reconfigure([&](daemon::Config& now) { now.heaps["udmabuf"].limit = half; });

@@ -10,7 +10,7 @@ namespace {
 // Pids in these tests are beyond the kernel's largest, so that /proc knows nothing of them.
 using Descriptors = Scene;
 
-TEST_F(Descriptors, AJoinerIsRefusedWhenThePublisherIsOneShort) {
+TEST_F(Descriptors, AJoineris_refusedWhenThePublisherIsOneShort) {
   RigClient& source = connect(alice, 5000001);
   publish(source, "camera");
   // The publisher, a pool of eight and a latest link.
@@ -18,7 +18,7 @@ TEST_F(Descriptors, AJoinerIsRefusedWhenThePublisherIsOneShort) {
   state_budget(source, cost - 1);
   const std::uint32_t posted = page(source).posted;
   EXPECT_THAT(try_subscribe(connect(), "camera"),
-              IsRefused(Code::out_of_fds, "(pid 5000001), a publisher"));
+              is_refused(Code::out_of_fds, "(pid 5000001), a publisher"));
   EXPECT_NE(page(source).posted, posted) << "it is asked to state its budget again";
   state_budget(source, cost);
   EXPECT_TRUE(try_subscribe(connect(), "camera"));
@@ -29,7 +29,7 @@ TEST_F(Descriptors, AJoinerIsRefusedWhenThePublisherIsOneShort) {
   EXPECT_TRUE(try_subscribe(connect(), "camera", {.hold = 1, .policy = v1::LOSSLESS}));
 }
 
-TEST_F(Descriptors, AJoinerIsRefusedWhenThePublisherHasUsedUpWhatItStated) {
+TEST_F(Descriptors, AJoineris_refusedWhenThePublisherHasUsedUpWhatItStated) {
   RigClient& source = connect(alice, getpid());
   RigClient& sink = connect();
   state_budget(source, 1000);
@@ -41,7 +41,7 @@ TEST_F(Descriptors, AJoinerIsRefusedWhenThePublisherHasUsedUpWhatItStated) {
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &tight), 0);
   const auto outcome = try_subscribe(sink, "camera", {.depth = 60});
   setrlimit(RLIMIT_NOFILE, &files);
-  EXPECT_THAT(outcome, IsRefused(Code::out_of_fds, "a publisher"));
+  EXPECT_THAT(outcome, is_refused(Code::out_of_fds, "a publisher"));
   EXPECT_TRUE(try_subscribe(sink, "camera", {.depth = 60}));
 }
 
@@ -52,7 +52,7 @@ TEST_F(Descriptors, AllClientsOfAProcessShareItsBudget) {
   for (const RigClient* client : {&first, &second, &other}) state_budget(*client, 2 * (4 + 6) - 1);
   subscribe(first, "camera");
   EXPECT_THAT(try_subscribe(second, "lidar"),
-              IsRefused(Code::out_of_fds, "(pid 5000001), a subscriber"));
+              is_refused(Code::out_of_fds, "(pid 5000001), a subscriber"));
   EXPECT_TRUE(try_subscribe(other, "lidar"));
 }
 
@@ -70,18 +70,18 @@ TEST_F(Descriptors, APoolBeingReplacedCountsTwice) {
   publish(source, "camera");
   state_budget(source, 2 + 2 * (2 + 8) + 3 - 1);
   EXPECT_THAT(try_subscribe(connect(), "camera", {.size_alignment = 1 << 17}),
-              IsRefused(Code::out_of_fds, "publisher"));
+              is_refused(Code::out_of_fds, "publisher"));
   EXPECT_TRUE(try_subscribe(connect(), "camera"));
 }
 
-TEST_F(Descriptors, AViewerIsRefusedWhenTheStageCouldNotHoldItsFrames) {
+TEST_F(Descriptors, AVieweris_refusedWhenTheStageCouldNotHoldItsFrames) {
   publish(connect(), "camera");
   RigClient& stage = connect(alice, 5000001);
   const Id input = subscribe(stage, "camera");
   ASSERT_TRUE(forward(stage, input, publish(stage, "boxes", {.forward_only = true})));
   constexpr std::uint32_t cost = (4 + 6 + 6) + (2 + 3);
   state_budget(stage, cost - 1);
-  EXPECT_THAT(try_subscribe(connect(), "boxes"), IsRefused(Code::out_of_fds, "pid 5000001"));
+  EXPECT_THAT(try_subscribe(connect(), "boxes"), is_refused(Code::out_of_fds, "pid 5000001"));
   state_budget(stage, cost);
   EXPECT_TRUE(try_subscribe(connect(), "boxes"));
 }
@@ -90,10 +90,11 @@ TEST_F(Descriptors, MaxPoolHoldsOnlyWithoutABudget) {
   RigClient& source = connect();
   publish(source, "camera", {.max_pool = 7});
   publish(source, "old", {.revision = 0, .max_pool = 7});
-  EXPECT_THAT(try_subscribe(connect(), "camera"), IsRefused(Code::out_of_fds, "descriptors for 7"));
+  EXPECT_THAT(try_subscribe(connect(), "camera"),
+              is_refused(Code::out_of_fds, "descriptors for 7"));
   state_budget(source, 100);
   EXPECT_TRUE(try_subscribe(connect(), "camera"));
-  EXPECT_THAT(try_subscribe(connect(), "old"), IsRefused(Code::out_of_fds, "descriptors for 7"));
+  EXPECT_THAT(try_subscribe(connect(), "old"), is_refused(Code::out_of_fds, "descriptors for 7"));
 }
 
 TEST_F(Descriptors, ABudgetThatShrinksTakesNothingAway) {

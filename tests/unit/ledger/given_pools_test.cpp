@@ -61,7 +61,7 @@ TEST_F(GivenPools, FourBuffersServeADefaultSubscriberWithDumpBesideIt) {
   EXPECT_EQ(terms(detector)->max_lent(), 0);
   EXPECT_EQ(terms(dump)->max_lent(), 1) << "another user gets no more than it reserves";
   EXPECT_THAT(try_subscribe(connect(), "camera", {.depth = 1, .hold = 1}),
-              IsRefused(Code::exhausted, "leaves it none"));
+              is_refused(Code::exhausted, "leaves it none"));
 }
 
 TEST_F(GivenPools, OtherQueuesReserveTheirDepth) {

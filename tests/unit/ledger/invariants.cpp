@@ -83,12 +83,16 @@ Result<> check_accounts(Ledger& ledger) {
   return {};
 }
 
-/// Each pool is as large as its demand, or else it is short, or wants something, and is watched.
-Result<> check_pools(Ledger& ledger) {
+/// Each pool covers its demand exactly, unless it has lost buffers. Whoever lacks anything is
+/// watched.
+Result<> check_pools(Rig& rig) {
+  Ledger& ledger = rig.ledger();
   const Topology topology(ledger);
   for (const auto& [id, publisher] : ledger.endpoints()) {
     if (!publisher.record.has_publisher()) continue;
     const state::Publisher& role = publisher.record.publisher();
+    if (publisher.retry.not_before_ns != 0) rig.losers.insert(id);
+    TH_HOLDS(!is_short(topology, publisher) || rig.losers.contains(id));
     TH_HOLDS(!has_wants(ledger, publisher) || ledger.watchlists.wanting.contains(id));
     TH_HOLDS(role.withheld().empty() || ledger.watchlists.withholding.contains(id));
     if (role.fixed() || role.forward_only()) continue;
@@ -150,7 +154,7 @@ Result<> check_structure(Ledger& ledger) {
 
 Result<> check_invariants(Rig& rig) {
   TH_TRY(check_structure(rig.ledger()));
-  TH_TRY(check_pools(rig.ledger()));
+  TH_TRY(check_pools(rig));
   TH_TRY(check_refusals(rig.ledger()));
   return check_store(rig);
 }

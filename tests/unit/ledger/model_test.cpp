@@ -299,5 +299,18 @@ TEST(Ledger, KeepsItsInvariantsThroughForwardingNotesImportsAndRestarts) {
   EXPECT_EQ(successes.size(), 15U) << "a method of the Allocator never succeeded";
 }
 
+TEST(Ledger, KeepsItsInvariantsThroughShortagesPausesAndLosses) {
+  std::set<std::string> states;
+  for (unsigned seed = 1; seed <= 12; ++seed) {
+    Walk walk(true);
+    const auto bytes = seeded_bytes(seed, 8000);
+    const auto outcome =
+        walk.run({bytes.data(), bytes.size()}).and_then([&] { return walk.finish(); });
+    ASSERT_TRUE(outcome) << "seed " << seed << ": " << outcome.error().message;
+    states.insert(walk.states().begin(), walk.states().end());
+  }
+  EXPECT_EQ(states.size(), 6U) << join({states.begin(), states.end()});
+}
+
 }  // namespace
 }  // namespace tensorheap::testing

@@ -87,7 +87,7 @@ TEST_F(Refusals, AViewerIsPausedInPlaceOfItsStageWhenTheSourceRestarts) {
   EXPECT_EQ(known(viewer).links.size(), 1) << "its link lasted through the pause";
 }
 
-TEST_F(Refusals, AStageOfRevision0IsRefusedBecauseItCannotPauseItsViewer) {
+TEST_F(Refusals, AStageOfRevision0is_refusedBecauseItCannotPauseItsViewer) {
   add_stage_and_viewer(0);
   ASSERT_TRUE(forward(*stage, input, output));
   limit_heap(9);
@@ -96,7 +96,7 @@ TEST_F(Refusals, AStageOfRevision0IsRefusedBecauseItCannotPauseItsViewer) {
   EXPECT_TRUE(served(viewer));
 }
 
-TEST_F(Refusals, AFirstForwardPausesAViewerButASecondIsRefusedForOne) {
+TEST_F(Refusals, AFirstForwardPausesAViewerButASecondis_refusedForOne) {
   add_stage_and_viewer();
   publish(connect(), "camera");
   publish(connect(), "lidar");
@@ -105,7 +105,7 @@ TEST_F(Refusals, AFirstForwardPausesAViewerButASecondIsRefusedForOne) {
   EXPECT_TRUE(forward(*stage, input, output));
   EXPECT_TRUE(terms(viewer)->paused());
   limit_heap(14);
-  EXPECT_THAT(forward(*stage, second, output), IsRefused(Code::exhausted, "lidar"));
+  EXPECT_THAT(forward(*stage, second, output), is_refused(Code::exhausted, "lidar"));
   EXPECT_TRUE(served(viewer));
 
   forward_by_note(*stage, second, output);

@@ -40,6 +40,8 @@ class Rig {
   /// These take effect at the next restart().
   std::uint64_t fd_limit = 200;
   uid_t daemon_uid = 0;
+  /// Publishers that have reported a loss, and whose pools may therefore be short.
+  std::set<Id> losers;
 
   [[nodiscard]] daemon::Ledger& ledger() { return *ledger_; }
   /// What the fd store holds.

@@ -33,7 +33,7 @@ TEST(SavedState, AChangeThatIsCutShortNeverTookEffect) {
   EXPECT_TRUE(check_invariants(rig));
 }
 
-TEST(SavedState, ALaterVersionIsRefusedAndOtherBytesAreNotTakenForState) {
+TEST(SavedState, ALaterVersionis_refusedAndOtherBytesAreNotTakenForState) {
   constexpr std::size_t version_offset = 8;
   std::string journal = Rig({}).journal();
   journal[version_offset] = daemon::state_version + 1;

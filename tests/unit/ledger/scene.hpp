@@ -100,7 +100,7 @@ class Scene : public ::testing::Test {
 };
 
 /// The outcome has this code, and its message has this text.
-MATCHER_P2(IsRefused, code, text, "") {
+MATCHER_P2(is_refused, code, text, "") {
   if (arg) return false;
   *result_listener << to_string(arg.error().code) << ": " << arg.error().message;
   return arg.error().code == code && arg.error().message.find(text) != std::string::npos;

@@ -16,10 +16,10 @@ namespace {
 
 constexpr std::array<uid_t, 4> walkers = {0, 1001, 1001, 1002};
 
-Config tight_config() {
+Config tight_config(bool streams_only) {
   Config config;
-  config.heaps["host"].limit = 100 * page_size();
-  config.per_client.buffers = 40;
+  config.heaps["host"].limit = (streams_only ? 40 : 100) * page_size();
+  config.per_client.buffers = streams_only ? 16 : 40;
   config.per_client.streams = 6;
   config.names.push_back({.pattern = "[ab]", .subscribe = {.everyone = true}});
   return config;
@@ -61,7 +61,7 @@ std::vector<std::uint8_t> seeded_bytes(unsigned seed, std::size_t count) {
   return bytes;
 }
 
-Walk::Walk() : rig_(tight_config()) {}
+Walk::Walk(bool streams_only) : streams_only_(streams_only), rig_(tight_config(streams_only)) {}
 
 template <typename Reply, typename Request>
 Reply Walk::call(RigClient& client, const char* method, const Request& request) {
@@ -193,6 +193,75 @@ void Walk::stream_call(RigClient& client, FuzzInput& input) {
   }
 }
 
+void Walk::likely_stream_call(RigClient& client, FuzzInput& input) {
+  const std::uint8_t flags = input.number();
+  const std::string name = concat(static_cast<char>('a' + input.number() % 3));
+  const std::uint32_t revision = input.number() % 8 == 0 ? 0 : 1;
+  v1::Layout layout;
+  layout.mutable_blob()->set_size(64);
+  std::array<std::set<Id>, 2> by_role;
+  for (const Id id : rig_.ledger().client(client.id).endpoints) {
+    by_role[rig_.ledger().endpoint(id).record.has_publisher() ? 1 : 0].insert(id);
+  }
+  if (const int kind = input.number() % 8; kind < 2) {
+    v1::AllocateRequest buffer;
+    *buffer.mutable_layout() = layout;
+    while (flags % 3 == 0 && rig_.ledger().client(client.id).holds.size() < 4 &&
+           rig_.call<v1::Empty>(client, "Allocate", buffer)) {
+    }
+    v1::PublishRequest request;
+    request.set_name(name);
+    *request.mutable_layout() = layout;
+    request.set_revision(revision);
+    request.set_hold(1 + flags / 3 % 2);
+    request.set_lossless(v1::PublishRequest::ANYONE);
+    request.set_forward_only(flags % 3 == 1);
+    for (const Id id : rig_.ledger().client(client.id).holds) {
+      if (flags % 3 == 0) request.add_pool(concat(id));
+    }
+    call(client, "Publish", request);
+  } else if (kind < 4) {
+    v1::SubscribeRequest request;
+    request.set_name(name);
+    request.set_revision(revision);
+    request.set_policy(flags % 4 == 0 ? v1::LOSSLESS : v1::LATEST);
+    request.set_depth(1 + flags / 4 % 4);
+    request.set_hold(1 + flags / 16 % 2);
+    if (flags > 224) request.mutable_requirements()->mutable_needs()->set_size_alignment(8192);
+    call(client, "Subscribe", request);
+  } else if (kind == 4) {
+    v1::ForwardRequest request;
+    request.set_subscriber(any_of(by_role[0], input));
+    request.set_publisher(any_of(by_role[1], input));
+    call(client, "Forward", request);
+  } else if (kind == 5) {
+    v1::Note note;
+    note.set_forward_subscriber(any_of(by_role[0], input));
+    note.set_forward_publisher(any_of(by_role[1], input));
+    rig_.note(client, note);
+  } else {
+    v1::CloseRequest request;
+    request.set_id(any_of(by_role[kind % 2], input));
+    call(client, "Close", request);
+  }
+}
+
+void Walk::note_states() {
+  const auto note_if = [&](bool so, const char* state) {
+    if (so) states_.insert(state);
+  };
+  for (const auto& [id, link] : rig_.ledger().links()) {
+    note_if(link.record.paused(), "paused");
+    note_if(link.record.fences_granted(), "fences granted");
+    note_if(link.ended() && !link.subscriber_end, "kept for its loans");
+  }
+  for (const auto& [id, endpoint] : rig_.ledger().endpoints()) {
+    note_if(endpoint.record.subscriber().has_refusal(), "refused");
+    note_if(endpoint.record.subscriber().leaving(), "leaving");
+    note_if(!endpoint.record.publisher().withheld().empty(), "withheld");
+  }
+}
+
 void Walk::import_memory(RigClient& client, FuzzInput& input) {
   v1::Note note;
   note.set_import_request(client.last_request + 1);
@@ -235,12 +304,15 @@ void Walk::write_shared_memory(const RigClient& client, FuzzInput& input) {
   } else if (link != nullptr && choice < 160) {
     link->shared().claim = input.number() % 4;
     link->shared().head += input.number() % 2;
-  } else if (link != nullptr && !link->record.given().empty()) {
-    const std::uint32_t slot = input.number() % 4;
-    abi::DriverLoans& loans = loans_of(*link);
-    loans.slots = choice < 250 ? 4 : input.number<std::uint32_t>();
-    loans.buffer_ids[slot] = link->record.given(input.number() % link->record.given_size()).id();
-    loans.loans[slot] = input.number() % 2;
+  } else {
+    for (const auto& [id, lent] : ledger.links()) {
+      if (lent.record.given().empty()) continue;
+      const std::uint32_t slot = input.number() % 4;
+      abi::DriverLoans& loans = loans_of(lent);
+      loans.slots = choice < 250 ? 4 : input.number<std::uint32_t>();
+      loans.buffer_ids[slot] = lent.record.given(input.number() % lent.record.given_size()).id();
+      loans.loans[slot] = input.number() % 4;
+    }
   }
 }
 
@@ -282,8 +354,10 @@ void Walk::plain_bytes(const RigClient& client, FuzzInput& input) {
 
 Result<> Walk::restart() {
   // Otherwise the new daemon would send what the old one had held back, and so change records.
-  rig_.settle();
-  for (const RigClient& client : clients_) rig_.read_all(client);
+  do {
+    rig_.settle();
+    for (const RigClient& client : clients_) rig_.read_all(client);
+  } while (rig_.service().is_retrying());
   const std::string before = records_of(rig_.ledger());
   TH_TRY(rig_.restart());
   const std::string after = records_of(rig_.ledger());
@@ -300,7 +374,11 @@ Result<> Walk::step(FuzzInput& input) {
   }
   if (who < 200) rig_.read_all(client);
   const std::uint8_t action = input.number();
-  if (action < 100) {
+  if (streams_only_ && action < 140) {
+    likely_stream_call(client, input);
+  } else if (streams_only_ && action < 232) {
+    action < 170 ? note(client, input) : write_shared_memory(client, input);
+  } else if (action < 100) {
     buffer_call(client, input);
   } else if (action < 206) {
     stream_call(client, input);
@@ -327,6 +405,7 @@ Result<> Walk::run(FuzzInput input) {
     TH_TRY(step(input));
     rig_.take_turn();
     TH_TRY(check_invariants(rig_));
+    note_states();
   }
   return {};
 }

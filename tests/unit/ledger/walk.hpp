@@ -11,11 +11,15 @@ namespace tensorheap::testing {
 /// plausible ones, on ids that exist, and sometimes plain bytes.
 class Walk {
  public:
-  Walk();
+  /// A walk of `streams_only` stays on the paths that are seldom reached by chance.
+  explicit Walk(bool streams_only = false);
 
   [[nodiscard]] Rig& rig() { return rig_; }
   /// How often each method has succeeded.
   [[nodiscard]] const std::map<std::string, int>& successes() const { return successes_; }
+
+  /// The rarer states of streams that it has been through.
+  [[nodiscard]] const std::set<std::string>& states() const { return states_; }
 
   /// Takes steps until the input ends, and checks the invariants after each.
   Result<> run(FuzzInput input);
@@ -27,6 +31,7 @@ class Walk {
   Result<> restart();
   void buffer_call(RigClient& client, FuzzInput& input);
   void stream_call(RigClient& client, FuzzInput& input);
+  void likely_stream_call(RigClient& client, FuzzInput& input);
   void import_memory(RigClient& client, FuzzInput& input);
   void note(const RigClient& client, FuzzInput& input);
   void write_shared_memory(const RigClient& client, FuzzInput& input);
@@ -38,10 +43,14 @@ class Walk {
   Id any_endpoint(const RigClient& client, FuzzInput& input);
   std::uint64_t any_notice(const RigClient& client, FuzzInput& input);
 
+  void note_states();
+
+  bool streams_only_;
   Rig rig_;
   std::array<RigClient, 4> clients_;
   std::vector<std::string> tokens_ = {""};
   std::map<std::string, int> successes_;
+  std::set<std::string> states_;
 };
 
 /// As many bytes as asked for, the same for the same seed.
