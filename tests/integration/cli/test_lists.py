@@ -142,6 +142,35 @@ def test_streams_give_lag_drops_and_the_oldest_held_frame(daemon, client):
     assert "waiting for a publisher" in text
 
 
+def test_streams_show_who_is_waiting_or_paused_and_why(start_daemon):
+    daemon = start_daemon('[heaps.host]\nlimit = "8M"')
+    with th.connect() as client:
+        client_of = {name: th.connect(name=name) for name in ("deep", "viewer")}
+        _deep = client_of["deep"].subscribe("camera", depth=20)
+        _viewer = client_of["viewer"].subscribe("boxes", depth=20)
+        source = client.subscribe("camera", depth=1, hold=1)
+        onward = client.publish("boxes", MIB, forward_only=True)
+        publisher = client.publish("camera", MIB)
+        publisher.acquire().send()
+        onward.forward(source.receive(timeout=30))
+
+        streams = daemon.json("streams")["streams"]
+        entries = [entry for stream in streams for entry in stream["subscribers"]]
+        states = {entry["name"]: entry["state"] for entry in entries if entry["refusal"]}
+        assert states == {"deep": "waiting", "viewer": "paused"}
+        assert [entry["state"] for entry in entries if not entry["refusal"]] == ["served"]
+        text = daemon.run("streams").stdout
+        assert "waiting: cannot allocate" in text and "paused: cannot allocate" in text
+
+
+def test_lag_is_never_more_than_the_depth(daemon, client):
+    publisher = client.publish("camera", 64, pool=[client.allocate(64) for _ in range(4)])
+    _recorder = client.subscribe("camera", policy="lossless", depth=1, hold=1)
+    for _ in range(4):
+        publisher.acquire(timeout=30).send()
+    assert "4/4" in daemon.run("streams").stdout
+
+
 @pytest.mark.full
 def test_the_rate_follows_the_publisher(daemon, stage):
     code = """
