@@ -59,8 +59,13 @@ class Draft:
 
     def __init__(self, seed, always, never):
         self.random = random.Random(seed)
-        self.features = {name for name, share in FEATURES.items() if self.chance(share)}
-        self.features = (self.features | set(always)) - set(never)
+        # Each is drawn apart, so that a new feature changes only the histories that have it.
+        drawn = {
+            name
+            for name, share in FEATURES.items()
+            if random.Random(f"{seed} {name}").random() < share
+        }
+        self.features = (drawn | set(always)) - set(never)
         self.steps = []
         self.streams = "abc"[: self.random.randint(1, 3)]
         self.processes = []
@@ -242,8 +247,8 @@ def undo(draft):
 
 
 @move(2, "leaves")
-def unsubscribe(draft):
-    name = draft.pick(draft.subscribers)
+def unsubscribe(draft, name=None):
+    name = name or draft.pick(draft.subscribers)
     draft.add("leave", name)
     draft.subscribers.pop(name, None)
 
@@ -300,8 +305,22 @@ def stage(draft):
             draft, process, source, background=False, holding=False
         )
         draft.add("forward", name, publisher)
-        if draft.chance(0.7):
+        if draft.chance(0.3):
+            fall_behind(draft, target, draft.publisher_of(source))
+        elif draft.chance(0.7):
             subscribe(draft, stream=target)
+
+
+@move(1.5, "pauses")
+def fall_behind(draft, stream=None, source=None):
+    """A subscriber's queue and hold fill up, at a pace that loses nothing on the way to it."""
+    if source := source or draft.pick(draft.publishers):
+        name = subscribe(draft, stream=stream or draft.publishers[source][1], holding=True)
+        draft.add("send", source, count=draft.pick((12, 24)), pace_ms=1)
+        if draft.sometimes("kills", 0.5):
+            kill(draft, draft.subscribers[name][0])
+        elif draft.sometimes("leaves", 0.5):
+            unsubscribe(draft, name)
 
 
 @move(2, "stops")
@@ -312,10 +331,10 @@ def stop(draft):
 
 
 @move(1.5, "kills")
-def kill(draft):
-    if process := draft.pick(draft.processes):
+def kill(draft, process=None):
+    if process := process or draft.pick(draft.processes):
         draft.add("kill", process)
-        draft.processes.remove(process)
+        draft.processes = [each for each in draft.processes if each != process]
         for endpoints in draft.publishers, draft.subscribers:
             for name in [name for name, place in endpoints.items() if place[0] == process]:
                 del endpoints[name]
