@@ -18,7 +18,9 @@ struct FdCounts {
   std::atomic<pid_t> pid = 0;
   std::atomic<std::int64_t> of_streams = 0;
   std::atomic<std::int64_t> spare = 0;
-  std::atomic<std::int64_t> spare_limit = 0;
+  std::atomic<std::int64_t> promised = 0;
+  /// As of the last count: all that is not open for something other than streams.
+  std::atomic<std::int64_t> left = 0;
   std::atomic<bool> unread_refused = false;
 };
 
@@ -28,6 +30,7 @@ FdCounts& fd_counts() {
   if (const pid_t self = getpid(); counts.pid != self) {
     counts.of_streams = 0;
     counts.spare = 0;
+    counts.promised = 0;
     counts.pid = self;
   }
   return counts;
@@ -65,11 +68,21 @@ StreamFds::~StreamFds() {
 }
 
 // A quarter of what is left, so that later links get some too.
-SpareFds::SpareFds() : count_(buffers((fd_counts().spare_limit - fd_counts().spare) / 4)) {
+SpareFds::SpareFds() : count_(buffers((fd_counts().left / 16 - fd_counts().spare) / 4)) {
   fd_counts().spare += count_;
 }
 
 SpareFds::~SpareFds() { fd_counts().spare -= count_; }
+
+PromisedFds::PromisedFds(std::uint32_t count) : count_(count) { fd_counts().promised += count_; }
+PromisedFds::~PromisedFds() { fd_counts().promised -= count_; }
+
+bool has_room_for_fence(std::size_t pending) {
+  constexpr std::size_t a_few = 2;
+  if (pending < a_few) return true;
+  const FdCounts& counts = fd_counts();
+  return counts.of_streams + counts.promised < counts.left - counts.left / 16;
+}
 
 std::uint32_t fds_for_streams() {
   const std::int64_t limit = fd_limit();
@@ -77,7 +90,7 @@ std::uint32_t fds_for_streams() {
   const std::int64_t left = std::max<std::int64_t>(limit - others, 0);
   // A sixteenth is for spare buffers, and as much for fences, waits and what the program opens
   // next.
-  fd_counts().spare_limit = left / 16;
+  fd_counts().left = left;
   return static_cast<std::uint32_t>(left - left / 8);
 }
 

@@ -11,7 +11,8 @@ namespace tensorheap::detail {
 /// Marks some of the process's open descriptors as a stream's, for as long as it lives.
 class StreamFds {
  public:
-  explicit StreamFds(std::uint32_t count = 0);
+  StreamFds() = default;
+  explicit StreamFds(std::uint32_t count);
   StreamFds(StreamFds&& other) noexcept : count_(std::exchange(other.count_, 0)) {}
   StreamFds& operator=(StreamFds&& other) noexcept {
     std::swap(count_, other.count_);
@@ -20,7 +21,7 @@ class StreamFds {
   ~StreamFds();
 
  private:
-  std::uint32_t count_;
+  std::uint32_t count_ = 0;
 };
 
 /// A link's part of the descriptors that are set aside for buffers which are not on loan. Keeping
@@ -36,6 +37,23 @@ class SpareFds {
  private:
   std::uint32_t count_;
 };
+
+/// Keeps descriptors back for a subscriber's window, which fills only as frames come.
+class PromisedFds {
+ public:
+  explicit PromisedFds(std::uint32_t count);
+  PromisedFds(const PromisedFds&) = delete;
+  PromisedFds& operator=(const PromisedFds&) = delete;
+  ~PromisedFds();
+
+ private:
+  std::uint32_t count_;
+};
+
+/// Whether someone who keeps `pending` fences open may keep one more. Fences are in no budget, so
+/// beyond a few they get only what streams leave unused. They signal by themselves, so it is enough
+/// to wait.
+[[nodiscard]] bool has_room_for_fence(std::size_t pending);
 
 /// How many descriptors all the streams of this process may have open, beside all else that it has.
 [[nodiscard]] std::uint32_t fds_for_streams();

@@ -17,7 +17,14 @@ void FramePool::update(const Membership& now, BuffersById& fresh, std::uint32_t 
     return true;
   });
   // The daemon has budgeted no descriptors for surplus buffers, so they make way for new ones.
-  drop_surplus(replaced ? surplus_.size() : fresh.size());
+  drop_surplus(fresh.size());
+  if (replaced) {
+    drop_outdated(surplus_.size());
+    for (const std::uint32_t slot : std::exchange(surplus_, {})) {
+      slots_[slot].role = Role::outdated;
+      outdated_.push_back(slot);
+    }
+  }
 
   std::vector<std::uint32_t> added;
   for (std::uint32_t index = 0; index < now.pool.size() && !fresh.empty(); ++index) {
@@ -33,6 +40,8 @@ void FramePool::update(const Membership& now, BuffersById& fresh, std::uint32_t 
   // Behind the others, which gives whoever added them time to commit their pages.
   free_.insert(free_.begin(), added.rbegin(), added.rend());
   free_.reserve(slots_.size());
+  if (complete()) drop_outdated();
+  tidy_free();
 }
 
 std::optional<std::uint32_t> FramePool::vacant_slot() {
@@ -59,13 +68,20 @@ void FramePool::fill(std::uint32_t slot, std::shared_ptr<MappedBuffer> buffer, R
   by_id_.emplace(id, slot);
 }
 
-void FramePool::drop_surplus(std::size_t count) {
-  if (count == 0 || surplus_.empty()) return;
-  for (; count > 0 && !surplus_.empty(); --count) {
-    retire(surplus_.back());
-    surplus_.pop_back();
+void FramePool::retire_some(std::vector<std::uint32_t>& slots, std::size_t count) {
+  if (count == 0 || slots.empty()) return;
+  for (; count > 0 && !slots.empty(); --count) {
+    retire(slots.back());
+    slots.pop_back();
   }
-  forget_vacant();
+  tidy_free();
+}
+
+bool FramePool::fall_back(bool only_asking) {
+  const auto found = std::ranges::find(outdated_, State::free,
+                                       [&](std::uint32_t slot) { return slots_[slot].state; });
+  if (found != outdated_.end() && !only_asking) free_.push_back(*found);
+  return found != outdated_.end();
 }
 
 void FramePool::retire(std::uint32_t slot) {
@@ -83,17 +99,17 @@ void FramePool::close_retiring(const std::vector<bool>& except) {
   }
 }
 
-void FramePool::forget_vacant() {
-  std::erase_if(free_, [&](std::uint32_t slot) { return slots_[slot].state == State::vacant; });
+void FramePool::tidy_free() {
+  std::erase_if(free_, [&](std::uint32_t slot) { return slots_[slot].role > Role::surplus; });
 }
 
 [[gnu::noinline]] void FramePool::spoil(std::uint32_t slot) {
   const Slot& entry = slots_[slot];
   if (entry.loan != nullptr) entry.loan->spoiled = true;
   // An older daemon would leave a driver without the buffer for good.
-  if (entry.role > Role::surplus || (is_given() && !daemon_resends_)) return;
-  if (entry.role == Role::surplus) {
-    std::erase(surplus_, slot);
+  if (entry.role > Role::outdated || (is_given() && !daemon_resends_)) return;
+  if (entry.role != Role::member) {
+    std::erase(entry.role == Role::surplus ? surplus_ : outdated_, slot);
   } else {
     members_.erase(entry.id);
     // A given buffer comes back under the same slot, so it is reported once that is vacant.
@@ -108,8 +124,10 @@ void FramePool::forget_vacant() {
 [[gnu::noinline]] void FramePool::settle(std::uint32_t slot) {
   Slot& entry = slots_[slot];
   if (entry.loan != nullptr) std::exchange(entry.loan, nullptr)->release();
-  entry.state = State::idle;
-  if (entry.role == Role::retiring || entry.buffer->retired) vacate(slot);
+  entry.state = entry.role == Role::outdated ? State::free : State::idle;
+  if (entry.role == Role::retiring || (entry.role == Role::forwarded && entry.buffer->retired)) {
+    vacate(slot);
+  }
 }
 
 void FramePool::vacate(std::uint32_t slot) {

@@ -27,6 +27,8 @@ class FramePool {
     member,
     /// The pool has shrunk by it. It is used on while a subscriber has more than its share.
     surplus,
+    /// Its pool has been replaced. It is a last resort until all of the new one has come.
+    outdated,
     /// It is never acquired again.
     retiring,
     /// It is another publisher's.
@@ -93,7 +95,10 @@ class FramePool {
   [[nodiscard]] bool complete() const { return members_.size() == listed_; }
   [[nodiscard]] bool has_spoiled_members() const { return !spoiled_.empty(); }
   [[nodiscard]] bool has_surplus() const { return !surplus_.empty(); }
-  void drop_surplus(std::size_t count = abi::max_slots);
+  void drop_surplus(std::size_t count = abi::max_slots) { retire_some(surplus_, count); }
+  /// Whether an outdated buffer is free. Unless `only_asking`, it is the next to be acquired.
+  [[nodiscard]] bool fall_back(bool only_asking);
+  void drop_outdated(std::size_t count = abi::max_slots) { retire_some(outdated_, count); }
   /// Closes the descriptors of retiring buffers that are on loan. `except` is by slot.
   void close_retiring(const std::vector<bool>& except);
   /// Someone out of sight may still read it, so it is not written again.
@@ -116,6 +121,8 @@ class FramePool {
   /// The fence of a frame that was sent, or -1 if it has signalled success.
   [[nodiscard]] int fence_of(std::uint64_t sequence) const;
   [[nodiscard]] std::size_t pending_fences() const { return fences_.size(); }
+  /// One more would take a descriptor that the process needs for something else.
+  [[nodiscard]] bool full_of_fences() const { return !has_room_for_fence(fences_.size()); }
   void collect_fences();
   void watch_fences(WatchList& list) const;
 
@@ -139,13 +146,15 @@ class FramePool {
     std::optional<std::uint64_t> sequence;
     /// It has signalled a failure, which whoever gets the frame must see.
     bool failed = false;
+    StreamFds counted{1};
   };
 
   [[nodiscard]] std::optional<std::uint32_t> vacant_slot();
   void fill(std::uint32_t slot, std::shared_ptr<MappedBuffer> buffer, Role role, bool given);
-  /// Leaves it in `free_`, for forget_vacant() to remove.
+  /// Leaves it in `free_`, for tidy_free() to remove.
   void retire(std::uint32_t slot);
-  void forget_vacant();
+  void retire_some(std::vector<std::uint32_t>& slots, std::size_t count);
+  void tidy_free();
   void settle(std::uint32_t slot);
   void vacate(std::uint32_t slot);
 
@@ -159,6 +168,7 @@ class FramePool {
   /// Slots, by id.
   std::unordered_map<std::uint64_t, std::uint32_t> members_;
   std::vector<std::uint32_t> surplus_;
+  std::vector<std::uint32_t> outdated_;
   /// Spoiled buffers that the daemon still lists.
   std::unordered_set<std::uint64_t> spoiled_;
   std::vector<PendingFence> fences_;

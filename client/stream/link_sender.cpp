@@ -86,6 +86,7 @@ LinkSender::FencedReturn& LinkSender::fenced_return(std::uint32_t slot,
   std::erase_if(fenced_returns_, [&](FencedReturn& one) {
     if (one.fence && one.fence.signalled()) {
       one.fence = {};
+      one.counted = StreamFds();
       ++changes_;
     }
     if (!one.word_seen || !one.fence_seen || one.fence) return false;
@@ -100,6 +101,9 @@ void LinkSender::read_socket() {
   constexpr std::size_t max_mail_bytes = 64;
   // The bound is against a subscriber that never stops.
   for (int count = 0; count < 1024 && !hung_up_; ++count) {
+    const auto open = [](const FencedReturn& one) { return bool(one.fence); };
+    socket_stuck_ = !has_room_for_fence(std::ranges::count_if(fenced_returns_, open));
+    if (socket_stuck_) return;
     auto packet = receive_packet(end_.socket.get(), max_mail_bytes);
     socket_stuck_ = !packet && packet.error().code == Code::out_of_fds;
     if (socket_stuck_ || (packet && !*packet)) return;
@@ -119,7 +123,9 @@ void LinkSender::read_socket() {
         fenced_return(static_cast<std::uint32_t>(slot), &FencedReturn::fence_seen);
     // What is no fence guards nothing, and only its sender suffers from that.
     auto fence = Fence::adopt(std::move((*packet)->fds[0]));
-    if (fence && !fence->signalled()) entry.fence = std::move(*fence);
+    if (!fence || fence->signalled()) continue;
+    entry.fence = std::move(*fence);
+    entry.counted = StreamFds(1);
   }
 }
 

@@ -133,6 +133,7 @@ class LinkSender {
     bool fence_seen = false;
     /// Empty once it has signalled.
     Fence fence;
+    StreamFds counted;
   };
 
   [[nodiscard]] bool knows(std::uint32_t slot) const {

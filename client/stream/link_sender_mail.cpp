@@ -18,8 +18,12 @@ bool meets(const Description& buffer, const Needs& needs) {
          needs.address_alignment <= std::max<std::uint64_t>(buffer.address_alignment, page_size());
 }
 
+/// As the kernel counts them while they are unread. Memory that has no fds of its own travels in a
+/// socket, which counts as well as what is in it.
 std::uint32_t fds_of(const FramePool::Slot& slot) {
-  return slot.buffer ? std::max(slot.buffer->description().fd_count, 1U) : 1;
+  if (!slot.buffer) return 1;
+  const std::uint32_t fds = std::max(slot.buffer->description().fd_count, 1U);
+  return slot.buffer->memory().capabilities().has_fds ? fds : 2 * fds;
 }
 
 }  // namespace
@@ -114,7 +118,7 @@ void LinkSender::forget_least_used(std::span<const std::uint32_t> except) {
     fds.push_back(fence);
   }
   if (fds.empty() && to_retire_.empty()) return true;
-  auto sent = mail_.send(mail, fds);
+  auto sent = mail_.send(mail, fds, owned.size());
   if (!sent && sent.error().code == Code::closed) {
     read_socket();
     out_of_service_ = true;

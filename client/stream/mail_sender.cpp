@@ -39,7 +39,8 @@ Result<bool> MailSender::redirect() {
   return redirected_;
 }
 
-Result<bool> MailSender::send(const wire::Mail& mail, std::span<const int> fds) {
+Result<bool> MailSender::send(const wire::Mail& mail, std::span<const int> fds,
+                              std::size_t nested) {
   Result<bool> sent = can_take_back() && !redirected_ ? redirect() : true;
   if (sent.value_or(false)) {
     sent =
@@ -53,8 +54,8 @@ Result<bool> MailSender::send(const wire::Mail& mail, std::span<const int> fds) 
   for (const auto* entry : std::span(mail.buffers, mail.n_buffers)) {
     record.slots.push_back(entry->slot);
   }
-  record.fds = fds.size();
-  unread_fds_ += fds.size();
+  record.fds = fds.size() + nested;
+  unread_fds_ += record.fds;
   ++sent_;
   return true;
 }

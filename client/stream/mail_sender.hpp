@@ -27,8 +27,10 @@ class MailSender {
   /// The buffer that Mail number `mail` introduced, with `fds` descriptors, has been retired.
   void mark_stale(std::uint32_t mail, std::uint32_t fds);
 
-  /// False if the socket is full. Code::closed if the subscriber is gone.
-  [[nodiscard]] Result<bool> send(const wire::Mail& mail, std::span<const int> fds);
+  /// False if the socket is full. Code::closed if the subscriber is gone. `nested` is how many more
+  /// descriptors travel inside `fds`.
+  [[nodiscard]] Result<bool> send(const wire::Mail& mail, std::span<const int> fds,
+                                  std::size_t nested);
   /// Empties the socket. Gives the slots about which the subscriber may now have missed a Mail.
   [[nodiscard]] std::vector<std::uint32_t> take_back();
 

@@ -43,6 +43,9 @@ Result<bool> PublisherState::can_acquire(bool only_asking) {
       [[unlikely]] {
     return false;
   }
+  if (pool_.pending_fences() > 0 && must_wait_for_fences()) [[unlikely]] {
+    return false;
+  }
   // Returns are read late and in bulk, since each look costs a cache miss. A driver wants its own
   // buffers back as soon as may be.
   if (!pool_.any_free() || pool_.is_given() || pool_.has_reports()) collect_all();

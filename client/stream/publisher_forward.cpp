@@ -57,6 +57,7 @@ Result<std::optional<std::uint32_t>> PublisherState::can_forward(const Loan& loa
   // At once, because the frames that have come back are another publisher's.
   pass_on_returns();
   if (full_link() != nullptr || patience_for_links() > Timeout::zero()) return std::nullopt;
+  if (pool_.pending_fences() > 0 && must_wait_for_fences()) return std::nullopt;
   TH_ASSIGN(const std::uint32_t slot, pool_.enter_forwarded(loan));
   const Result<bool> prepared = prepare_links(slot);
   if (prepared.value_or(false)) return slot;

@@ -22,6 +22,12 @@ Timeout PublisherState::patience_for_buffers() const {
   return left_of(500ms, buffers_late_since_ns_);
 }
 
+[[gnu::noinline]] bool PublisherState::must_wait_for_fences() {
+  if (!pool_.full_of_fences()) return false;
+  collect_all();
+  return pool_.full_of_fences();
+}
+
 [[gnu::noinline]] bool PublisherState::reclaim(bool only_asking) {
   const bool pool_is_short = !pool_.complete() && patience_for_buffers() == Timeout::zero();
   // A queue's newest frame goes only if the publisher would otherwise have nothing to fill.
@@ -31,6 +37,7 @@ Timeout PublisherState::patience_for_buffers() const {
   };
   // More rounds only if a subscriber receives the frame just as it is taken back.
   for (int round = 0; round < 8 && !pool_.any_free(); ++round) {
+    if (pool_is_short && pool_.fall_back(only_asking)) return true;
     std::uint64_t deepest = 0;
     for (const auto& link : links_) {
       if (gives_back(*link)) deepest = std::max(deepest, link->queued());
@@ -45,7 +52,7 @@ Timeout PublisherState::patience_for_buffers() const {
         if (!gives_back(*link) || age >= link->queued()) continue;
         const std::uint32_t slot = link->queued_slot(age);
         if (++droppable_[slot] == pool_[slot].references &&
-            pool_[slot].role <= FramePool::Role::surplus) {
+            pool_[slot].role <= FramePool::Role::outdated) {
           chosen = slot;
         }
       }
@@ -81,6 +88,11 @@ Timeout PublisherState::patience_for_buffers() const {
     if (link_lost_ns_ != 0) return "a lossless subscriber waits for descriptors (ulimit -n)";
     return "subscribers have joined, and the daemon has yet to send their links. Is it stopped? "
            "See `tensorheap doctor`";
+  }
+  if (pool_.full_of_fences()) {
+    return concat(
+        pool_.pending_fences(),
+        " frames wait for a fence, and the process has descriptors for no more (ulimit -n)");
   }
   if (pool_.any_free() || forward_waits_) {
     for (const auto& link : links_) {

@@ -50,6 +50,7 @@ PublisherState::PublisherState(const Place& place, Layout layout, const PublishO
     const bool links_came = !update.links.empty();
     add_links(std::move(update.links));
     if (update.membership) apply(*update.membership, update.buffers);
+    if (update.short_of_fds || update.more) pool_.drop_outdated();
     if (links_came || update.short_of_fds || update.more) close_retiring(!links_came);
     // That subscriber is owed every frame, so the program gets a while to make room for it.
     if (links_came || patience_for_links() == Timeout::zero()) link_lost_ns_ = 0;
@@ -126,7 +127,8 @@ void PublisherState::drop_links(const std::function<bool(const LinkSender&)>& go
 }
 
 [[gnu::noinline]] void PublisherState::report() {
-  if (pool_.has_surplus() && std::ranges::none_of(links_, &LinkSender::overdrawn)) {
+  if (pool_.has_surplus() && pool_.complete() &&
+      std::ranges::none_of(links_, &LinkSender::overdrawn)) {
     pool_.drop_surplus();
   }
   for (const auto& link : links_) link->retire(pool_.vacated());
@@ -172,8 +174,8 @@ void PublisherState::arm(WatchList& list) {
 bool PublisherState::ready() {
   if (!forward_only_) return can_acquire(true).value_or(true);
   // It has no try_ call. But an event loop needs to know when to repeat a forward() that failed.
-  return !catch_up() ||
-         (forward_waits_ && full_link() == nullptr && patience_for_links() == Timeout::zero());
+  return !catch_up() || (forward_waits_ && full_link() == nullptr && !must_wait_for_fences() &&
+                         patience_for_links() == Timeout::zero());
 }
 
 std::size_t PublisherState::count_subscribers() const {

@@ -18,7 +18,9 @@ Result<std::shared_ptr<SubscriberState>> SubscriberState::open(
 }
 
 SubscriberState::SubscriberState(Place place, const SubscribeOptions& options)
-    : Endpoint(std::move(place), options.wait), hold_(options.hold) {
+    : Endpoint(std::move(place), options.wait),
+      hold_(options.hold),
+      promised_(options.depth + options.hold) {
   for (std::uint32_t index = 0; index < hold_; ++index) loans_.emplace_back(*this, index);
   for (Loan& loan : loans_) free_loans_.push_back(&loan);
 }

@@ -61,6 +61,7 @@ class SubscriberState final : public Endpoint,
   void choose_path() { one_plain_link_ = links_.size() == 1 && !end_untold_ && fenced_.empty(); }
 
   const std::uint32_t hold_;
+  const PromisedFds promised_;
   /// Oldest first.
   std::vector<std::shared_ptr<LinkReceiver>> links_;
   /// Nothing but that link's queue needs looking at, which is the common case.

@@ -94,7 +94,7 @@ TEST_F(Import, AFixedPoolRefusesASubscriberThatItCannotSuit) {
               HasSubstr("64 bytes"));
   EXPECT_THAT(message_of(other_.subscribe("s", {.needs = {.contiguous = true}})),
               HasSubstr("contiguous"));
-  EXPECT_FALSE(other_.subscribe("s", {.depth = 20}));
+  EXPECT_FALSE(other_.subscribe("s", {.hold = 20}));
   EXPECT_EQ(message_of(other_.subscribe("s", {.needs = {.stride_alignment = 4}})), "no error");
 }
 

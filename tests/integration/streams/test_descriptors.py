@@ -1,5 +1,6 @@
 """Promise 9: descriptors are budgeted for the whole process, and only newcomers are refused."""
 
+import contextlib
 import os
 
 import pytest
@@ -130,3 +131,28 @@ def test_descriptors_that_idle_subscribers_leave_unread_starve_nobody(daemon, sp
         camera.step(number)
         assert newcomer.step() == [number]
     assert sleepers.step() == [[96, 97, 98, 99]] * 30
+
+
+def test_pending_fences_make_a_publisher_wait_before_they_use_up_its_descriptors(connect, spawn):
+    def publish():
+        limit_files(128)
+        publisher = th.connect().publish("camera", NUMBER)
+        fence = os.eventfd(0)
+        yield
+        with pytest.raises(th.Timeout, match="descriptors for no more"):
+            for _ in range(40):
+                publisher.acquire(timeout=0.2).send(fence=fence)
+        os.close(os.dup(fence))
+        os.eventfd_write(fence, 1)
+        yield publisher.acquire(timeout=30).send()
+
+    camera = spawn(publish)
+    camera.result()
+    # As deep as the publisher has descriptors for.
+    viewer = connect("viewer")
+    for depth in range(60, 0, -1):
+        with contextlib.suppress(th.OutOfFds):
+            subscriber = viewer.subscribe("camera", depth=depth)
+            break
+    last = camera.step()
+    assert last >= 2 and len(drain(subscriber)) == last + 1

@@ -2,7 +2,7 @@
 
 import pytest
 from integration.faults.probes import MIB, put, receives, refused, send, settles
-from integration.streams.helpers import NUMBER, drain, value_of
+from integration.streams.helpers import NUMBER, drain, stopped, value_of
 from support.daemon import wait_until
 
 import tensorheap as th
@@ -130,3 +130,19 @@ def test_a_closed_subscriber_that_holds_a_frame_does_not_stall_the_next_publishe
     assert value_of(frame) == 1
     frame.release()
     settles(lambda: daemon.json("streams")["streams"], [])
+
+
+def test_a_stream_flows_on_if_the_daemon_stops_halfway_through_replacing_its_pool(daemon, connect):
+    publisher = connect("camera").publish("camera", th.Image("GRAY8", 10, 10))
+    viewers = connect("viewers")
+    established = viewers.subscribe("camera")
+    send(publisher, 0)
+    # The first one's buffers are all that the daemon sends to a publisher that makes no call.
+    _deep = viewers.subscribe("camera", depth=64)
+    aligned = viewers.subscribe("camera", needs=th.Needs(stride_alignment=64))
+    with stopped(daemon.pid):
+        assert receives(established, 0)
+        for number in range(1, 100):
+            send(publisher, number)
+            assert receives(established, number)
+    wait_until(lambda: send(publisher, 100) or aligned.try_receive())
