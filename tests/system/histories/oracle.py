@@ -189,7 +189,9 @@ def _unread_fds_suffice(model):
         return max(subscriber.depth, *pools, 0) if subscriber.lossless else subscriber.depth
 
     unread = sum(link_depth(each) + 2 for each in model.subscribers.values())
-    return unread * (2 if model.frames_have_fences else 1) <= model.setup.files * 5 // 8
+    # An AHardwareBuffer travels as a descriptor inside a socket, and the kernel counts both.
+    per_buffer = 2 if any("heap" in each.options for each in model.endpoints()) else 1
+    return unread * (per_buffer + model.frames_have_fences) <= model.setup.files * 5 // 8
 
 
 def is_refused(subscriber, publisher):
