@@ -34,10 +34,10 @@ template <typename... Parts>
 }  // namespace tensorheap
 
 /// Returns the error of `expression`, if it has one.
-#define TH_TRY(expression)                                          \
-  do {                                                              \
-    if (auto&& th_outcome = (expression); !th_outcome) [[unlikely]] \
-      return ::tensorheap::pass_on(th_outcome.error());             \
+#define TH_TRY(expression)                              \
+  do {                                                  \
+    if (auto&& th_outcome = (expression); !th_outcome)  \
+      return ::tensorheap::pass_on(th_outcome.error()); \
   } while (false)
 
 #define TH_JOIN_EXPANDED(a, b) a##b
@@ -47,7 +47,7 @@ template <typename... Parts>
 // NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
 #define TH_ASSIGN(target, expression)                                    \
   auto TH_JOIN(th_result_, __LINE__) = (expression);                     \
-  if (!TH_JOIN(th_result_, __LINE__)) [[unlikely]]                       \
+  if (!TH_JOIN(th_result_, __LINE__))                                    \
     return ::tensorheap::pass_on(TH_JOIN(th_result_, __LINE__).error()); \
   target = std::move(*TH_JOIN(th_result_, __LINE__))
 // NOLINTEND(bugprone-macro-parentheses)

@@ -30,12 +30,9 @@ void leak(std::shared_ptr<void> pointer);
 /// Whether the handle that has `state` can be used. `what` is like "the publisher".
 template <typename State>
 [[nodiscard]] Result<> check_handle(const State* state, const char* what) {
-  if (state == nullptr) [[unlikely]] {
+  if (state == nullptr)
     return fail(Code::closed, what, " is empty: it was released, sent or moved from");
-  }
-  if (state->fork_guard.inherited()) [[unlikely]] {
-    return fail_forked();
-  }
+  if (state->fork_guard.inherited()) return fail_forked();
   return {};
 }
 

@@ -25,8 +25,7 @@ class SpinLock {
     return !locked_.exchange(true, std::memory_order_acquire);
   }
   void lock() {
-    if (!try_lock()) [[unlikely]]
-      wait_for_it();
+    if (!try_lock()) wait_for_it();
   }
   void unlock() { locked_.store(false, std::memory_order_release); }
 

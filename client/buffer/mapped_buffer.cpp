@@ -58,7 +58,7 @@ Result<> MappedBuffer::lend_fds(std::vector<int>& fds, std::vector<UniqueFd>& ow
 }
 
 Result<Scope> MappedBuffer::begin(bool write, std::shared_ptr<MappedBuffer> owner, Loan* loan) {
-  if (write && !writable_) [[unlikely]] {
+  if (write && !writable_) {
     return fail(Code::read_only, "buffer ", description_.id,
                 " was shared or sealed for reading. Copy it, or have it shared as writable");
   }
@@ -73,7 +73,7 @@ Result<Scope> MappedBuffer::begin(bool write, std::shared_ptr<MappedBuffer> owne
   scope.loan_ = loan;
   if (loan != nullptr) loan->retain();
   std::byte* start = address_.load(std::memory_order_acquire);
-  if (start == nullptr || bracketed_) [[unlikely]] {
+  if (start == nullptr || bracketed_) {
     TH_ASSIGN(start, start_access(write, scope));
   }
   scope.bytes_ = {start, description_.size};

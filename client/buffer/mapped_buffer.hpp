@@ -62,9 +62,7 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   /// failed since the last call: others might then not see what was written. The next call tries
   /// the failed ends again.
   [[nodiscard]] Result<> end_all() {
-    if (bracketed_) [[unlikely]] {
-      return end_open_scopes();
-    }
+    if (bracketed_) return end_open_scopes();
     return {};
   }
   /// A scope with an owner has gone.

@@ -72,8 +72,10 @@ class Session {
   /// Tells the daemon how many descriptors the process has for streams.
   void state_fd_budget() const { page().stream_fds = fds_for_streams() + 1; }
 
-  /// Reads the socket, asks for whatever the daemon has held back, and gives what has come for the
-  /// endpoint. It waits only for a daemon of revision 0.
+  /// Reads the socket for `endpoint`, and asks for whatever the daemon has held back. It waits only
+  /// for a daemon of revision 0. Unless `may_discard`, an update that does not fit is left stuck().
+  void read_updates(std::uint64_t endpoint, bool may_discard);
+  /// What has been read for the endpoint.
   [[nodiscard]] EndpointUpdate take_update(std::uint64_t endpoint);
 
   /// Counts the times that the daemon has said to try again.
@@ -98,6 +100,7 @@ class Session {
     bool until_reply = false;
     /// The endpoint that will apply its update next, and may free descriptors by that.
     std::uint64_t applier = 0;
+    bool may_discard = true;
   };
 
   [[nodiscard]] Result<> greet(const Deadline& until);

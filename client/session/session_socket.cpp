@@ -125,7 +125,8 @@ std::uint64_t Session::worth_keeping(const wire::Delivery& delivery, const Packe
   const UpdateQueue* queue = queue_of(id);
   if (queue == nullptr) return 0;
   // A daemon of revision 0 cannot be told that descriptors were lost.
-  return daemon_revision() == 0 || (id == how.applier && queue->has_membership()) ? id : 0;
+  if (daemon_revision() == 0 || !how.may_discard) return id;
+  return id == how.applier && queue->has_membership() ? id : 0;
 }
 
 UpdateQueue* Session::queue_of(std::uint64_t endpoint) {
@@ -194,14 +195,18 @@ void Session::fetch_held_back(SocketLock& lock) {
   }
 }
 
-EndpointUpdate Session::take_update(std::uint64_t endpoint) {
+void Session::read_updates(std::uint64_t endpoint, bool may_discard) {
   SocketLock lock(socket_mutex_);
   if (daemon_revision() == 0) fetch_held_back(lock);
-  const Result<> read = read_socket(lock, {.applier = endpoint});
+  std::ignore = read_socket(lock, {.applier = endpoint, .may_discard = may_discard});
+}
+
+EndpointUpdate Session::take_update(std::uint64_t endpoint) {
+  SocketLock lock(socket_mutex_);
   EndpointUpdate update = endpoints_[endpoint].queue.take();
   if (stuck_on_ == endpoint) {
     update.more = update.membership.has_value();
-    if (!update.more) update.stuck = read.error();
+    if (!update.more) update.stuck = fail_no_room().value();
   }
   // Counting descriptors takes a while, so it waits for the end of a series of updates.
   if (const std::uint32_t posted = page().posted; stated_at_ != posted && page().held_back == 0) {

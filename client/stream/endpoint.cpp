@@ -1,8 +1,17 @@
 #include "stream/endpoint.hpp"
 
+#include "stream/process_endpoints.hpp"
+
 namespace tensorheap::detail {
 
 using namespace std::chrono_literals;
+
+namespace {
+
+/// This thread is within close_idle_descriptors().
+thread_local bool closing_idle_descriptors = false;
+
+}  // namespace
 
 Endpoint::Endpoint(Place place, Wait wait)
     : id(place.id),
@@ -12,10 +21,34 @@ Endpoint::Endpoint(Place place, Wait wait)
       posted_(&session_->page().posted) {}
 
 EndpointUpdate Endpoint::take_update() {
+  session_->read_updates(id, false);
+  if (session_->stuck() && !closing_idle_descriptors) {
+    close_idle_descriptors(this);
+    session_->read_updates(id, true);
+  }
   EndpointUpdate update = session_->take_update(id);
   // More may wait behind the packet that is stuck, so the next call must look again.
   if (session_->stuck()) posted_seen_ = posted_->load() - 1;
   return update;
+}
+
+[[gnu::noinline]] void Endpoint::close_idle_descriptors(const Endpoint* caller) {
+  closing_idle_descriptors = true;
+  for (const auto& entry : process_endpoints()) {
+    const std::shared_ptr<Endpoint> other = entry.lock();
+    if (!other || other.get() == caller) continue;
+    // One that is locked is not idle, and waiting for it could deadlock.
+    const Lock lock(other->mutex_, std::try_to_lock);
+    if (!lock || other->closed_) continue;
+    // Without a shortage, only updates are worth the system calls.
+    if (caller == nullptr && !other->has_updates()) continue;
+    // A forwarding publisher takes its subscribers' locks.
+    if (other->forwards_ && caller != nullptr && !caller->is_publisher()) continue;
+    other->read_sockets();
+    other->pass_on_returns();
+    other->tell_watchers_locked();
+  }
+  closing_idle_descriptors = false;
 }
 
 Result<> Endpoint::fetch_first_updates() {
@@ -116,18 +149,18 @@ void Endpoint::announce_changes(const WakeFd* except) {
 bool Endpoint::worth_another_try(Lock& lock, std::uint64_t progress) {
   // A death shows only on the sockets while the daemon is down. Frames that flow need no look.
   constexpr std::int64_t between_looks_ns = 250'000'000;
-  if (event_loop_) [[unlikely]] {
+  if (event_loop_) {
     tell_watchers(lock);
     return event_loop_->wake_fd()->is_set();
   }
   const std::int64_t now = coarse_ns();
   if (std::exchange(progress_seen_, progress) != progress) stalled_since_ns_ = now;
-  if (now - stalled_since_ns_ > between_looks_ns) [[unlikely]] {
+  if (now - stalled_since_ns_ > between_looks_ns) {
     stalled_since_ns_ = now;
     serve_from_sockets(lock);
     return true;
   }
-  if (!is_tied()) [[likely]] {
+  if (!is_tied()) {
     if (watchers_ > 0) announce_changes(nullptr);
     return false;
   }

@@ -30,6 +30,7 @@ class Endpoint {
                                            const char* method, const wire::Draft& draft,
                                            Request& request) {
     request.revision = abi::revision;
+    close_idle_descriptors(nullptr);
     session->state_fd_budget();
     TH_ASSIGN(const Packet reply,
               session->call({.method = method, .opens_endpoint = true}, draft, request));
@@ -54,6 +55,12 @@ class Endpoint {
 
   // All that follows needs `mutex_`, and an endpoint that is not closed. A function that is given
   // the lock may release it for a while, so the endpoint may be closed afterwards.
+
+  /// An endpoint that makes no call keeps descriptors that the daemon has since budgeted for
+  /// others. This has each endpoint of the process catch up. `caller` is null, or the one that is
+  /// locked.
+  static void close_idle_descriptors(const Endpoint* caller);
+  [[nodiscard]] virtual bool is_publisher() const = 0;
 
   /// Applies what the daemon has sent. It never waits.
   [[nodiscard]] virtual Result<> apply_updates() = 0;
@@ -82,9 +89,7 @@ class Endpoint {
   [[nodiscard]] auto try_once(Lock& lock, std::uint64_t progress, Attempt attempt) {
     auto outcome = attempt();
     if (outcome && !*outcome) {
-      if (!worth_another_try(lock, progress)) [[likely]] {
-        return outcome;
-      }
+      if (!worth_another_try(lock, progress)) return outcome;
       outcome = attempt();
     }
     end_call(lock);
@@ -105,14 +110,14 @@ class Endpoint {
 
   /// Lets other threads and the event loop see what the call has changed.
   void end_call(Lock& lock) {
-    if (watchers_ > 0) [[unlikely]] {
+    if (watchers_ > 0) {
       tell_watchers(lock);
     }
   }
   /// As end_call(), for a call on a frame. It keeps the lock: its caller may hold a forwarding
   /// publisher's, and may have no handle that keeps this endpoint alive.
   void end_frame_call() {
-    if (watchers_ > 0) [[unlikely]] {
+    if (watchers_ > 0) {
       tell_watchers_locked();
     }
   }
@@ -173,7 +178,7 @@ class Endpoint {
   };
 
   [[nodiscard]] bool is_tied() {
-    if (session_->ties.version() != ties_seen_) [[unlikely]] {
+    if (session_->ties.version() != ties_seen_) {
       read_ties();
     }
     return !forwarders_.empty();

@@ -80,9 +80,7 @@ class FramePool {
   void release(std::uint32_t slot) {
     Slot& entry = slots_[slot];
     if (--entry.references > 0) return;
-    if (entry.role > Role::surplus) [[unlikely]] {
-      return settle(slot);
-    }
+    if (entry.role > Role::surplus) return settle(slot);
     entry.state = State::free;
     free_.push_back(slot);
   }

@@ -29,20 +29,19 @@ class LinkReceiver {
     ReceivedFrame& frame = loan.frame;
     // Each failure means that the publisher dropped a frame. The bound is against one that lies.
     for (int tries = 0; tries < 64 && ring.peek(frame); ++tries) {
-      if (lacks_mail(frame.mail)) [[unlikely]] {
+      if (lacks_mail(frame.mail)) {
         TH_TRY(read_mail(frame.mail));
       }
       const Known* known = frame.slot < slots_.size() ? &slots_[frame.slot] : nullptr;
       loan.given = known != nullptr && known->given;
       if (!(loan.given ? take_given(frame.slot) : ring.take())) continue;
       wake_sender(abi::waits_for_room);
-      if (!fences_.empty()) [[unlikely]] {
+      if (!fences_.empty()) {
         take_fence(loan);
       }
       if (known == nullptr || !known->buffer || frame.fenced != bool(loan.fence) ||
-          frame.used > known->buffer->description().size) [[unlikely]] {
+          frame.used > known->buffer->description().size)
         return refuse(loan);
-      }
       loan.buffer = known->buffer;
       return true;
     }
@@ -52,10 +51,10 @@ class LinkReceiver {
   /// `fenced` if its fence has been sent. The loan of a given buffer then lasts until end_loan().
   void give_back(Loan& loan, bool fenced = false) {
     loan.fence.reset();
-    if (loan.spoiled) [[unlikely]] {
+    if (loan.spoiled) {
       mark_as_forwarding();
     }
-    if (loan.given && !fenced) [[unlikely]] {
+    if (loan.given && !fenced) {
       end_loan(loan);
     }
     ring.give_back({loan.frame.slot, fenced, std::exchange(loan.spoiled, false)});
@@ -95,7 +94,7 @@ class LinkReceiver {
     return static_cast<std::int32_t>(count - mail_read_) > 0;
   }
   void wake_sender(std::uint32_t what) const {
-    if (ring.sender_waits(what)) [[unlikely]] {
+    if (ring.sender_waits(what)) {
       ping(end.socket.get());
     }
   }

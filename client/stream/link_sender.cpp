@@ -35,6 +35,11 @@ void LinkSender::set_terms(Terms terms) {
       std::min({whole, terms_.max_lent > 0 ? terms_.max_lent : whole, abi::return_capacity});
   out_of_service_ = terms_.paused || hung_up_;
   if (terms_.paused && !lossless()) drop_queue();
+  // A stage's window shrinks when its viewers leave, and its process may need the descriptors.
+  if (introduced_.size() > window()) {
+    forget_least_used({});
+    std::ignore = send_mail({}, -1);
+  }
 }
 
 bool LinkSender::overdrawn() const {

@@ -65,13 +65,11 @@ class LinkSender {
 
   /// Queues the frame, or counts it as dropped. `fence` is borrowed, or -1.
   void offer(const FrameHeader& frame, std::span<const std::byte> metadata, int fence) {
-    if (!served()) [[unlikely]] {
-      return pass_by();
-    }
+    if (!served()) return pass_by();
     // The publisher has seen to a lossless link's room, and to its Mail.
     const bool ready = lossless() ? knows(frame.slot) && ring_.queued() < end_.capacity
                                   : has_room(0) && knows(frame.slot) && fence < 0;
-    if ((ready && !has_more_to_say_) || make_ready(frame.slot, fence)) [[likely]] {
+    if ((ready && !has_more_to_say_) || make_ready(frame.slot, fence)) {
       push(frame, metadata);
     }
   }
@@ -81,16 +79,14 @@ class LinkSender {
     ring_.refresh();
     while (const auto frame = ring_.collect()) {
       // Only the subscriber suffers if it returns a frame that it does not have.
-      if (frame->slot >= places_.size() || places_[frame->slot].lent == 0) [[unlikely]] {
-        continue;
-      }
-      if (frame->fenced || frame->spoiled) [[unlikely]] {
+      if (frame->slot >= places_.size() || places_[frame->slot].lent == 0) continue;
+      if (frame->fenced || frame->spoiled) {
         collect_unusual(*frame);
       } else {
         take_back(frame->slot);
       }
     }
-    if (!fenced_returns_.empty()) [[unlikely]] {
+    if (!fenced_returns_.empty()) {
       collect_fences();
     }
   }

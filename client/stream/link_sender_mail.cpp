@@ -107,7 +107,7 @@ void LinkSender::forget_least_used(std::span<const std::uint32_t> except) {
     bytes += protobuf_c_message_get_packed_size(&entry.base);
     added.push_back(slot);
   }
-  if (!added.empty() && introduced_.size() + added.size() > window()) forget_least_used(added);
+  if (introduced_.size() + added.size() > window()) forget_least_used(added);
 
   auto mail = wire::blank<wire::Mail>();
   draft.list(mail.n_buffers, mail.buffers, entries);

@@ -10,7 +10,7 @@ namespace detail {
 Result<OutgoingFrame> PublisherState::acquire(Timeout timeout) {
   Lock lock(mutex_);
   Result<bool> possible = can_acquire();
-  if (possible && !*possible) [[unlikely]] {
+  if (possible && !*possible) {
     possible = wait(lock, timeout, [this] { return can_acquire(); });
     if (!possible && possible.error().code == Code::timeout) {
       possible = fail(Code::timeout, "no frame of ", quote(name), " came free in ",
@@ -32,24 +32,18 @@ Result<OutgoingFrame> PublisherState::try_acquire() {
 
 Result<bool> PublisherState::can_acquire(bool only_asking) {
   TH_TRY(catch_up());
-  if (pending_error_) [[unlikely]] {
+  if (pending_error_)
     return Failure(only_asking ? *pending_error_ : *std::exchange(pending_error_, std::nullopt));
-  }
-  if (forward_only_) [[unlikely]] {
+  if (forward_only_)
     return fail(Code::invalid_argument, "the stream ", quote(name), " only forwards frames");
-  }
   if (acquired_ >= hold_ || full_link() != nullptr) return false;
   if ((links_late_since_ns_ | link_lost_ns_) != 0 && patience_for_links() > Timeout::zero())
-      [[unlikely]] {
     return false;
-  }
-  if (pool_.pending_fences() > 0 && must_wait_for_fences()) [[unlikely]] {
-    return false;
-  }
+  if (pool_.pending_fences() > 0 && must_wait_for_fences()) return false;
   // Returns are read late and in bulk, since each look costs a cache miss. A driver wants its own
   // buffers back as soon as may be.
   if (!pool_.any_free() || pool_.is_given() || pool_.has_reports()) collect_all();
-  if (!pool_.any_free()) [[unlikely]] {
+  if (!pool_.any_free()) {
     const bool reclaimed = reclaim(only_asking);
     if (!reclaimed || only_asking) return reclaimed;
   }
@@ -83,10 +77,10 @@ OutgoingFrame PublisherState::take_free() {
 
 void PublisherState::collect_all() {
   for (const auto& link : links_) link->collect();
-  if (pool_.pending_fences() > 0) [[unlikely]] {
+  if (pool_.pending_fences() > 0) {
     pool_.collect_fences();
   }
-  if (pool_.has_reports() || pool_.has_spoiled_members()) [[unlikely]] {
+  if (pool_.has_reports() || pool_.has_spoiled_members()) {
     report();
   }
 }
@@ -108,11 +102,11 @@ Result<std::uint64_t> PublisherState::send(std::uint32_t slot, const SendOptions
 
 Result<> PublisherState::check_sendable(const MappedBuffer& buffer,
                                         const SendOptions& options) const {
-  if (options.metadata.size() > max_metadata_size) [[unlikely]] {
+  if (options.metadata.size() > max_metadata_size) {
     return fail(Code::too_large, "the metadata has ", options.metadata.size(),
                 " bytes; the limit is ", max_metadata_size);
   }
-  if (options.used.value_or(0) > buffer.description().size) [[unlikely]] {
+  if (options.used.value_or(0) > buffer.description().size) {
     return fail(Code::invalid_argument, "the used size, ", *options.used,
                 " bytes, is more than the frame's size, ", buffer.description().size);
   }
@@ -122,7 +116,7 @@ Result<> PublisherState::check_sendable(const MappedBuffer& buffer,
 Result<std::uint64_t> PublisherState::offer(std::uint32_t slot, const SendOptions& options) {
   // First all that can fail, so that the frame goes to every lossless subscriber or to none.
   Fence pending;
-  if (options.fence >= 0) [[unlikely]] {
+  if (options.fence >= 0) {
     TH_ASSIGN(pending, keep_fence(options.fence));
   }
   for (const auto& link : links_) {
@@ -143,7 +137,7 @@ Result<std::uint64_t> PublisherState::offer(std::uint32_t slot, const SendOption
   for (const auto& link : links_) link->offer(frame, options.metadata, options.fence);
   count_frame(now);
   // The device is still writing, even if nobody ever reads this frame.
-  if (pending) [[unlikely]] {
+  if (pending) {
     pool_.hold_until(slot, std::move(pending), frame.sequence);
     ++changes_;
   }
@@ -161,9 +155,7 @@ Result<std::uint64_t> PublisherState::offer(std::uint32_t slot, const SendOption
 void PublisherState::count_frame(std::int64_t now_ns) {
   constexpr auto relaxed = std::memory_order_relaxed;
   counters_->sent.store(sequence_, relaxed);
-  if (now_ns - marked_ns_ < 1'000'000'000) [[likely]] {
-    return;
-  }
+  if (now_ns - marked_ns_ < 1'000'000'000) return;
   counters_->older.sent.store(counters_->newer.sent, relaxed);
   counters_->older.time_ns.store(std::exchange(marked_ns_, now_ns), relaxed);
   counters_->newer.sent.store(sequence_, relaxed);

@@ -77,6 +77,7 @@ Result<std::optional<std::uint32_t>> PublisherState::can_forward(const Loan& loa
   request.publisher = id;
   const std::shared_ptr<Session> session = session_;
   lock.unlock();
+  close_idle_descriptors(nullptr);
   session->state_fd_budget();
   // No call can be answered in no time. But a daemon of revision 0 knows no other way.
   const bool at_once = timeout <= Timeout::zero();

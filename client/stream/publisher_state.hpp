@@ -44,9 +44,7 @@ class PublisherState final : public Endpoint, public std::enable_shared_from_thi
   // publisher.cpp
   /// Fails if the publisher is closed, and takes in the daemon's updates.
   [[nodiscard]] Result<> catch_up() {
-    if (closed_ || has_updates()) [[unlikely]] {
-      return apply_updates();
-    }
+    if (closed_ || has_updates()) return apply_updates();
     return {};
   }
   /// Whether a frame can be acquired now. Unless `only_asking`, a buffer is then free.
@@ -76,6 +74,7 @@ class PublisherState final : public Endpoint, public std::enable_shared_from_thi
   void drop_links(const std::function<bool(const LinkSender&)>& gone);
   /// Tells the links and the daemon what has happened to the pool.
   void report();
+  [[nodiscard]] bool is_publisher() const override { return true; }
   void read_sockets() override;
   void arm(WatchList& list) override;
   [[nodiscard]] bool ready() override;

@@ -1,4 +1,5 @@
 // PublisherState: its start and end, the daemon's updates, and its part in waiting.
+#include "stream/process_endpoints.hpp"
 #include "stream/publisher_state.hpp"
 
 namespace tensorheap::detail {
@@ -22,7 +23,10 @@ Result<std::shared_ptr<PublisherState>> PublisherState::open(
   for (std::uint32_t slot = 0; opened && pool.empty() && slot < state->pool_.size(); ++slot) {
     if (const auto& buffer = state->pool_[slot].buffer) opened = buffer->commit_pages();
   }
-  if (opened) return state;
+  if (opened) {
+    add_process_endpoint(state);
+    return state;
+  }
   state->close();
   return Failure(opened.error());
 }

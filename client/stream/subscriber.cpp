@@ -14,7 +14,7 @@ Result<Frame> SubscriberState::receive(Timeout timeout) {
   Result<Loan*> taken = take(true);
   if (taken && *taken == nullptr) {
     taken = wait(lock, timeout, [this] { return take(true); });
-    if (!taken && taken.error().code == Code::timeout) [[unlikely]] {
+    if (!taken && taken.error().code == Code::timeout) {
       taken = fail(Code::timeout, "no frame arrived on ", quote(name), " in ", human_time(timeout),
                    ": ", why_no_frame());
     }
@@ -31,7 +31,7 @@ Result<Frame> SubscriberState::try_receive() {
 }
 
 Result<Loan*> SubscriberState::take(bool would_wait) {
-  if (one_plain_link_ && held_ < hold_ && !has_updates()) [[likely]] {
+  if (one_plain_link_ && held_ < hold_ && !has_updates()) {
     auto taken = take_from(links_.front());
     if (!taken || *taken != nullptr || (!links_.front()->over() && !pending_error_)) return taken;
   }
@@ -39,12 +39,14 @@ Result<Loan*> SubscriberState::take(bool would_wait) {
 }
 
 Result<Loan*> SubscriberState::take_from(const std::shared_ptr<LinkReceiver>& link) {
-  if (free_loans_.empty()) [[unlikely]] {
+  if (free_loans_.empty()) {
     free_loans_.push_back(&loans_.emplace_back(*this, loans_.size()));
   }
   Loan& loan = *free_loans_.back();
-  TH_ASSIGN(const bool taken, link->take(loan));
-  if (!taken) return nullptr;
+  Result<bool> taken = link->take(loan);
+  if (!taken) taken = take_again(*link, loan, taken.error());
+  TH_TRY(taken);
+  if (!*taken) return nullptr;
   free_loans_.pop_back();
   ++held_;
   ++received_;
@@ -57,16 +59,14 @@ Result<Loan*> SubscriberState::take_from(const std::shared_ptr<LinkReceiver>& li
   // The budget has one descriptor for each held buffer, and little room for their fences.
   constexpr std::uint32_t many_frames = 8;
   if (loan.fence && held_ > many_frames && Fence::check(loan.fence.get()).value_or(false) &&
-      Fence::failure_of(loan.fence.get()) == 0) [[unlikely]] {
+      Fence::failure_of(loan.fence.get()) == 0) {
     loan.fence.reset();
   }
   return &loan;
 }
 
 bool SubscriberState::spin(Lock& lock, Spinner& spinner) {
-  if (!one_plain_link_) [[unlikely]] {
-    return Endpoint::spin(lock, spinner);
-  }
+  if (!one_plain_link_) return Endpoint::spin(lock, spinner);
   const std::shared_ptr<LinkReceiver> link = links_.front();
   const abi::Word64& ticket = link->ring.next_ticket();
   const std::uint64_t position = link->ring.position();
@@ -117,14 +117,14 @@ void SubscriberState::hand_on(Loan& loan) {
   const Lock lock(mutex_);
   const bool was_at_limit = loan.held && held_ >= hold_;
   end_hold(loan);
-  if (!loan.return_fence) [[likely]] {
+  if (!loan.return_fence) {
     loan.link->give_back(loan);
   } else if (!give_back_with_fence(loan)) {
     return end_frame_call();
   }
   reuse(loan);
   if (was_at_limit) end_frame_call();
-  if (self_ && free_loans_.size() == loans_.size()) [[unlikely]] {
+  if (self_ && free_loans_.size() == loans_.size()) {
     leave(abi::Notice::close);
     last_reference = std::move(self_);
   }
@@ -186,7 +186,7 @@ std::span<const std::byte> Frame::metadata() const {
 
 [[gnu::flatten]] Result<ReadView> Frame::read(Timeout timeout) const {
   TH_TRY(detail::check_handle(block_, "the frame"));
-  if (loan_->fence) [[unlikely]] {
+  if (loan_->fence) {
     TH_TRY(detail::await_fence(*loan_, timeout));
   }
   TH_ASSIGN(detail::Scope scope, block_->begin(false, nullptr, loan_));

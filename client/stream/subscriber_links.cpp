@@ -1,4 +1,5 @@
 // SubscriberState: its start and end, links that come and go, and its part in waiting.
+#include "stream/process_endpoints.hpp"
 #include "stream/subscriber_state.hpp"
 
 namespace tensorheap::detail {
@@ -14,6 +15,7 @@ Result<std::shared_ptr<SubscriberState>> SubscriberState::open(
     state->close();
     return Failure(fetched.error());
   }
+  add_process_endpoint(state);
   return state;
 }
 
@@ -75,6 +77,14 @@ SubscriberState::SubscriberState(Place place, const SubscribeOptions& options)
   }
   choose_path();
   return fail(Code::end_of_stream, "the stream ", quote(name), " has ended");
+}
+
+[[gnu::noinline]] Result<bool> SubscriberState::take_again(LinkReceiver& link, Loan& loan,
+                                                           const Error& error) {
+  const bool still_queued = link.ring.position() == loan.frame.position;
+  if (error.code != Code::out_of_fds || !still_queued) return Failure(error);
+  close_idle_descriptors(this);
+  return link.take(loan);
 }
 
 std::optional<std::size_t> SubscriberState::find_frame() {

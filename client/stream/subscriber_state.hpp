@@ -50,9 +50,12 @@ class SubscriberState final : public Endpoint,
   [[nodiscard]] std::optional<std::size_t> find_frame();
   void drop_link(std::size_t index);
   [[nodiscard]] Result<> apply_updates() override;
+  [[nodiscard]] bool is_publisher() const override { return false; }
   void read_sockets() override;
   void arm(WatchList& list) override;
   [[nodiscard]] bool ready() override;
+  /// After `link` has failed to fill `loan`.
+  [[nodiscard]] Result<bool> take_again(LinkReceiver& link, Loan& loan, const Error& error);
   [[nodiscard]] Failure fail_at_hold_limit() const;
   [[nodiscard]] std::string why_no_frame() const;
   /// False if the loan must be kept until its fence signals.

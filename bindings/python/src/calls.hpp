@@ -24,10 +24,8 @@ template <typename... Parts>
 template <typename T>
 T unwrap(Result<T> result) {
   // A signal handler ran during the call, and raised.
-  if (PyErr_Occurred() != nullptr) [[unlikely]]
-    throw nb::python_error();
-  if (!result) [[unlikely]]
-    raise(result.error());
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  if (!result) raise(result.error());
   if constexpr (!std::is_void_v<T>) return std::move(*result);
 }
 

@@ -90,7 +90,7 @@ void add_shortcut(Class& type, const char* name) {
   static const nb::handle general = nb::object(type.attr(name)).release();
   const auto call = [](PyObject* self, PyObject* const* arguments, Py_ssize_t count,
                        PyObject* keywords) -> PyObject* {
-    if (count == 0 && keywords == nullptr && nb::inst_ready(self)) [[likely]] {
+    if (count == 0 && keywords == nullptr && nb::inst_ready(self)) {
       return for_python([&] { return Plain({nb::inst_ptr<T>(self), self}); });
     }
     const nb::object bound = nb::steal(PyMethod_New(general.ptr(), self));

@@ -20,7 +20,7 @@ class PyLoan : public PyMemory {
   }
 
   [[nodiscard]] const Handle& memory() const override {
-    if (!is_open()) [[unlikely]] {
+    if (!is_open()) {
       raise(Code::closed, "this frame was ",
             in_use_ ? "taken by a call in another thread" : "already sent or released");
     }

@@ -23,8 +23,7 @@ struct HeldView {
   explicit HeldView(AnyView&& open) : view(std::move(open)) {}
   HeldView(HeldView&&) noexcept = default;
   ~HeldView() {
-    if (WithoutGil::main_thread_is_inside()) [[unlikely]]
-      brief([&] { view = {}; });
+    if (WithoutGil::main_thread_is_inside()) brief([&] { view = {}; });
   }
   AnyView view;
 };
@@ -147,7 +146,7 @@ ArrayScope::ArrayScope(AnyView view, const Region* region, bool bits) {
       },
       *view_);
   ArrayMaker maker{bytes.data(), owner, std::holds_alternative<WriteView>(*view_), bits};
-  if (region == nullptr) [[likely]] {
+  if (region == nullptr) {
     const auto* tensor = std::get_if<Tensor>(layout);
     bits_of_bfloat16_ = bits && tensor != nullptr && tensor->dtype == DType::bfloat16;
     arrays_ = std::visit(maker, *layout);

@@ -156,3 +156,26 @@ def test_pending_fences_make_a_publisher_wait_before_they_use_up_its_descriptors
             break
     last = camera.step()
     assert last >= 2 and len(drain(subscriber)) == last + 1
+
+
+@pytest.mark.parametrize("policy", ["latest", "lossless"])
+def test_an_idle_publisher_does_not_keep_the_descriptors_of_one_who_left(connect, spawn, policy):
+    def publish():
+        limit_files(256)
+        idle, busy = (th.connect().publish(name, NUMBER) for name in ("idle", "busy"))
+        yield
+        for number in range(90):
+            send(idle, number)
+        yield
+        for number in range(80):
+            send(busy, number)
+        yield
+
+    camera = spawn(publish)
+    camera.result()
+    viewer = connect("viewer")
+    with viewer.subscribe("idle", depth=90):
+        camera.step()
+    subscriber = viewer.subscribe("busy", depth=80, policy=policy)
+    camera.step()
+    assert drain(subscriber) == list(range(80))
