@@ -4,7 +4,7 @@ import contextlib
 import os
 
 import pytest
-from integration.faults.probes import receives, send
+from integration.faults.probes import receives, send, settles
 from integration.streams.helpers import (
     NUMBER,
     become_ordinary_user,
@@ -158,24 +158,21 @@ def test_pending_fences_make_a_publisher_wait_before_they_use_up_its_descriptors
     assert last >= 2 and len(drain(subscriber)) == last + 1
 
 
-@pytest.mark.parametrize("policy", ["latest", "lossless"])
-def test_an_idle_publisher_does_not_keep_the_descriptors_of_one_who_left(connect, spawn, policy):
-    def publish():
+def test_an_idle_publisher_does_not_keep_the_descriptors_of_one_who_left(daemon, spawn):
+    def fill_two_queues_in_turn():
         limit_files(256)
-        idle, busy = (th.connect().publish(name, NUMBER) for name in ("idle", "busy"))
-        yield
-        for number in range(90):
-            send(idle, number)
-        yield
-        for number in range(80):
-            send(busy, number)
-        yield
+        publishers = []
+        for name in ("first", "second"):
+            client = th.connect()
+            with client.subscribe(name, depth=55) as subscriber:
+                publishers.append(client.publish(name, NUMBER))
+                for number in range(55):
+                    send(publishers[-1], number)
+                yield drain(subscriber)
+            yield
 
-    camera = spawn(publish)
-    camera.result()
-    viewer = connect("viewer")
-    with viewer.subscribe("idle", depth=90):
-        camera.step()
-    subscriber = viewer.subscribe("busy", depth=80, policy=policy)
-    camera.step()
-    assert drain(subscriber) == list(range(80))
+    child = spawn(fill_two_queues_in_turn)
+    assert child.result() == list(range(55))
+    child.step()
+    settles(lambda: len(daemon.buffers()), 2)
+    assert child.step() == list(range(55))

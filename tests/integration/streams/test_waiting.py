@@ -15,31 +15,40 @@ from support.daemon import wait_until
 import tensorheap as th
 
 
-def join_many(connect, stream):
+MANY = 80
+
+
+def join_many():
     """More than the daemon sends to a publisher that makes no call."""
-    clients = [connect(f"viewers-{number}") for number in range(2)]
-    return [each.subscribe(stream, depth=2, hold=1) for each in clients for _ in range(40)]
+    clients = [th.connect(), th.connect()]
+    subscribers = [each.subscribe("camera", depth=2) for each in clients for _ in range(MANY // 2)]
+    index = yield
+    while True:
+        index = yield drain(subscribers[index]), subscribers[index].dropped
 
 
-def test_links_that_a_stopped_daemon_holds_back_delay_frames_once_and_are_counted(daemon, connect):
+def test_links_that_a_stopped_daemon_holds_back_delay_frames_once_and_are_counted(
+    daemon, connect, spawn
+):
     publisher = connect("camera").publish("camera", NUMBER)
-    subscribers = join_many(connect, "camera")
+    viewers = spawn(join_many)
+    viewers.result()
     with stopped(daemon.pid):
         # It could give this reason only by returning before its patience with the daemon ends.
         with refused("timeout", "has yet to send their links"):
             publisher.acquire(timeout=0.01)
         assert publisher.try_acquire() is None
-        assert publisher.subscribers == len(subscribers)
+        assert publisher.subscribers == MANY
         send(publisher, 0)
         publisher.try_acquire().release()
-    wait_until(lambda: send(publisher, 1) or drain(subscribers[-1]))
-    assert drain(subscribers[0])[-1] == 1
-    assert subscribers[-1].dropped >= 1
+    wait_until(lambda: send(publisher, 1) or viewers.step(-1)[0])
+    assert viewers.step(0)[0][-1] == 1
+    assert viewers.step(-1)[1] >= 1
 
 
-def test_an_event_loop_is_woken_when_the_wait_for_a_stopped_daemon_ends(daemon, connect):
+def test_an_event_loop_is_woken_when_the_wait_for_a_stopped_daemon_ends(daemon, connect, spawn):
     publisher = connect("camera").publish("camera", NUMBER)
-    _subscribers = join_many(connect, "camera")
+    spawn(join_many).result()
     with stopped(daemon.pid):
         assert publisher.try_acquire() is None and not readable(publisher)
         assert readable(publisher, timeout=30) and publisher.try_acquire()
