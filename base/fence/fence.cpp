@@ -22,7 +22,7 @@ Result<bool> Fence::check(int fd) {
   }
   if (struct stat status{};
       one.revents == always_ready &&
-      (fstat(fd, &status) != 0 || !(S_ISSOCK(status.st_mode) || S_ISFIFO(status.st_mode)))) {
+      (fstat(fd, &status) != 0 || (!S_ISSOCK(status.st_mode) && !S_ISFIFO(status.st_mode)))) {
     return fail(Code::invalid_argument, "the fence, fd ", fd,
                 ", cannot be waited for. Pass a sync_file or an eventfd");
   }

@@ -123,6 +123,8 @@ enum class Notice : std::uint8_t {
   /// This subscriber has closed, but stays until it has released its frames. It is not linked
   /// again.
   leaving = 10,
+  /// The subscriber is done with this link, which had ended, so no descriptors lie unread in it.
+  drained = 11,
 };
 
 /// The kind in the top byte, and the id below it.

@@ -114,6 +114,7 @@ void UpdateQueue::add(const wire::SubscriberUpdate& update, std::span<UniqueFd> 
          merged_.links.front().shared().publisher_status != abi::publishing) {
     const LinkEnd& missed = merged_.links.front();
     if (missed.claim()) skipped_here_ += missed.shared().sent + missed.shared().skipped;
+    merged_.missed_links.push_back(missed.id);
     merged_.links.pop_front();
   }
   if (update.refusal != nullptr) merged_.error = wire::read(*update.refusal);

@@ -87,6 +87,8 @@ struct EndpointUpdate {
   bool more = false;
 
   // For a subscriber.
+  /// Ended links that were closed unread.
+  std::vector<std::uint64_t> missed_links;
   /// All frames ever sent on links that it never saw.
   std::uint64_t skipped = 0;
 };

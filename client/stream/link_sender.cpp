@@ -7,12 +7,14 @@
 
 namespace tensorheap::detail {
 
-LinkSender::LinkSender(LinkEnd link, FramePool& pool, std::uint32_t& changes)
+LinkSender::LinkSender(LinkEnd link, FramePool& pool, std::uint32_t& changes,
+                       std::function<bool(const LinkSender&)> make_room)
     : end_(std::move(link)),
       ring_(end_.mapping.data(), end_.capacity),
       pool_(pool),
       mail_(end_),
-      changes_(changes) {
+      changes_(changes),
+      make_room_(std::move(make_room)) {
   ++changes_;
 }
 
@@ -29,6 +31,7 @@ void LinkSender::set_terms(Terms terms) {
     }
   }
   terms_ = std::move(terms);
+  lowered_limit_ = SIZE_MAX;
   unread_fds_of_user_ = unread_fds_for_streams();
   const std::uint32_t whole = end_.depth + end_.hold + terms_.forwarded;
   allowance_ =

@@ -13,8 +13,10 @@ namespace tensorheap::detail {
 /// link_sender_mail.cpp has what goes ahead of a frame on the socket.
 class LinkSender {
  public:
-  /// `pool` and `changes` are borrowed. See Endpoint::changes_.
-  LinkSender(LinkEnd link, FramePool& pool, std::uint32_t& changes);
+  /// `pool` and `changes` are borrowed. See Endpoint::changes_. `make_room` is called when the
+  /// kernel refuses descriptors, to have the publisher's other links shed_unread().
+  LinkSender(LinkEnd link, FramePool& pool, std::uint32_t& changes,
+             std::function<bool(const LinkSender&)> make_room);
   LinkSender(const LinkSender&) = delete;
   LinkSender& operator=(const LinkSender&) = delete;
   ~LinkSender();
@@ -97,6 +99,9 @@ class LinkSender {
   }
   /// Counts frames that were sent while the link was on its way.
   void count_missed(std::uint64_t frames) { ring_.skip(frames); }
+  /// Halves its limit on unread descriptors until its terms next change, and takes back what is
+  /// beyond that. False if it has nothing to take back.
+  bool shed_unread();
   /// These slots have become vacant.
   void retire(std::span<const std::uint32_t> slots);
 
@@ -178,6 +183,7 @@ class LinkSender {
   [[nodiscard]] Result<bool> introduce_within_limit(std::uint32_t slot);
   /// One Mail: retirements, those of `slots` that the subscriber lacks, and the next frame's fence.
   [[nodiscard]] Result<bool> send_mail(std::span<const std::uint32_t> slots, int fence);
+  [[nodiscard]] Result<bool> try_send_mail(std::span<const std::uint32_t> slots, int fence);
   /// Takes the queue and its unread Mail back, and sends again what is still of use.
   void requeue(std::size_t fds_to_spare);
   [[nodiscard]] Knowledge knowledge_of(std::uint32_t slot);
@@ -209,6 +215,9 @@ class LinkSender {
   MailSender mail_;
   Terms terms_;
   std::uint32_t& changes_;
+  const std::function<bool(const LinkSender&)> make_room_;
+  /// Set by shed_unread().
+  std::size_t lowered_limit_ = SIZE_MAX;
   const abi::Word32* shares_of_user_ = nullptr;
   std::uint32_t shares_of_publisher_ = 1;
   std::uint64_t unread_fds_of_user_ = unread_fds_for_streams();

@@ -49,7 +49,8 @@ std::size_t LinkSender::unread_limit(std::uint32_t slot) const {
   // It keeps every buffer, and reads all its Mail at once.
   if (end_.revision == 0) return ample + std::size_t{pool_.size()} * fds_of(pool_[slot]) + 128;
   const std::uint32_t all_shares = std::max(shares_of_user_->load(), shares_of_publisher_);
-  return std::min<std::uint64_t>(ample, unread_fds_of_user_ * shares / all_shares);
+  return std::min<std::uint64_t>(
+      {ample, lowered_limit_, unread_fds_of_user_ * shares / all_shares});
 }
 
 std::size_t LinkSender::window() const {
@@ -88,8 +89,28 @@ void LinkSender::forget_least_used(std::span<const std::uint32_t> except) {
   for (const std::uint32_t slot : std::span(idle).first(excess)) forget(slot);
 }
 
+bool LinkSender::shed_unread() {
+  mail_.refresh();
+  // A frame or two must still fit.
+  constexpr std::size_t least = 6;
+  if (!mail_.can_take_back() || mail_.unread_fds() <= least) return false;
+  lowered_limit_ = std::max(mail_.unread_fds() / 2, least);
+  requeue(1);
+  has_more_to_say_ = true;
+  return true;
+}
+
 [[gnu::noinline]] Result<bool> LinkSender::send_mail(std::span<const std::uint32_t> slots,
                                                      int fence) {
+  auto sent = try_send_mail(slots, fence);
+  // The shares are only an estimate: the user's other programs leave descriptors unread too.
+  if (!sent && sent.error().code == Code::out_of_fds && make_room_(*this)) {
+    sent = try_send_mail(slots, fence);
+  }
+  return sent;
+}
+
+Result<bool> LinkSender::try_send_mail(std::span<const std::uint32_t> slots, int fence) {
   wire::Draft draft;
   std::vector<wire::Introduction*> entries;
   std::vector<std::uint32_t> added;
@@ -245,7 +266,7 @@ void LinkSender::requeue(std::size_t fds_to_spare) {
     header.fenced = fence >= 0;
     const bool kept = at >= first && knowledge_of(header.slot) != Knowledge::unsuitable &&
                       ((knows(header.slot) && fence < 0) ||
-                       send_mail(std::span(slots).subspan(at - first), fence).value_or(false));
+                       try_send_mail(std::span(slots).subspan(at - first), fence).value_or(false));
     if (kept) {
       ring_.unskip();
       push(header, frames[at].metadata());

@@ -134,13 +134,13 @@ Result<std::uint64_t> PublisherState::offer(std::uint32_t slot, const SendOption
                           .used = options.used.value_or(pool_[slot].buffer->description().size),
                           .slot = slot,
                           .fenced = options.fence >= 0};
-  for (const auto& link : links_) link->offer(frame, options.metadata, options.fence);
-  count_frame(now);
   // The device is still writing, even if nobody ever reads this frame.
   if (pending) {
     pool_.hold_until(slot, std::move(pending), frame.sequence);
     ++changes_;
   }
+  for (const auto& link : links_) link->offer(frame, options.metadata, options.fence);
+  count_frame(now);
   return frame.sequence;
 }
 

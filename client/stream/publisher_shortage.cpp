@@ -22,6 +22,14 @@ Timeout PublisherState::patience_for_buffers() const {
   return left_of(500ms, buffers_late_since_ns_);
 }
 
+bool PublisherState::shed_unread(const LinkSender& except) {
+  bool any = false;
+  for (const auto& link : links_) {
+    if (link.get() != &except && link->served() && link->shed_unread()) any = true;
+  }
+  return any;
+}
+
 [[gnu::noinline]] bool PublisherState::must_wait_for_fences() {
   if (!pool_.full_of_fences()) return false;
   collect_all();

@@ -86,6 +86,8 @@ class PublisherState final : public Endpoint, public std::enable_shared_from_thi
   [[nodiscard]] Timeout patience_for_links() const;
   /// The same for buffers, before `latest` queues are made to give frames back.
   [[nodiscard]] Timeout patience_for_buffers() const;
+  /// Has every other link take back some of its unread descriptors. False if none could.
+  [[nodiscard]] bool shed_unread(const LinkSender& except);
   [[nodiscard]] bool must_wait_for_fences();
   /// Frees a buffer by dropping frames from queues that have reserved none. False if it cannot.
   [[nodiscard]] bool reclaim(bool only_asking);

@@ -71,8 +71,9 @@ void PublisherState::add_links(std::deque<LinkEnd> links) {
   for (LinkEnd& end : links) {
     const auto late = std::ranges::find_if(
         late_links_, [&](const LateLinks& some) { return end.id <= some.newest; });
-    const auto& link =
-        links_.emplace_back(std::make_unique<LinkSender>(std::move(end), pool_, changes_));
+    const auto& link = links_.emplace_back(std::make_unique<LinkSender>(
+        std::move(end), pool_, changes_,
+        [this](const LinkSender& asker) { return shed_unread(asker); }));
     if (late != late_links_.end()) link->count_missed(sequence_ - late->sequence);
   }
 }

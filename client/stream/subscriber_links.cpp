@@ -36,6 +36,7 @@ SubscriberState::SubscriberState(Place place, const SubscribeOptions& options)
     if (link.policy == Policy::latest && links_.size() > 1 && links_.back()->over()) {
       const abi::Link& missed = links_.back()->ring.link();
       dropped_on_old_links_ += missed.sent + missed.skipped - missed.received;
+      update.missed_links.push_back(links_.back()->end.id);
       links_.pop_back();
     }
     links_.push_back(std::make_shared<LinkReceiver>(std::move(link), changes_));
@@ -44,6 +45,7 @@ SubscriberState::SubscriberState(Place place, const SubscribeOptions& options)
     refusal_.clear();
   }
   choose_path();
+  for (const std::uint64_t link : update.missed_links) session_->notify(abi::Notice::drained, link);
   skipped_ = update.skipped;
   if (update.error) {
     refusal_ = update.error->message;
@@ -114,6 +116,7 @@ void SubscriberState::drop_link(std::size_t index) {
   choose_path();
   dropped_on_old_links_ += link->dropped();
   link->forget_buffers();
+  if (!closed_) session_->notify(abi::Notice::drained, link->end.id);
   // Another thread may be asleep on it.
   wake_futex_sleepers(link->ring.link());
   for (Loan* loan : free_loans_) loan->link.reset();

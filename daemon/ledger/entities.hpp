@@ -112,6 +112,9 @@ struct Endpoint {
   /// The most fds that a buffer of a publisher's pool has.
   std::uint32_t fds_per_buffer = 1;
   RetryState retry;
+  /// For a subscriber, by link: the shares of links that ended with frames queued. Descriptors that
+  /// lie unread there still count against their publisher's user. They are not saved.
+  std::map<Id, std::pair<uid_t, Charge>> undrained;
 
   [[nodiscard]] Id id() const { return record.id(); }
 };

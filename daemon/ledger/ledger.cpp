@@ -177,6 +177,7 @@ void Ledger::erase(Endpoint& endpoint) {
   client_of(endpoint).due.erase(id);
   changes.touched.insert(id);
   changes.worth_retrying = true;
+  for (const auto& [link, share] : endpoint.undrained) changes.new_shares.insert(share.first);
   endpoints_.erase(id);
 }
 

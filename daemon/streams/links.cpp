@@ -82,6 +82,7 @@ void retire_ended_links(Ledger& ledger, Endpoint& subscriber) {
     if (skips && take_back(link)) {
       state::Subscriber& role = *ledger.edit(subscriber).mutable_subscriber();
       role.set_skipped_frames(role.skipped_frames() + link.shared().sent + link.shared().skipped);
+      note_drained(ledger, subscriber, link.id());
       ledger.erase(link);
       continue;
     }
@@ -130,8 +131,21 @@ void end_link(Ledger& ledger, Link& link, abi::PublisherStatus status) {
   // A link that its publisher never had carries nothing, unless it is the end of the stream.
   if (link.record.publisher_unsent() && status != abi::finished) return ledger.erase(link);
   ledger.close_end(link, FdKey::publisher_end);
+  const Endpoint* publisher = ledger.find_endpoint(link.record.publisher());
+  if (publisher != nullptr && link.record.revision() >= 1 &&
+      link.shared().head < link.shared().sent) {
+    ledger.endpoint(link.record.subscriber())
+        .undrained.try_emplace(link.id(), ledger.client_of(*publisher).uid(),
+                               std::move(link.unread_share));
+  }
   ledger.detach(link);
   erase_if_done(ledger, link);
+}
+
+bool note_drained(Ledger& ledger, Endpoint& subscriber, Id link) {
+  const auto share = subscriber.undrained.extract(link);
+  if (share) ledger.changes.new_shares.insert(share.mapped().first);
+  return bool(share);
 }
 
 void erase_if_done(Ledger& ledger, Link& link) {

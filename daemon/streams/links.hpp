@@ -23,6 +23,8 @@ void check_claim(Ledger& ledger, Id link);
 /// Tells the subscriber that its publisher has gone or finished. Frames already sent can still be
 /// received.
 void end_link(Ledger& ledger, Link& link, abi::PublisherStatus status);
+/// No descriptors lie unread in this ended link any more. False if none were thought to.
+bool note_drained(Ledger& ledger, Endpoint& subscriber, Id link);
 /// Whether frames that have been queued for the subscriber can be taken away from it.
 [[nodiscard]] bool may_skip_frames(const Endpoint& subscriber);
 /// If so, takes back the ended links that it has not begun to use. An idle subscriber would

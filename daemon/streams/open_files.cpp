@@ -12,7 +12,7 @@ namespace {
 
 std::optional<std::uint32_t> count_open_files(pid_t pid) {
   const std::string folder = concat("/proc/", pid, "/fd");
-  struct stat status {};
+  struct stat status{};
   if (stat(folder.c_str(), &status) != 0) return std::nullopt;
   // From Linux 6.2 the size is the count, and anyone can read it.
   if (status.st_size > 0) return static_cast<std::uint32_t>(status.st_size);

@@ -7,6 +7,7 @@
 #include "os/unix_socket.hpp"
 #include "streams/joining.hpp"
 #include "streams/leaving.hpp"
+#include "streams/links.hpp"
 #include "streams/retry.hpp"
 #include "streams/routing.hpp"
 
@@ -80,6 +81,10 @@ bool apply(Ledger& ledger, Client& client, abi::Notice kind, Id id) {
       return lose_link(ledger, client, id, monotonic_ns());
     case abi::Notice::leaving:
       return begin_leaving(ledger, client, id);
+    case abi::Notice::drained:
+      return std::ranges::any_of(client.endpoints, [&](Id endpoint) {
+        return note_drained(ledger, ledger.endpoint(endpoint), id);
+      });
     case abi::Notice::returns_fences:
       return start_returning_fences(ledger, client, id);
   }

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 
 import pytest
 from integration.faults.probes import receives, send, settles
@@ -176,3 +177,27 @@ def test_an_idle_publisher_does_not_keep_the_descriptors_of_one_who_left(daemon,
     child.step()
     settles(lambda: len(daemon.buffers()), 2)
     assert child.step() == list(range(55))
+
+
+@pytest.mark.parametrize("cause", ["an earlier publisher", "another program"])
+def test_descriptors_left_unread_by_others_do_not_stop_a_publisher(daemon, spawn, cause):
+    def run():
+        become_ordinary_user(61501)
+        limit_files(1024)
+        client = th.connect()
+        healthy = client.subscribe("camera", policy="lossless")
+        idle = [client.subscribe("camera", depth=32) for _ in range(16)]
+        sender, _receiver = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        if cause == "another program":
+            for _ in range(3):
+                socket.send_fds(sender, [b"x"], [0] * 230)
+        for _ in range(2 if cause == "an earlier publisher" else 1):
+            with client.publish("camera", NUMBER) as publisher:
+                for number in range(100):
+                    send(publisher, number)
+                    assert drain(healthy) == [number]
+        yield [drain(each)[-1] for each in idle]
+
+    with th.connect() as client, client.allocate(NUMBER).write():
+        os.chmod(daemon.dir, 0o755)
+    assert spawn(run).result() == [99] * 16

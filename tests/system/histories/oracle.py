@@ -188,7 +188,12 @@ def _unread_fds_suffice(model):
         pools = [each.driver_pool or 4 for each in model.publishers_of(subscriber.stream)]
         return max(subscriber.depth, *pools, 0) if subscriber.lossless else subscriber.depth
 
-    unread = sum(link_depth(each) + 2 for each in model.subscribers.values())
+    def links(subscriber):
+        # A link that has ended counts until it is drained. A `latest` subscriber keeps one such.
+        publishers = max(len(model.publishers_of(subscriber.stream)), 1)
+        return publishers if subscriber.lossless else min(publishers, 2)
+
+    unread = sum((link_depth(each) + 2) * links(each) for each in model.subscribers.values())
     # An AHardwareBuffer travels as a descriptor inside a socket, and the kernel counts both.
     per_buffer = 2 if any("heap" in each.options for each in model.endpoints()) else 1
     return unread * (per_buffer + model.frames_have_fences) <= model.setup.files * 5 // 8

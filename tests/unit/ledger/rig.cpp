@@ -89,7 +89,9 @@ std::string Rig::journal() const {
 }
 
 void Rig::take_turn() {
-  { const Service::Turn turn(*service_); }
+  {
+    const Service::Turn turn(*service_);
+  }
   keep_store();
 }
 
