@@ -40,8 +40,8 @@ EndpointUpdate Endpoint::take_update() {
     // One that is locked is not idle, and waiting for it could deadlock.
     const Lock lock(other->mutex_, std::try_to_lock);
     if (!lock || other->closed_) continue;
-    // Without a shortage, only updates are worth the system calls.
-    if (caller == nullptr && !other->has_updates()) continue;
+    // Without a shortage, only a publisher's updates are worth the system calls.
+    if (caller == nullptr && (!other->is_publisher() || !other->has_updates())) continue;
     // A forwarding publisher takes its subscribers' locks.
     if (other->forwards_ && caller != nullptr && !caller->is_publisher()) continue;
     other->read_sockets();

@@ -119,7 +119,7 @@ class AhwbHeap final : public DescribedHeap {
   }
 };
 
-void describe(HeapInfo& info, bool /*configured*/) {
+void describe_ahwb(HeapInfo& info, bool /*configured*/) {
   describe_driver_memory(info, MemoryKind::hardware_buffer);
 }
 
@@ -133,7 +133,7 @@ Opened open_ahwb(HeapInfo info) {
 
 const HeapKind& ahwb_heap_kind() {
   static constexpr HeapKind kind{
-      .name = "ahwb", .cost = 200, .describe = describe, .open = open_ahwb};
+      .name = "ahwb", .cost = 200, .describe = describe_ahwb, .open = open_ahwb};
   return kind;
 }
 

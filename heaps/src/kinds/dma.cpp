@@ -35,7 +35,7 @@ class DmaHeap final : public DescribedHeap {
 };
 
 /// The kernel tells only a heap's name, so this goes by the names that vendors use.
-void describe(HeapInfo& info, bool configured) {
+void describe_dma(HeapInfo& info, bool configured) {
   const std::string name = to_lower(device_of(info));
   const auto mentions = [&](std::string_view word) { return name.find(word) != std::string::npos; };
   describe_driver_memory(info, MemoryKind::dma_buf);
@@ -75,7 +75,7 @@ const HeapKind& dma_heap_kind() {
   static constexpr HeapKind kind{.name = "dma:<name>",
                                  .cost = cost_of_system,
                                  .list_devices = [] { return list_nodes("/dev/dma_heap"); },
-                                 .describe = describe,
+                                 .describe = describe_dma,
                                  .open = open_dma_heap,
                                  .takes_reserves = true,
                                  .syncs_only_if_cached = true};

@@ -36,7 +36,7 @@ class UdmabufHeap final : public DescribedHeap {
   UniqueFd node_;
 };
 
-void describe(HeapInfo& info, bool /*configured*/) {
+void describe_udmabuf(HeapInfo& info, bool /*configured*/) {
   describe_driver_memory(info, MemoryKind::dma_buf);
 }
 
@@ -56,7 +56,7 @@ Opened open_udmabuf(HeapInfo info) {
 
 const HeapKind& udmabuf_heap_kind() {
   static constexpr HeapKind kind{
-      .name = "udmabuf", .cost = 20, .describe = describe, .open = open_udmabuf};
+      .name = "udmabuf", .cost = 20, .describe = describe_udmabuf, .open = open_udmabuf};
   return kind;
 }
 

@@ -38,10 +38,11 @@ TEST_F(Relocation, PointersArePackedIntoOnePoolEachWay) {
   const auto relocated = must(relocate(
       client, {.inputs = {{"a", first}, {"b", BufferRange{&shared, 128, 16}}, {"c", second}},
                .outputs = {{"d", result}, {"e", BufferRange{&shared, 4000}}}}));
-  EXPECT_THAT(relocated.inputs(), ElementsAre(Placement{"a", 1, 0, 3}, Placement{"b", 0, 128, 16},
-                                              Placement{"c", 1, 64, 100}));
+  EXPECT_THAT(relocated.inputs(),
+              ElementsAre(ArgumentPlacement{"a", 1, 0, 3}, ArgumentPlacement{"b", 0, 128, 16},
+                          ArgumentPlacement{"c", 1, 64, 100}));
   EXPECT_THAT(relocated.outputs(),
-              ElementsAre(Placement{"d", 2, 0, 10}, Placement{"e", 0, 4000, 96}));
+              ElementsAre(ArgumentPlacement{"d", 2, 0, 10}, ArgumentPlacement{"e", 0, 4000, 96}));
   ASSERT_EQ(relocated.pools().size(), 3U);
   EXPECT_EQ(relocated.pools()[0], &shared);
   EXPECT_EQ(relocated.pools()[1]->name(), "request inputs");
