@@ -38,7 +38,8 @@ class SpareFds {
   std::uint32_t count_;
 };
 
-/// Keeps descriptors back for a subscriber's window, which fills only as frames come.
+/// Keeps fences from taking descriptors that are in the budget but not open yet: those of a
+/// subscriber's window, or of a pool that is on its way.
 class PromisedFds {
  public:
   explicit PromisedFds(std::uint32_t count);

@@ -40,6 +40,7 @@ void FramePool::update(const Membership& now, BuffersById& fresh, std::uint32_t 
   // Behind the others, which gives whoever added them time to commit their pages.
   free_.insert(free_.begin(), added.rbegin(), added.rend());
   free_.reserve(slots_.size());
+  promised_.emplace(static_cast<std::uint32_t>(2 * (listed_ - members_.size())));
   if (complete()) drop_outdated();
   tidy_free();
 }
@@ -220,6 +221,7 @@ void FramePool::sweep_forwarded() {
 }
 
 void FramePool::close() {
+  promised_.reset();
   fences_.clear();
   free_.clear();
   for (Slot& entry : slots_) {

@@ -172,6 +172,8 @@ class FramePool {
   std::vector<PendingFence> fences_;
   const std::uint32_t given_size_;
   std::size_t listed_ = 0;
+  /// For the buffers that are yet to come.
+  std::optional<PromisedFds> promised_;
   std::uint64_t generation_ = 0;
   /// The daemon sends a given buffer again once nobody reads it.
   bool daemon_resends_ = false;
