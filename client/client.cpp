@@ -12,25 +12,25 @@ class ClientState {
  public:
   ClientState(ClientOptions options, const std::shared_ptr<Session>& session)
       : options_(std::move(options)),
-        holdings_(std::make_shared<BufferTable>(session, options_.cache_bytes)) {
+        table_(std::make_shared<BufferTable>(session, options_.cache_bytes)) {
     options_.dir = session->dir();
   }
 
   const ForkGuard fork_guard;
   [[nodiscard]] const ClientOptions& options() const { return options_; }
 
-  /// Runs `work` on the current session's holdings. If memory is short, the cache goes first.
+  /// Runs `work` on the current session's buffer table. If memory is short, the cache goes first.
   template <typename Work>
-  auto with_holdings(Work work) -> decltype(work(std::declval<BufferTable&>())) {
-    TH_ASSIGN(const auto holdings, current());
-    auto outcome = work(*holdings);
-    if (!outcome && is_shortage(outcome.error().code) && holdings->empty_cache()) {
-      outcome = work(*holdings);
+  auto with_table(Work work) -> decltype(work(std::declval<BufferTable&>())) {
+    TH_ASSIGN(const auto table, current());
+    auto outcome = work(*table);
+    if (!outcome && is_shortage(outcome.error().code) && table->empty_cache()) {
+      outcome = work(*table);
     }
     if (!outcome && outcome.error().code == Code::state_lost) {
       const std::lock_guard lock(mutex_);
-      if (holdings_ == holdings) past_holdings_.emplace_back(std::exchange(holdings_, nullptr));
-      holdings->empty_cache();
+      if (table_ == table) past_tables_.emplace_back(std::exchange(table_, nullptr));
+      table->empty_cache();
     }
     return outcome;
   }
@@ -52,33 +52,33 @@ class ClientState {
     std::unique_lock lock(mutex_);
     closed_ = true;
     const auto endpoints = std::exchange(endpoints_, {});
-    auto all_holdings = std::exchange(past_holdings_, {});
-    if (holdings_) all_holdings.push_back(std::exchange(holdings_, nullptr));
+    auto tables = std::exchange(past_tables_, {});
+    if (table_) tables.push_back(std::exchange(table_, nullptr));
     lock.unlock();
     for (const auto& endpoint : endpoints) close_handle(endpoint.lock());
-    for (const auto& holdings : all_holdings) holdings->close();
+    for (const auto& table : tables) table->close();
   }
 
  private:
   Result<std::shared_ptr<BufferTable>> current() {
     std::unique_lock lock(mutex_);
-    if (!holdings_ && !closed_) {
+    if (!table_ && !closed_) {
       lock.unlock();
       TH_ASSIGN(const auto session, Session::open(options_));
       lock.lock();
-      if (!holdings_ && !closed_) {
-        holdings_ = std::make_shared<BufferTable>(session, options_.cache_bytes);
+      if (!table_ && !closed_) {
+        table_ = std::make_shared<BufferTable>(session, options_.cache_bytes);
       }
     }
     if (closed_) return fail(Code::closed, "the client is closed");
-    return holdings_;
+    return table_;
   }
 
   ClientOptions options_;
   std::mutex mutex_;
   /// Null between a session that was lost and the next.
-  std::shared_ptr<BufferTable> holdings_;
-  std::vector<std::shared_ptr<BufferTable>> past_holdings_;
+  std::shared_ptr<BufferTable> table_;
+  std::vector<std::shared_ptr<BufferTable>> past_tables_;
   std::vector<std::weak_ptr<Endpoint>> endpoints_;
   bool closed_ = false;
 };
@@ -112,10 +112,10 @@ Result<Buffer> persist(const std::shared_ptr<ClientState>& state, const RetryTim
   while (true) {
     std::shared_ptr<detail::Session> session;
     std::uint64_t retries = 0;
-    auto buffer = state->with_holdings([&](BufferTable& holdings) -> Result<Buffer> {
-      TH_ASSIGN(session, holdings.session());
+    auto buffer = state->with_table([&](BufferTable& table) -> Result<Buffer> {
+      TH_ASSIGN(session, table.session());
       retries = session->retries();
-      return attempt(holdings);
+      return attempt(table);
     });
     const Timeout timeout = buffer ? Timeout::zero() : timeouts.with(buffer.error().code);
     if (timeout <= Timeout::zero() || !session) return buffer;
@@ -134,14 +134,14 @@ using OpenKey = decltype(detail::wire::OpenRequest::key_case);
 
 Result<Buffer> open_by(const std::shared_ptr<ClientState>& state, OpenKey kind,
                        std::string_view key, Timeout timeout = Timeout::zero()) {
-  return persist(state, {.for_filler = timeout, .for_absent = true}, [&](BufferTable& holdings) {
+  return persist(state, {.for_filler = timeout, .for_absent = true}, [&](BufferTable& table) {
     detail::wire::Draft draft;
     auto request = detail::wire::blank<detail::wire::OpenRequest>();
     request.key_case = kind;
     // The three keys share one place.
     request.token = draft.text(key);
     request.notify = timeout > Timeout::zero();
-    return holdings.open(draft, request);
+    return table.open(draft, request);
   });
 }
 
@@ -174,10 +174,10 @@ const std::string& Client::dir() const {
 
 Result<Buffer> Client::allocate(const Layout& layout, const AllocateOptions& options) {
   TH_TRY(detail::check_handle(state_.get(), "the client"));
-  auto cached = state_->with_holdings([&](BufferTable& all) { return all.reuse(layout, options); });
+  auto cached = state_->with_table([&](BufferTable& all) { return all.reuse(layout, options); });
   if (!cached || *cached) return cached;
-  return persist(state_, {.for_room = options.timeout}, [&](BufferTable& holdings) {
-    return holdings.allocate(layout, options, false, options.timeout > Timeout::zero());
+  return persist(state_, {.for_room = options.timeout}, [&](BufferTable& table) {
+    return table.allocate(layout, options, false, options.timeout > Timeout::zero());
   });
 }
 
@@ -185,9 +185,8 @@ Result<Buffer> Client::keep(std::string_view name, const Layout& layout,
                             const AllocateOptions& options, Timeout fill_timeout) {
   AllocateOptions named = options;
   named.name = name;
-  return persist(
-      state_, {.for_room = options.timeout, .for_filler = fill_timeout},
-      [&](BufferTable& holdings) { return holdings.allocate(layout, named, true, true); });
+  return persist(state_, {.for_room = options.timeout, .for_filler = fill_timeout},
+                 [&](BufferTable& table) { return table.allocate(layout, named, true, true); });
 }
 
 Result<Buffer> Client::open(std::string_view token) {
@@ -205,13 +204,13 @@ Result<Buffer> Client::open_kept(std::string_view name, Timeout timeout) {
 Result<Buffer> Client::import_fds(std::span<const int> fds, const Layout& layout,
                                   const ImportOptions& options) {
   return persist(state_, {},
-                 [&](BufferTable& holdings) { return holdings.import_fds(fds, layout, options); });
+                 [&](BufferTable& table) { return table.import_fds(fds, layout, options); });
 }
 
 Result<> Client::remove(std::string_view name) {
   TH_TRY(detail::check_handle(state_.get(), "the client"));
-  return state_->with_holdings([&](BufferTable& holdings) -> Result<> {
-    TH_ASSIGN(const auto session, holdings.session());
+  return state_->with_table([&](BufferTable& table) -> Result<> {
+    TH_ASSIGN(const auto session, table.session());
     detail::wire::Draft draft;
     auto request = detail::wire::blank<detail::wire::RemoveRequest>();
     request.name = draft.text(name);
@@ -222,8 +221,8 @@ Result<> Client::remove(std::string_view name) {
 
 Result<> Client::release_all() {
   TH_TRY(detail::check_handle(state_.get(), "the client"));
-  return state_->with_holdings([](BufferTable& holdings) -> Result<> {
-    holdings.release_all();
+  return state_->with_table([](BufferTable& table) -> Result<> {
+    table.release_all();
     return {};
   });
 }
@@ -231,16 +230,16 @@ Result<> Client::release_all() {
 Result<Publisher> Client::publish(std::string_view name, const Layout& layout,
                                   const PublishOptions& options) {
   TH_TRY(detail::check_handle(state_.get(), "the client"));
-  return state_->with_holdings([&](BufferTable& holdings) -> Result<Publisher> {
-    TH_ASSIGN(const auto session, holdings.session());
+  return state_->with_table([&](BufferTable& table) -> Result<Publisher> {
+    TH_ASSIGN(const auto session, table.session());
     std::vector<std::string> pool;
     for (const Buffer* buffer : options.pool) {
-      detail::MappedBuffer* block = buffer != nullptr ? holdings.block_of(*buffer) : nullptr;
-      if (block == nullptr) {
+      detail::MappedBuffer* mapped = buffer != nullptr ? table.block_of(*buffer) : nullptr;
+      if (mapped == nullptr) {
         return fail(Code::invalid_argument, "buffer ", pool.size(),
                     " of the pool is empty, or is another client's");
       }
-      block->exposed = true;
+      mapped->exposed = true;
       pool.push_back(buffer->id());
     }
     TH_ASSIGN(auto publisher, detail::PublisherState::open(session, name, layout, options, pool));
@@ -251,8 +250,8 @@ Result<Publisher> Client::publish(std::string_view name, const Layout& layout,
 
 Result<Subscriber> Client::subscribe(std::string_view name, const SubscribeOptions& options) {
   TH_TRY(detail::check_handle(state_.get(), "the client"));
-  return state_->with_holdings([&](BufferTable& holdings) -> Result<Subscriber> {
-    TH_ASSIGN(const auto session, holdings.session());
+  return state_->with_table([&](BufferTable& table) -> Result<Subscriber> {
+    TH_ASSIGN(const auto session, table.session());
     TH_ASSIGN(auto subscriber, detail::SubscriberState::open(session, name, options));
     state_->adopt(subscriber);
     return Subscriber(std::move(subscriber));

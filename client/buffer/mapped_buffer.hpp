@@ -47,13 +47,14 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   /// Appends the fds to pass to a subscriber. See Memory::lend_fds().
   [[nodiscard]] Result<> lend_fds(std::vector<int>& fds, std::vector<UniqueFd>& owned) const;
 
-  // Only for a block that nobody else can reach.
+  // Only for a buffer that nobody else can reach.
   void describe(Description description);
   void set_id(std::string id) { description_.id = std::move(id); }
   /// The same memory as readers get it. It is kept only if the kind has a read-only form.
   void set_lendable(Memory memory);
 
-  /// A scope that keeps the block alive through `owner`, or else through a new reference to `loan`.
+  /// A scope that keeps the buffer alive through `owner`, or else through a new reference to
+  /// `loan`.
   [[nodiscard]] Result<Scope> begin(bool write, std::shared_ptr<MappedBuffer> owner,
                                     Loan* loan = nullptr);
   /// Ends one scope's CPU access. A failure is kept for end_all() to report.
@@ -68,7 +69,7 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   /// A scope with an owner has gone.
   void leave_view();
 
-  /// Keeps the fds and the mapping for as long as the block lives, even if it is revoked.
+  /// Keeps the fds and the mapping for as long as the buffer lives, even if it is revoked.
   [[nodiscard]] Result<> pin();
   [[nodiscard]] Result<std::byte*> address();
   [[nodiscard]] Result<Attachment*> attachment(const void* key,
@@ -100,7 +101,7 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   std::atomic<bool> revoked_ = false;
   std::atomic<std::byte*> address_ = nullptr;
 
-  /// Recursive, because making an attachment uses the block.
+  /// Recursive, because making an attachment uses the buffer.
   std::recursive_mutex mutex_;
   Memory memory_;
   Memory lendable_;

@@ -6,16 +6,16 @@
 namespace tensorheap {
 namespace {
 
-const detail::Description& description_of(const detail::MappedBuffer* block) {
+const detail::Description& description_of(const detail::MappedBuffer* buffer) {
   static const detail::Description empty;
-  return block != nullptr ? block->description() : empty;
+  return buffer != nullptr ? buffer->description() : empty;
 }
 
 /// For whatever lets a pointer or an fd out.
-Result<> pin_block(detail::MappedBuffer* block, bool expose) {
-  TH_TRY(detail::check_handle(block, "the handle"));
-  if (expose) block->exposed.store(true, std::memory_order_relaxed);
-  return block->pin();
+Result<> pin_buffer(detail::MappedBuffer* buffer, bool expose) {
+  TH_TRY(detail::check_handle(buffer, "the handle"));
+  if (expose) buffer->exposed.store(true, std::memory_order_relaxed);
+  return buffer->pin();
 }
 
 }  // namespace
@@ -34,7 +34,7 @@ Result<int> MemoryHandle::fd() const {
 }
 
 Result<FdLocation> MemoryHandle::locate(std::uint64_t offset) const {
-  TH_TRY(pin_block(block_, true));
+  TH_TRY(pin_buffer(block_, true));
   if (!block_->memory().capabilities().has_fds) {
     return fail(Code::unsupported, "an AHardwareBuffer has no fd. Use hardware_buffer()");
   }
@@ -48,18 +48,18 @@ Result<FdLocation> MemoryHandle::locate(std::uint64_t offset) const {
 }
 
 void* MemoryHandle::hardware_buffer() const {
-  if (!capabilities_of(traits().kind).android_handle || !pin_block(block_, true)) return nullptr;
+  if (!capabilities_of(traits().kind).android_handle || !pin_buffer(block_, true)) return nullptr;
   return block_->memory().hardware_buffer().get();
 }
 
 Result<std::span<std::byte>> MemoryHandle::map() const {
-  TH_TRY(pin_block(block_, false));
+  TH_TRY(pin_buffer(block_, false));
   TH_ASSIGN(std::byte * start, block_->address());
   return std::span(start, capacity());
 }
 
 Result<Attachment*> MemoryHandle::attachment(const void* key, const MakeAttachment& make) const {
-  TH_TRY(pin_block(block_, true));
+  TH_TRY(pin_buffer(block_, true));
   return block_->attachment(key, make);
 }
 
