@@ -18,7 +18,7 @@ function(tensorheap_adapter name)
   add_library(${library} SHARED $<TARGET_OBJECTS:${library}_objects>)
   add_library(tensorheap::${name} ALIAS ${library})
   set_target_properties(${library} PROPERTIES OUTPUT_NAME tensorheap-${name} EXPORT_NAME ${name}
-                        VERSION ${PROJECT_VERSION} SOVERSION 0 LINKER_LANGUAGE CXX
+                        VERSION ${PROJECT_VERSION} SOVERSION 1 LINKER_LANGUAGE CXX
                         INSTALL_RPATH $ORIGIN)
   target_include_directories(${library} PUBLIC ${headers}
                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -38,8 +38,9 @@ std::string_view to_string(Code code) {
                                                                  "busy",
                                                                  "interrupted",
                                                                  "system",
-                                                                 "bad_file"});
-  static_assert(names.size() == static_cast<std::size_t>(Code::bad_file) + 1);
+                                                                 "bad_file",
+                                                                 "request_failed"});
+  static_assert(names.size() == static_cast<std::size_t>(Code::request_failed) + 1);
   const auto index = static_cast<std::size_t>(code);
   return index < names.size() ? names[index] : "unknown";
 }

@@ -33,7 +33,7 @@ struct ChoiceField {
 
 /// One row of a table. Make it with TH_FIELD.
 template <typename Type, typename Member, typename Get, typename Set>
-struct Field {
+struct FieldRow {
   static constexpr bool is_flag = std::is_base_of_v<FlagField, Type>;
   static constexpr bool is_number = std::is_base_of_v<NumberField, Type>;
   static constexpr bool is_choice = std::is_base_of_v<ChoiceField, Type>;
@@ -49,11 +49,11 @@ struct Field {
 };
 
 template <typename Type, typename Member, typename Get, typename Set>
-Field(const char*, Type, Member, Get, Set) -> Field<Type, Member, Get, Set>;
+FieldRow(const char*, Type, Member, Get, Set) -> FieldRow<Type, Member, Get, Set>;
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the first argument is a name.
 #define TH_FIELD(member, ...)                                                                 \
-  ::tensorheap::Field {                                                                       \
+  ::tensorheap::FieldRow {                                                                    \
     #member, __VA_ARGS__, [](auto& object) -> auto& { return object.member; },                \
         [](const auto& message) { return message.member(); }, [](auto& message, auto value) { \
           message.set_##member(static_cast<decltype(message.member())>(value));               \

@@ -59,6 +59,11 @@ inline constexpr std::uint32_t return_capacity = 4096;
 inline constexpr std::uint32_t max_slots = 1 << 14;
 inline constexpr std::uint32_t notice_capacity = 1 << 16;
 inline constexpr std::size_t metadata_words = 32;
+/// Of a stream, in bytes.
+inline constexpr std::size_t max_name_size = 255;
+/// How many sizes of one frame may vary.
+inline constexpr std::size_t max_lengths = 64;
+inline constexpr std::uint32_t max_retain = 8;
 /// Of a packet on fd.sock or on a link's socket.
 inline constexpr std::size_t max_packet_bytes = 192 << 10;
 
@@ -80,6 +85,8 @@ struct alignas(64) PublisherCounters {
   /// publisher, or 0; and how many subscribers are served, those included. Links go in order of id.
   Word64 unsent_link;
   Word32 subscribers;
+  /// Revision 1: frames that lossless groups have lost, after two deaths or with no member left.
+  Word64 lost;
 };
 
 /// Between the daemon and one client.
@@ -125,6 +132,9 @@ enum class Notice : std::uint8_t {
   leaving = 10,
   /// The subscriber is done with this link, which had ended, so no descriptors lie unread in it.
   drained = 11,
+  /// This publisher has finished, but stays for late subscribers to have its retained frames. Their
+  /// links begin with the status `finished`.
+  finished_retaining = 12,
 };
 
 /// The kind in the top byte, and the id below it.
@@ -160,12 +170,28 @@ enum PublisherWaits : std::uint32_t { waits_for_room = 1, waits_for_return = 2 }
 /// Values of Link::claim.
 enum Claim : std::uint32_t { unclaimed = 0, claimed_by_subscriber = 1, claimed_by_daemon = 2 };
 
+/// A value of Link::retained.
+inline constexpr std::uint64_t by_publisher = 255;
+
 /// Bits above the slot, in a word of the returned ring.
 enum ReturnFlag : std::uint16_t {
   /// Someone may still read the buffer, so it must not be written again.
   return_spoiled = 1 << 14,
   /// A fence for it is in the link's socket.
   return_fenced = 1 << 15,
+};
+
+/// Revision 1: bits of Entry::packed. With either of the first two, more words follow the metadata:
+/// the size of the origin's name, plus 256 times the number of lengths; if there is an origin, its
+/// epoch, sequence and name; and the lengths. They go on in the entry's Overflow.
+enum EntryFlag : std::uint32_t {
+  has_origin = 1 << 25,
+  /// The frame's actual sizes, for those that its buffer's layout lets vary.
+  has_lengths = 1 << 26,
+  /// A member of the group has died holding it.
+  redelivered = 1 << 27,
+  /// A service's answer that has no buffer. The metadata says why the request failed.
+  failure = 1 << 28,
 };
 
 /// One frame in the sent ring. A frame with up to 24 bytes of metadata takes one cache line.
@@ -175,10 +201,15 @@ struct alignas(64) Entry {
   Word64 sequence;
   Word64 timestamp;
   Word64 used;
-  /// From the lowest bit: the slot (16), the metadata's size (15), whether it has a fence (1), and
-  /// how many Mails the publisher had sent (32).
+  /// From the lowest bit: the slot (16), the metadata's size (9), EntryFlags (6), whether it has a
+  /// fence (1), and how many Mails the publisher had sent (32).
   Word64 packed;
   std::array<Word64, metadata_words> metadata;
+};
+
+/// Revision 1: one for each entry follows the DriverLoans. A plain stream never touches its pages.
+struct alignas(64) Overflow {
+  std::array<Word64, 3 + (max_name_size + 7) / 8 + max_lengths> words;
 };
 
 /// A frame that the subscriber holds, for the daemon to report.
@@ -210,6 +241,10 @@ struct Link {
   Word32 requeueing;
   /// Revision 1: the errno for which the latest frame was skipped, or 0.
   Word32 skip_errno;
+  /// Revision 1: who puts retained frames at the start of the queue. Whichever side comes first
+  /// swaps it from 0: the publisher to `by_publisher`, and the subscriber to 256 times one more
+  /// than the last such frame's sequence, plus their number.
+  Word64 retained;
 
   /// The next queue position to take. The subscriber advances it to receive a frame, and the
   /// publisher to drop one, both by compare-and-swap.
@@ -218,6 +253,9 @@ struct Link {
   Word64 received;
   Word32 returned;
   Word32 mail_read;
+  /// Revision 1, for a group's member: it sets this when it has looked for a frame in vain. Taking
+  /// a frame from any link clears it, and so does the publisher when it queues one.
+  Word32 wants_work;
 
   // The publisher writes these.
   alignas(apart) Word64 sent;
@@ -253,7 +291,8 @@ static_assert(sizeof(Link) == 12672 && offsetof(Link, head) == 128 && offsetof(L
 }
 [[nodiscard]] constexpr std::size_t link_size(std::uint32_t queue_capacity,
                                               std::uint32_t link_revision) {
-  return link_size(queue_capacity) + (link_revision >= 1 ? sizeof(DriverLoans) : 0);
+  return link_size(queue_capacity) +
+         (link_revision >= 1 ? sizeof(DriverLoans) + queue_capacity * sizeof(Overflow) : 0);
 }
 
 }  // namespace tensorheap::abi

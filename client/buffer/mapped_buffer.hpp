@@ -47,6 +47,18 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   /// Appends the fds to pass to a subscriber. See Memory::lend_fds().
   [[nodiscard]] Result<> lend_fds(std::vector<int>& fds, std::vector<UniqueFd>& owned) const;
 
+  // Sizes that vary. description() has the actual ones. None of these allocates, unless it fails.
+
+  /// The layout with its bounds, which is how the buffer is described to a peer.
+  [[nodiscard]] const Layout& bounds() const;
+  [[nodiscard]] bool varies() const { return !lengths_.empty(); }
+  /// The actual value of each size that varies, in the layout's order.
+  [[nodiscard]] std::span<const std::uint64_t> lengths() const { return lengths_; }
+  /// For lengths from a peer. Code::protocol, and no change, if they are not within the bounds.
+  [[nodiscard]] Result<> set_lengths(std::span<const std::uint64_t> lengths);
+  /// Makes it as large as it can be.
+  void reset_lengths();
+
   // Only for a buffer that nobody else can reach.
   void describe(Description description);
   void set_id(std::string id) { description_.id = std::move(id); }
@@ -94,6 +106,7 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
 
   Description description_;
   std::vector<PlaneGeometry> planes_;
+  std::vector<std::uint64_t> lengths_;
   const Options options_;
   /// CPU access needs a call before it and after it.
   const bool bracketed_;

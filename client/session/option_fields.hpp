@@ -18,6 +18,8 @@ inline constexpr std::tuple publish_request_fields{
     TH_FIELD(hold, NumberField{}),
     TH_FIELD(lossless, ChoiceField{"lossless", lossless_names}),
     TH_FIELD(forward_only, FlagField{}),
+    TH_FIELD(shared, FlagField{}),
+    TH_FIELD(retain, NumberField{}),
 };
 
 /// Those that are also in SubscribeRequest.

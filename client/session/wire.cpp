@@ -136,6 +136,8 @@ SubscribeRequest Draft::subscribe_request(std::string_view name, const Subscribe
   request.requirements = requirements(options.heap, options.devices, options.needs);
   if (options.layout) request.layout = layout(*options.layout);
   copy_fields(subscribe_request_fields, options, request);
+  request.pattern = static_cast<int>(options.pattern);
+  request.group = text(options.group);
   return request;
 }
 

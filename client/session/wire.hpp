@@ -69,6 +69,8 @@ TH_MESSAGE(Region, Region, region);
 TH_MESSAGE(Regions, Regions, regions);
 TH_MESSAGE(RemoveRequest, RemoveRequest, remove_request);
 TH_MESSAGE(Requirements, Requirements, requirements);
+TH_MESSAGE(Retained, Retained, retained);
+TH_MESSAGE(RetainedFrame, Retained__Frame, retained__frame);
 TH_MESSAGE(SetRegionsRequest, SetRegionsRequest, set_regions_request);
 TH_MESSAGE(SetUsedRequest, SetUsedRequest, set_used_request);
 TH_MESSAGE(ShareReply, ShareReply, share_reply);

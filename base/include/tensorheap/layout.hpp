@@ -1,7 +1,9 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -16,6 +18,37 @@ inline constexpr std::size_t max_planes = 4;
 inline constexpr std::size_t max_quantization_channels = 65536;
 inline constexpr std::uint32_t max_image_side = 65536;
 inline constexpr std::uint64_t max_buffer_size = std::uint64_t{1} << 46;
+
+/// Of a record.
+inline constexpr std::size_t max_fields = 32;
+inline constexpr std::size_t max_field_name_size = 63;
+/// Of one layout, over all its fields.
+inline constexpr std::size_t max_varying_sizes = 64;
+
+/// A length that each frame chooses, from 0 to `most`. It can stand for any axis of a Tensor and
+/// for an Image's width and height: `Tensor{{UpTo{100}, 6}, DType::float32}`. The layout of a frame
+/// or a buffer has actual sizes only.
+struct UpTo {
+  std::uint64_t most = 0;
+
+  /// The top bit marks a bound. One that does not fit becomes the largest, which is refused later.
+  template <std::unsigned_integral Length>
+  constexpr operator Length() const {  // NOLINT(*-explicit-*): it is written in a length's place.
+    constexpr Length mark = Length{1} << (sizeof(Length) * 8 - 1);
+    return mark | (most < mark ? static_cast<Length>(most) : mark - 1);
+  }
+};
+
+/// Whether an axis, a width or a height was given as UpTo.
+template <std::unsigned_integral Length>
+[[nodiscard]] constexpr bool varies(Length length) {
+  return length >> (sizeof(Length) * 8 - 1) != 0;
+}
+/// Its bound if so, and else itself.
+template <std::unsigned_integral Length>
+[[nodiscard]] constexpr Length at_most(Length length) {
+  return static_cast<Length>(length << 1) >> 1;
+}
 
 /// A tensor's element type. The numbers are part of the protocol.
 enum class DType : std::uint32_t {
@@ -52,9 +85,14 @@ struct Quantization {
   bool operator==(const Quantization&) const = default;
 };
 
+struct Field;
+
+/// Plain bytes; or with `fields` a record, which is several arrays in one buffer. See record().
 struct Blob {
+  /// For a record, leave it 0 to have it and the fields' offsets computed.
   std::uint64_t size = 0;
-  bool operator==(const Blob&) const = default;
+  std::vector<Field> fields = {};
+  bool operator==(const Blob&) const;
 };
 
 struct Tensor {
@@ -87,6 +125,29 @@ struct Image {
 };
 
 using Layout = std::variant<Blob, Tensor, Image>;
+
+/// One named array of a record.
+struct Field {
+  std::string name;
+  /// Anything but a record.
+  Layout layout;
+  /// From the start of the buffer. It stays the same however a frame is resized.
+  std::uint64_t offset = 0;
+  bool operator==(const Field&) const = default;
+};
+
+inline bool Blob::operator==(const Blob&) const = default;
+
+/// `record({{"boxes", boxes}, {"mask", mask}})`
+[[nodiscard]] inline Layout record(std::vector<Field> fields) { return Blob{0, std::move(fields)}; }
+/// Empty unless `layout` is a record.
+[[nodiscard]] std::span<const Field> fields_of(const Layout& layout);
+/// Never null. Code::not_found lists the fields that there are.
+[[nodiscard]] Result<const Field*> find_field(const Layout& layout, std::string_view name);
+/// Whether any of its sizes is an UpTo.
+[[nodiscard]] bool varies(const Layout& layout);
+/// With every UpTo at its bound.
+[[nodiscard]] Layout largest(Layout layout);
 
 /// How one plane of a format stores its pixels.
 struct PlaneFormat {
@@ -135,7 +196,8 @@ struct PlaneGeometry {
 [[nodiscard]] std::uint64_t byte_size(const Layout& layout);
 
 /// Whether `actual` has the kind, shape, type and format of `expected`. Strides, planes and
-/// quantization count only where `expected` states them.
+/// quantization count only where `expected` states them. An UpTo admits any size or bound within
+/// it.
 [[nodiscard]] bool matches(const Layout& actual, const Layout& expected);
 
 /// "4096 bytes", "float32[1,3,224,224]", "NV12 1920x1080".

@@ -41,6 +41,7 @@ enum class Code : std::uint32_t {
   interrupted = 28,     ///< `ClientOptions::keep_waiting` ended the wait.
   system = 29,          ///< A system call or an outside library failed.
   bad_file = 30,        ///< A configuration, model or other file is malformed.
+  request_failed = 31,  ///< A service's worker failed the request, or two died with it.
 };
 
 /// The enumerator's name, such as "unknown_heap".

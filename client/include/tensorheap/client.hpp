@@ -10,6 +10,7 @@
 
 #include "tensorheap/buffer.hpp"
 #include "tensorheap/publisher.hpp"
+#include "tensorheap/service.hpp"
 #include "tensorheap/subscriber.hpp"
 
 namespace tensorheap {
@@ -106,6 +107,11 @@ class Client {
                                           const PublishOptions& options = {});
   [[nodiscard]] Result<Subscriber> subscribe(std::string_view name,
                                              const SubscribeOptions& options = {});
+
+  /// Becomes one of any number of workers, which must agree on the layout of a `reply`.
+  [[nodiscard]] Result<Service> serve(std::string_view name, const Layout& reply,
+                                      const ServeOptions& options = {});
+  [[nodiscard]] Result<Caller> caller(std::string_view name, const CallerOptions& options = {});
 
   /// The runtime directory of the daemon that it found.
   [[nodiscard]] const std::string& dir() const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -32,6 +33,12 @@ struct PublishOptions {
   /// that it is free again. A subscriber is refused if its hold does not fit, or for a lossless
   /// one its depth and hold. `latest` queues give frames back when the pool runs out.
   std::vector<const Buffer*> pool;
+  /// The stream may have any number of publishers, if each says so and all have the same layout. It
+  /// ends when the last one finishes.
+  bool shared = false;
+  /// A late subscriber starts with this many of the last frames, 0 to 8, as far as its depth
+  /// allows. Each costs a buffer. That holds while the publisher makes no call, and after finish().
+  std::uint32_t retain = 0;
 };
 
 struct SendOptions {
@@ -44,9 +51,25 @@ struct SendOptions {
   /// A sync_file that signals when the contents are ready; borrowed. The buffer is not acquired
   /// again before that.
   int fence = -1;
+  /// The received frame that this one was made from; borrowed. It gives its origin and timestamp.
+  const Frame* cause = nullptr;
+  /// Sets the origin outright.
+  std::optional<Origin> origin;
 };
 
-/// A free buffer of a stream, to fill and send. It holds the bytes of some earlier frame.
+/// An array to copy into a frame; borrowed.
+struct Array {
+  /// Packed, in row-major order. An image's planes follow one another.
+  std::span<const std::byte> bytes;
+  /// As for OutgoingFrame::resize(). Empty: the size that the frame has, or if only the first axis
+  /// varies, the size that `bytes` has.
+  std::vector<std::uint64_t> shape;
+  /// For a record.
+  std::string_view field;
+};
+
+/// A free buffer of a stream, to fill and send. It holds the bytes of some earlier frame, and is at
+/// its largest until it is resized.
 class OutgoingFrame : public MemoryHandle {
  public:
   OutgoingFrame() = default;
@@ -61,6 +84,20 @@ class OutgoingFrame : public MemoryHandle {
 
   [[nodiscard]] Result<WriteView> write();
   [[nodiscard]] Result<ReadView> read() const;
+
+  /// Sets the sizes that may vary. `shape` is a tensor's whole shape, or an image's height and
+  /// width. Shortening only the first axis keeps the contents. Views that are open keep their size.
+  Result<> resize(std::span<const std::uint64_t> shape) { return resize({}, shape); }
+  Result<> resize(std::initializer_list<std::uint64_t> shape) {
+    return resize({}, std::span(shape));
+  }
+  /// The same for one field of a record.
+  Result<> resize(std::string_view field, std::span<const std::uint64_t> shape);
+  Result<> resize(std::string_view field, std::initializer_list<std::uint64_t> shape) {
+    return resize(field, std::span(shape));
+  }
+  /// Resizes and copies: one array, or one for each field of a record.
+  Result<> fill(std::span<const Array> arrays);
 
   /// Where its buffer stands in PublishOptions::pool, for a stream that was given one.
   [[nodiscard]] std::size_t index() const { return slot_; }
@@ -95,11 +132,19 @@ class Publisher {
   /// As acquire(0), but gives an empty frame and not an error when there is none to be had.
   [[nodiscard]] Result<OutgoingFrame> try_acquire();
 
-  /// Sends a received frame on, with new metadata and no copy, map or cache sync. Its fence goes
-  /// with it. `frame` must be from the same Client and match the stream's layout. It is emptied
-  /// on success, and then no longer counts against its subscriber's hold. Once this stream's
-  /// subscribers are done with it, it goes back to its own publisher in the next forward(), or
-  /// while this client waits on or polls either stream.
+  /// Acquires, fills and sends.
+  Result<std::uint64_t> send(std::span<const Array> arrays, const SendOptions& options = {},
+                             Timeout timeout = forever);
+  Result<std::uint64_t> send(const Array& array, const SendOptions& options = {},
+                             Timeout timeout = forever) {
+    return send({&array, 1}, options, timeout);
+  }
+
+  /// Sends a received frame on, with new metadata and no copy, map or cache sync. Its fence and
+  /// origin go with it. `frame` must be from the same Client and match the stream's layout. It is
+  /// emptied on success, and then no longer counts against its subscriber's hold. Once this
+  /// stream's subscribers are done with it, it goes back to its own publisher in the next
+  /// forward(), or while this client waits on or polls either stream.
   Result<std::uint64_t> forward(Frame& frame, const SendOptions& options = {},
                                 Timeout timeout = forever);
 
@@ -115,9 +160,15 @@ class Publisher {
   Result<> wait_for_subscribers(std::size_t count, Timeout timeout = forever);
 
   [[nodiscard]] const std::string& name() const;
+  /// As it was given, with its bounds.
+  [[nodiscard]] const Layout& layout() const;
 
   /// Closes, and has subscribers get Code::end_of_stream once they have drained their queues.
+  /// With `retain`, it keeps the stream for late subscribers until close().
   void finish();
+  /// As finish(), after waiting for lossless groups to release every frame, so that it can pass on
+  /// what a dying member had. After a timeout the publisher is still open.
+  Result<> finish(Timeout timeout);
   /// Leaves the stream, and ends other threads' waits. Subscribers wait for the next publisher.
   void close();
 

@@ -16,6 +16,8 @@ namespace tensorheap {
 namespace detail {
 class PublisherState;
 class SubscriberState;
+class CallerState;
+class ServiceState;
 }  // namespace detail
 
 enum class Policy : std::uint32_t {
@@ -42,6 +44,22 @@ struct SubscribeOptions {
   std::string heap;
   std::vector<std::string> devices;
   Needs needs;
+  /// The name has the shell's wildcards, and stands for every stream that matches and that this
+  /// user may read, now or later. `hold` is for all of them together, and `depth` for each.
+  bool pattern = false;
+  /// One user's subscribers with the same group count as one: each frame goes to one of them, and
+  /// by choice to one that is free. They must agree on the policy. What a dead member of a lossless
+  /// group had goes to another.
+  std::string group;
+};
+
+/// Names the frame that another was made from, however many stages back.
+struct Origin {
+  std::string stream;
+  /// It differs for each publisher, so a restarted one repeats no origin.
+  std::uint64_t epoch = 0;
+  std::uint64_t sequence = 0;
+  auto operator<=>(const Origin&) const = default;
 };
 
 /// A received frame, on loan and read-only. It goes back when it and all its views are gone.
@@ -61,6 +79,12 @@ class Frame : public MemoryHandle {
   /// CLOCK_MONOTONIC, in nanoseconds: when it was sent, unless the publisher gave a time.
   [[nodiscard]] std::int64_t timestamp() const;
   [[nodiscard]] std::uint64_t used() const;
+  /// The stream that it came on.
+  [[nodiscard]] const std::string& stream() const;
+  /// Its own stream, epoch and sequence, unless it was forwarded or sent with a cause or an origin.
+  [[nodiscard]] Origin origin() const;
+  /// Another member of the group had received it, and died.
+  [[nodiscard]] bool redelivered() const;
   [[nodiscard]] std::span<const std::byte> metadata() const;
   /// The sync_file that the frame was sent with, borrowed; or -1. To save descriptors, one that has
   /// signalled success may be left out for a subscriber that is far behind or holds many frames.
@@ -78,6 +102,8 @@ class Frame : public MemoryHandle {
  private:
   friend class detail::PublisherState;
   friend class detail::SubscriberState;
+  friend class detail::CallerState;
+  friend class detail::ServiceState;
   Frame(detail::MappedBuffer* block, detail::Loan* loan) : MemoryHandle(block), loan_(loan) {}
   detail::Loan* loan_ = nullptr;
 };
@@ -96,6 +122,20 @@ class Subscriber {
   /// As receive(0), but an empty queue gives an empty Frame and not an error, which is cheaper. It
   /// fails with Code::hold_limit only if a frame is waiting.
   [[nodiscard]] Result<Frame> try_receive();
+  /// Waits for one frame as receive() does, and then up to `linger` for more, though not beyond
+  /// `timeout`. It gives at most `most`, and no more than the hold leaves room for. A redelivered
+  /// frame comes alone, so that one which kills its reader takes no others with it.
+  [[nodiscard]] Result<std::vector<Frame>> receive_batch(std::size_t most,
+                                                         Timeout linger = Timeout::zero(),
+                                                         Timeout timeout = forever);
+  /// For a batch that an event loop gathers: as try_receive(), but it leaves a redelivered frame in
+  /// the queue, and gives nothing in place of an error that the next call will report.
+  [[nodiscard]] Frame try_receive_more();
+
+  /// It has a live publisher.
+  [[nodiscard]] bool connected() const;
+  /// What the publisher gave, with its bounds. Nothing if there is none, or if they differ.
+  [[nodiscard]] std::optional<Layout> layout() const;
 
   /// For poll, epoll, Asio or asyncio; borrowed. It is readable while try_receive() would give a
   /// frame, the end of the stream or a refusal, and so not at the hold limit. It also wakes when

@@ -12,4 +12,5 @@
 #include "tensorheap/needs.hpp"
 #include "tensorheap/publisher.hpp"
 #include "tensorheap/result.hpp"
+#include "tensorheap/service.hpp"
 #include "tensorheap/subscriber.hpp"

@@ -15,6 +15,9 @@ namespace detail {
 class MappedBuffer;
 class Loan;
 
+/// An image's plane; anything else is one row of bytes. Empty past the last plane.
+[[nodiscard]] PlaneGeometry geometry_of(const Layout& layout, std::size_t plane);
+
 /// What a view owns, whether it reads or writes.
 class Scope {
  public:
@@ -66,6 +69,34 @@ struct PlaneView : PlaneGeometry {
   }
 };
 
+/// One field of a record, at its actual size. It borrows from the View that gave it.
+template <typename Byte>
+class FieldView {
+ public:
+  FieldView(const Field& field, Byte* buffer)
+      : layout_(&field.layout), bytes_(buffer + field.offset, byte_size(field.layout)) {}
+
+  [[nodiscard]] const Layout& layout() const { return *layout_; }
+  [[nodiscard]] std::span<Byte> bytes() const { return bytes_; }
+  [[nodiscard]] Byte* data() const { return bytes_.data(); }
+  [[nodiscard]] std::size_t size() const { return bytes_.size(); }
+
+  template <typename T>
+  [[nodiscard]] auto as() const {
+    using Element = std::conditional_t<std::is_const_v<Byte>, const T, T>;
+    return std::span<Element>(reinterpret_cast<Element*>(data()), size() / sizeof(T));
+  }
+
+  [[nodiscard]] PlaneView<Byte> plane(std::size_t index) const {
+    const PlaneGeometry place = detail::geometry_of(*layout_, index);
+    return {place, place.rows == 0 ? nullptr : data() + place.offset};
+  }
+
+ private:
+  const Layout* layout_;
+  std::span<Byte> bytes_;
+};
+
 /// A read or write scope: caches are synced when it begins and ends, where the heap needs that.
 /// It keeps its memory mapped, and a received frame on loan, for as long as it lives.
 template <typename Byte>
@@ -88,6 +119,13 @@ class View : public detail::Scope {
   [[nodiscard]] PlaneView<Byte> plane(std::size_t index) const {
     const PlaneGeometry place = geometry(index);
     return {place, place.rows == 0 ? nullptr : data() + place.offset};
+  }
+
+  /// For a record.
+  [[nodiscard]] Result<FieldView<Byte>> field(std::string_view name) const {
+    return find_field(layout(), name).map([this](const Field* found) {
+      return FieldView<Byte>(*found, data());
+    });
   }
 };
 
