@@ -18,8 +18,8 @@ add_library(tensorheap_client SHARED $<TARGET_OBJECTS:tensorheap_client_static>
                                      $<TARGET_OBJECTS:tensorheap_base>)
 add_library(tensorheap::client ALIAS tensorheap_client)
 set_target_properties(tensorheap_client PROPERTIES OUTPUT_NAME tensorheap EXPORT_NAME client
-                      VERSION ${PROJECT_VERSION} SOVERSION 1 LINKER_LANGUAGE CXX
-                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+                      LINKER_LANGUAGE CXX LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+tensorheap_soname(tensorheap_client)
 target_compile_features(tensorheap_client PUBLIC cxx_std_20)
 target_include_directories(tensorheap_client PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>

@@ -18,8 +18,8 @@ function(tensorheap_adapter name)
   add_library(${library} SHARED $<TARGET_OBJECTS:${library}_objects>)
   add_library(tensorheap::${name} ALIAS ${library})
   set_target_properties(${library} PROPERTIES OUTPUT_NAME tensorheap-${name} EXPORT_NAME ${name}
-                        VERSION ${PROJECT_VERSION} SOVERSION 1 LINKER_LANGUAGE CXX
-                        INSTALL_RPATH $ORIGIN)
+                        LINKER_LANGUAGE CXX INSTALL_RPATH $ORIGIN)
+  tensorheap_soname(${library})
   target_include_directories(${library} PUBLIC ${headers}
                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_link_options(${library} PRIVATE -Wl,-Bsymbolic-functions)

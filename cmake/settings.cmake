@@ -40,5 +40,11 @@ function(tensorheap_add_folders)
   endforeach()
 endfunction()
 
+# The soname of the C++ libraries rises when a public struct grows. The file's name has it too, so
+# that an installation leaves the libraries of an earlier soname alone.
+function(tensorheap_soname target)
+  set_target_properties(${target} PROPERTIES SOVERSION 1 VERSION 1.${PROJECT_VERSION})
+endfunction()
+
 # Every generated header hangs on this target, so that lint can make them without compiling.
 add_custom_target(generated)

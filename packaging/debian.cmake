@@ -23,26 +23,29 @@ set(CPACK_DEBIAN_DAEMON_DESCRIPTION "The daemon, its command-line tool and its s
 set(CPACK_DEBIAN_DAEMON_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_LIST_DIR}/debian/postinst
     ${CMAKE_CURRENT_LIST_DIR}/debian/prerm ${CMAKE_CURRENT_LIST_DIR}/debian/postrm)
 
-set(CPACK_DEBIAN_LIBRARY_PACKAGE_NAME libtensorheap0)
+set(CPACK_DEBIAN_LIBRARY_PACKAGE_NAME libtensorheap1)
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_SECTION libs)
 set(CPACK_DEBIAN_LIBRARY_DESCRIPTION "The C++ client library.")
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_SUGGESTS tensorheap)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 
-set(CPACK_DEBIAN_ADAPTERS_PACKAGE_NAME libtensorheap-adapters0)
+set(CPACK_DEBIAN_ADAPTERS_PACKAGE_NAME libtensorheap-adapters1)
 set(CPACK_DEBIAN_ADAPTERS_PACKAGE_SECTION libs)
 set(CPACK_DEBIAN_ADAPTERS_DESCRIPTION "The C API, and adapters for runtimes.")
 # Whoever uses an adapter has its runtime already, perhaps from outside Debian.
 set(CPACK_DEBIAN_ADAPTERS_PACKAGE_SHLIBDEPS OFF)
 set(CPACK_DEBIAN_ADAPTERS_PACKAGE_SUGGESTS gstreamer1.0-plugins-base)
+# It takes over the C library and the GStreamer plugin. The other files of that package can stay, for
+# the programs that need them.
+set(CPACK_DEBIAN_ADAPTERS_PACKAGE_REPLACES libtensorheap-adapters0)
 set(CPACK_MULTIARCH ${CMAKE_LIBRARY_ARCHITECTURE})
 set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/place_plugins.cmake)
-set(CPACK_DEBIAN_ADAPTERS_PACKAGE_DEPENDS "libtensorheap0 (= ${PROJECT_VERSION})")
+set(CPACK_DEBIAN_ADAPTERS_PACKAGE_DEPENDS "libtensorheap1 (= ${PROJECT_VERSION})")
 
 set(CPACK_DEBIAN_HEADERS_PACKAGE_NAME libtensorheap-dev)
 set(CPACK_DEBIAN_HEADERS_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_HEADERS_DESCRIPTION "Headers, .proto files, and the CMake and pkg-config files.")
 set(CPACK_DEBIAN_HEADERS_PACKAGE_DEPENDS
-    "libtensorheap0 (= ${PROJECT_VERSION}), libtensorheap-adapters0 (= ${PROJECT_VERSION}), libexpected-dev")
+    "libtensorheap1 (= ${PROJECT_VERSION}), libtensorheap-adapters1 (= ${PROJECT_VERSION}), libexpected-dev")
 
 include(CPack)

@@ -10,8 +10,8 @@ add_library(tensorheap_arena_shared SHARED $<TARGET_OBJECTS:tensorheap_arena>
 add_library(tensorheap::arena ALIAS tensorheap_arena_shared)
 set(exports ${PROJECT_SOURCE_DIR}/client/exports.map)
 set_target_properties(tensorheap_arena_shared PROPERTIES OUTPUT_NAME tensorheap-arena
-                      EXPORT_NAME arena VERSION ${PROJECT_VERSION} SOVERSION 1 LINKER_LANGUAGE CXX
-                      LINK_DEPENDS ${exports} INSTALL_RPATH $ORIGIN)
+                      EXPORT_NAME arena LINKER_LANGUAGE CXX LINK_DEPENDS ${exports} INSTALL_RPATH $ORIGIN)
+tensorheap_soname(tensorheap_arena_shared)
 target_include_directories(tensorheap_arena_shared PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/planner/include>)

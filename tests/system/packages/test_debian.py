@@ -1,6 +1,7 @@
 """The Debian packages, really installed by dpkg, in namespaces that the machine does not see."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -27,11 +28,11 @@ setpriv --reuid tensorheap --regid tensorheap --clear-groups $start &
 build/pipeline send &
 build/pipeline receive
 tensorheap doctor >&2
-if dpkg -L libtensorheap-adapters0 | grep -q libgst && command -v gst-inspect-1.0 >&2; then
+if dpkg -L libtensorheap-adapters1 | grep -q libgst && command -v gst-inspect-1.0 >&2; then
   GST_REGISTRY=$PWD/registry gst-inspect-1.0 tensorheapsink >&2
 fi
 
-dpkg --purge tensorheap libtensorheap0 libtensorheap-adapters0 libtensorheap-dev >&2
+dpkg --purge tensorheap libtensorheap1 libtensorheap-adapters1 libtensorheap-dev >&2
 test -z "$(find /etc /usr/bin /usr/include /usr/lib/systemd -name '*tensorheap*')"
 """
 
@@ -47,8 +48,8 @@ def test_each_package_has_its_files_and_the_library_depends_on_little(packages):
     expected = {
         "tensorheap": """bin/tensorheapd bin/tensorheap man1/tensorheap-leaks.1 man8/tensorheapd.8
             completions/tensorheap vendor-completions/_tensorheap tensorheap/alerts.yml""",
-        "libtensorheap0": "libtensorheap.so.0",
-        "libtensorheap-adapters0": "libtensorheap-c.so.0",
+        "libtensorheap1": "libtensorheap.so.1 libtensorheap-arena.so.1",
+        "libtensorheap-adapters1": "libtensorheap-c.so.0 libtensorheap-pool.so.1",
         "libtensorheap-dev": "tensorheap.hpp allocator.proto tensorheap-config.cmake tensorheap.pc",
     }
     assert packages.keys() == expected.keys()
@@ -56,9 +57,20 @@ def test_each_package_has_its_files_and_the_library_depends_on_little(packages):
         listing = run("dpkg-deb", "--contents", packages[name]).split()
         for file in files.split():
             assert any(entry.endswith(f"/{file}") for entry in listing), f"{name} lacks {file}"
-    depends = run("dpkg-deb", "--field", packages["libtensorheap0"], "Depends").split(", ")
+    depends = run("dpkg-deb", "--field", packages["libtensorheap1"], "Depends").split(", ")
     allowed = {"libc6", "libgcc-s1", "libstdc++6", "libnghttp2-14", "libprotobuf-c1"}
     assert {entry.split()[0] for entry in depends} == allowed
+
+
+def test_the_cpp_libraries_install_beside_those_of_soname_0(packages):
+    def libraries_of_soname_0(name):
+        listing = run("dpkg-deb", "--contents", packages[name])
+        return set(re.findall(r"/(lib[\w-]+)\.so\.0", listing))
+
+    assert libraries_of_soname_0("libtensorheap1") == set()
+    assert libraries_of_soname_0("libtensorheap-adapters1") == {"libtensorheap-c"}
+    fields = run("dpkg-deb", "--field", packages["libtensorheap-adapters1"])
+    assert "Replaces: libtensorheap-adapters0" in fields
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can install packages")

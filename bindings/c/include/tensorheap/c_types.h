@@ -64,6 +64,7 @@ enum tensorheap_code {
   TENSORHEAP_ERROR_INTERRUPTED = 28,
   TENSORHEAP_ERROR_SYSTEM = 29,
   TENSORHEAP_ERROR_BAD_FILE = 30,
+  TENSORHEAP_ERROR_REQUEST_FAILED = 31,
 };
 
 enum tensorheap_dtype {
@@ -230,6 +231,8 @@ typedef struct tensorheap_publish_options {
   bool forward_only;
   /// Buffers of this client to be the whole pool, ended by NULL.
   const tensorheap_buffer* const* pool;
+  uint32_t retain;  ///< A late subscriber starts with this many of the last frames, at most 8.
+  bool shared;      ///< The stream may have any number of publishers, if each says so.
 } tensorheap_publish_options;
 
 typedef struct tensorheap_subscribe_options {
