@@ -25,6 +25,7 @@ from tensorheap._errors import (
     ProtocolError,
     QuotaExceeded,
     ReadOnly,
+    RequestFailed,
     StateLost,
     SystemFailure,
     Timeout,
@@ -42,9 +43,11 @@ from tensorheap._layout import (
     Needs,
     Plane,
     Quantization,
+    Record,
     Region,
     Tensor,
     Traits,
+    UpTo,
     pixel_formats,
 )
 from tensorheap._native import (
@@ -60,6 +63,7 @@ from tensorheap._native import (
     connect,
 )
 from tensorheap._native import version as __version__
+from tensorheap._values import Fields, Origin
 from tensorheap.arena import Arena, ArenaGroup, ArenaUsage, Placement
 
 __all__ = [
@@ -79,6 +83,7 @@ __all__ = [
     "EndOfStream",
     "Error",
     "Exhausted",
+    "Fields",
     "Forked",
     "Frame",
     "HoldLimit",
@@ -92,6 +97,7 @@ __all__ = [
     "NoDaemon",
     "NoSuitableHeap",
     "NotFound",
+    "Origin",
     "OutOfFds",
     "OutgoingFrame",
     "PermissionDenied",
@@ -102,7 +108,9 @@ __all__ = [
     "Quantization",
     "QuotaExceeded",
     "ReadOnly",
+    "Record",
     "Region",
+    "RequestFailed",
     "Scope",
     "StateLost",
     "Subscriber",
@@ -116,6 +124,7 @@ __all__ = [
     "UnknownHeap",
     "UnknownToken",
     "Unsupported",
+    "UpTo",
     "__version__",
     "connect",
     "pixel_formats",

@@ -45,7 +45,7 @@ class UnknownToken(Error):
 
 
 class NotFound(Error, LookupError):
-    """No such buffer, stream, tensor or file."""
+    """No such buffer, stream, tensor, field or file."""
 
     code = "not_found"
 
@@ -186,6 +186,19 @@ class BadFile(Error):
     """A configuration, model or other file is malformed."""
 
     code = "bad_file"
+
+
+class RequestFailed(Error):
+    """A worker failed the request or released it unanswered, or two workers died with it."""
+
+    code = "request_failed"
+
+
+class UnknownField(NotFound, KeyError):
+    """What a record's mappings raise, since users of a mapping expect a KeyError."""
+
+    # A KeyError would show its message in quotes.
+    __str__ = NotFound.__str__
 
 
 BY_CODE = {error.code: error for error in Error.__subclasses__()}

@@ -1,22 +1,34 @@
 """What a buffer holds, and what its users need. Plain values, which are checked where used."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Self, cast
 
 import numpy
 
 from tensorheap import _native
-from tensorheap._errors import Error
+from tensorheap._errors import Error, InvalidArgument
+from tensorheap._values import field_of
+
+
+@dataclass(frozen=True)
+class UpTo:
+    """A length that each frame chooses, from 0 to `most`: a tensor's axis, or an image's side."""
+
+    most: int
+
+    def __repr__(self) -> str:
+        return f"UpTo({self.most!r})"
 
 
 class Layout:
-    """A Blob, Tensor or Image. Two are equal if they put the same things at the same offsets."""
+    """A Blob, Tensor, Image or Record. Two arrays are equal if they mean the same memory."""
 
     @property
     def nbytes(self) -> int:
-        """The bytes that it spans."""
+        """The bytes that it spans, at its largest."""
         return _native.byte_size(self)
 
     def complete(self) -> Self:
@@ -73,21 +85,22 @@ class Quantization:
 class Tensor(Layout):
     """`dtype` is a name such as "float32", or a NumPy or PyTorch dtype. Strides count bytes."""
 
-    shape: tuple[int, ...]
+    # Those of a frame or a buffer are all integers.
+    shape: tuple[int | Any, ...]
     dtype: str
     strides: tuple[int, ...]
     quantization: Quantization | None
 
     def __init__(
         self,
-        shape: int | Iterable[int],
+        shape: int | UpTo | Iterable[int | UpTo],
         dtype: object = "uint8",
         *,
         strides: Iterable[int] | None = None,
         quantization: Quantization | None = None,
     ) -> None:
         vars(self).update(
-            shape=_integers(shape),
+            shape=_lengths(shape),
             dtype=_dtype_name(dtype),
             strides=() if strides is None else _integers(strides),
             quantization=quantization,
@@ -104,16 +117,16 @@ class Image(Layout):
     """`format` goes by byte order in memory: see pixel_formats(). The size is the visible one."""
 
     format: str
-    width: int
-    height: int
+    width: int | Any
+    height: int | Any
     planes: tuple[Plane, ...]
     modifier: int
 
     def __init__(
         self,
         format: str,
-        width: int,
-        height: int,
+        width: int | UpTo,
+        height: int | UpTo,
         *,
         planes: Iterable[tuple[int, int]] = (),
         modifier: int = 0,
@@ -129,6 +142,59 @@ class Image(Layout):
     @property
     def drm_fourcc(self) -> int:
         return pixel_formats()[self.complete().format]
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Record(Layout, Mapping[str, Any]):
+    """Several arrays in one buffer: a mapping from names to their layouts, in order.
+
+    Two are equal if their fields are, wherever those lie: a resized frame keeps its offsets.
+    """
+
+    _fields: dict[str, Layout]
+    #: Of each field, in bytes. Empty, and `size` 0, until they are stated or computed.
+    offsets: tuple[int, ...]
+    size: int
+
+    def __init__(
+        self, fields: Mapping[str, Layout | int] | None = None, /, **named: Layout | int
+    ) -> None:
+        given = dict(fields or {})
+        if twice := given.keys() & named.keys():
+            raise InvalidArgument(f"the record has two fields named {min(twice)!r}")
+        layouts = {
+            name: Blob(layout) if isinstance(layout, int) else layout
+            for name, layout in (given | named).items()
+        }
+        vars(self).update(_fields=layouts, offsets=(), size=0)
+
+    def at(self, offsets: Iterable[int], size: int) -> "Record":
+        """The same fields at given places in `size` bytes, as in memory that is imported."""
+        placed = Record(self)
+        vars(placed).update(offsets=_integers(offsets), size=size)
+        if len(placed.offsets) != len(self):
+            raise InvalidArgument(f"{len(self)} fields were given {len(placed.offsets)} offsets")
+        return placed
+
+    @property
+    def fields(self) -> Mapping[str, Any]:
+        return MappingProxyType(self._fields)
+
+    def __getitem__(self, name: str) -> Any:
+        return field_of(self._fields, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def _key(self) -> tuple[object, ...]:
+        return tuple(self._fields.items())
+
+    def __repr__(self) -> str:
+        placed = f".at({self.offsets}, {self.size})" if self.offsets else ""
+        return f"Record({self._fields!r}){placed}"
 
 
 @dataclass(frozen=True)
@@ -177,6 +243,13 @@ def pixel_formats() -> dict[str, int]:
 
 def _integers(values: Any) -> tuple[int, ...]:
     return tuple(map(operator.index, values if numpy.iterable(values) else [values]))
+
+
+def _lengths(values: Any) -> tuple[int | UpTo, ...]:
+    return tuple(
+        length if isinstance(length, UpTo) else operator.index(length)
+        for length in (values if numpy.iterable(values) else [values])
+    )
 
 
 def _dtype_name(dtype: Any) -> str:
