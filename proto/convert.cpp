@@ -1,16 +1,16 @@
 #include "proto/convert.hpp"
 
+#include "layout/lengths.hpp"
 #include "layout/need_fields.hpp"
 
 namespace tensorheap {
 namespace {
 
-void encode(const Blob& blob, v1::Layout& message) { message.mutable_blob()->set_size(blob.size); }
-
-void encode(const Tensor& tensor, v1::Layout& message) {
+void encode(const Tensor& tensor, v1::Tensor& out) {
   const auto& [scales, zero_points, axis] = tensor.quantization;
-  v1::Tensor& out = *message.mutable_tensor();
-  out.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
+  const PlainShape shape = split_shape(tensor.shape);
+  out.mutable_shape()->Add(shape.lengths.begin(), shape.lengths.end());
+  out.set_varying_axes(shape.varying_axes);
   out.set_dtype(static_cast<v1::DType>(tensor.dtype));
   out.mutable_strides()->Add(tensor.strides.begin(), tensor.strides.end());
   out.mutable_scales()->Add(scales.begin(), scales.end());
@@ -18,11 +18,12 @@ void encode(const Tensor& tensor, v1::Layout& message) {
   out.set_axis(axis);
 }
 
-void encode(const Image& image, v1::Layout& message) {
-  v1::Image& out = *message.mutable_image();
+void encode(const Image& image, v1::Image& out) {
   out.set_format(image.format);
-  out.set_width(image.width);
-  out.set_height(image.height);
+  out.set_width(at_most(image.width));
+  out.set_height(at_most(image.height));
+  out.set_width_varies(varies(image.width));
+  out.set_height_varies(varies(image.height));
   for (const Plane& plane : image.planes) {
     out.add_offsets(plane.offset);
     out.add_strides(plane.stride);
@@ -36,31 +37,61 @@ auto to_vector(const Repeated& values) {
   return std::vector<typename Repeated::value_type>(values.begin(), values.end());
 }
 
+/// Sets the tensor or the image of a Layout or a Field. False for a blob.
+template <typename Message>
+bool encode_array(const Layout& layout, Message& message) {
+  if (const auto* tensor = std::get_if<Tensor>(&layout)) encode(*tensor, *message.mutable_tensor());
+  if (const auto* image = std::get_if<Image>(&layout)) encode(*image, *message.mutable_image());
+  return !std::holds_alternative<Blob>(layout);
+}
+
+Tensor decode(const v1::Tensor& in) {
+  return {join_shape({to_vector(in.shape()), in.varying_axes()}),
+          static_cast<DType>(in.dtype()),
+          to_vector(in.strides()),
+          {to_vector(in.scales()), to_vector(in.zero_points()), in.axis()}};
+}
+
+Image decode(const v1::Image& in) {
+  Image image{in.format(),
+              length_or_bound(in.width(), in.width_varies()),
+              length_or_bound(in.height(), in.height_varies()),
+              {},
+              in.modifier()};
+  image.planes.resize(std::max(in.offsets_size(), in.strides_size()));
+  for (int i = 0; i < in.offsets_size(); ++i) image.planes[i].offset = in.offsets(i);
+  for (int i = 0; i < in.strides_size(); ++i) image.planes[i].stride = in.strides(i);
+  return image;
+}
+
+Field decode(const v1::Field& in) {
+  Field field{in.name(), Blob{in.blob_size()}, in.offset()};
+  if (in.has_tensor()) field.layout = decode(in.tensor());
+  if (in.has_image()) field.layout = decode(in.image());
+  return field;
+}
+
 }  // namespace
 
 v1::Layout to_proto(const Layout& layout) {
   v1::Layout message;
-  std::visit([&](const auto& kind) { encode(kind, message); }, layout);
+  if (encode_array(layout, message)) return message;
+  message.mutable_blob()->set_size(byte_size(layout));
+  for (const Field& field : fields_of(layout)) {
+    v1::Field& out = *message.mutable_blob()->add_fields();
+    out.set_name(field.name);
+    out.set_offset(field.offset);
+    if (!encode_array(field.layout, out)) out.set_blob_size(byte_size(field.layout));
+  }
   return message;
 }
 
 Layout from_proto(const v1::Layout& layout) {
-  if (layout.has_tensor()) {
-    const v1::Tensor& in = layout.tensor();
-    return Tensor{to_vector(in.shape()),
-                  static_cast<DType>(in.dtype()),
-                  to_vector(in.strides()),
-                  {to_vector(in.scales()), to_vector(in.zero_points()), in.axis()}};
-  }
-  if (layout.has_image()) {
-    const v1::Image& in = layout.image();
-    Image image{in.format(), in.width(), in.height(), {}, in.modifier()};
-    image.planes.resize(std::max(in.offsets_size(), in.strides_size()));
-    for (int i = 0; i < in.offsets_size(); ++i) image.planes[i].offset = in.offsets(i);
-    for (int i = 0; i < in.strides_size(); ++i) image.planes[i].stride = in.strides(i);
-    return image;
-  }
-  return Blob{layout.blob().size()};
+  if (layout.has_tensor()) return decode(layout.tensor());
+  if (layout.has_image()) return decode(layout.image());
+  Blob blob{layout.blob().size()};
+  for (const v1::Field& field : layout.blob().fields()) blob.fields.push_back(decode(field));
+  return blob;
 }
 
 v1::Needs to_proto(const Needs& needs) {

@@ -6,6 +6,8 @@
 
 #include "error/fail.hpp"
 #include "layout/checked.hpp"
+#include "layout/geometry.hpp"
+#include "layout/record.hpp"
 
 namespace tensorheap {
 namespace {
@@ -21,17 +23,19 @@ std::uint64_t column_bytes(const PlaneGeometry& plane) {
 
 /// The packed planes of `image`, with its width and height rounded up to the alignments of `needs`.
 Planes padded_planes(const Image& image, const Needs& needs) {
-  return plane_geometry(
-      {.format = image.format,
-       .width = static_cast<std::uint32_t>(round_up(image.width, needs.width_alignment)),
-       .height = static_cast<std::uint32_t>(round_up(image.height, needs.height_alignment))});
+  const auto pad = [](std::uint32_t side, std::uint32_t alignment) {
+    return static_cast<std::uint32_t>(round_up(at_most(side), alignment));
+  };
+  return plane_geometry({.format = image.format,
+                         .width = pad(image.width, needs.width_alignment),
+                         .height = pad(image.height, needs.height_alignment)});
 }
 
 std::uint64_t padded_end(const PlaneGeometry& plane, const PlaneGeometry& padded) {
   return saturating_add(plane.offset, saturating_multiply(plane.stride, padded.rows));
 }
 
-std::optional<std::string> unmet_by_rows(const Needs& needs, const Image& image) {
+std::optional<std::string> unmet_at_this_width(const Needs& needs, const Image& image) {
   const Planes planes = plane_geometry(image);
   const Planes padded = padded_planes(image, needs);
   for (std::size_t index = 0; index < planes.size(); ++index) {
@@ -50,6 +54,14 @@ std::optional<std::string> unmet_by_rows(const Needs& needs, const Image& image)
     }
   }
   return std::nullopt;
+}
+
+std::optional<std::string> unmet_by_rows(const Needs& needs, const Image& image) {
+  if (auto need = unmet_at_this_width(needs, image)) return need;
+  if (!varies(image.width) || !has_packed_rows(image)) return std::nullopt;
+  // Packed rows narrow with the image. What suits a single column suits any number.
+  const auto need = unmet_at_this_width(needs, {image.format, 1, 1});
+  return need ? std::optional(*need + " at every width") : std::nullopt;
 }
 
 std::optional<std::string> unmet_by_placement(const Needs& needs, const Image& image,
@@ -72,13 +84,21 @@ std::optional<std::string> unmet_by_placement(const Needs& needs, const Image& i
   return std::nullopt;
 }
 
-bool is_row_major(const Tensor& tensor) {
-  std::uint64_t step = element_size(tensor.dtype);
-  for (std::size_t axis = tensor.strides.size(); axis-- > 0;) {
-    if (tensor.shape[axis] > 1 && tensor.strides[axis] != step) return false;
-    step = saturating_multiply(step, tensor.shape[axis]);
+std::optional<std::string> unmet_by_fields(const Needs& needs, std::span<const Field> fields,
+                                           std::uint64_t capacity) {
+  for (const Field& field : fields) {
+    if (field.offset % step_of(needs.address_alignment) != 0) {
+      return concat("fields that start at a multiple of ", needs.address_alignment, " bytes");
+    }
+    std::uint64_t end = capacity;
+    for (const Field& other : fields) {
+      if (other.offset > field.offset) end = std::min(end, other.offset);
+    }
+    if (const auto need = unmet_by_layout(needs, field.layout, end - field.offset)) {
+      return concat(*need, " in field ", quote(field.name));
+    }
   }
-  return true;
+  return std::nullopt;
 }
 
 std::uint64_t size_with_padding(const Layout& layout, const Needs& needs) {
@@ -89,6 +109,9 @@ std::uint64_t size_with_padding(const Layout& layout, const Needs& needs) {
     for (std::size_t index = 0; index < planes.size(); ++index) {
       size = std::max(size, padded_end(planes[index], padded[index]));
     }
+  }
+  for (const Field& field : fields_of(layout)) {
+    size = std::max(size, saturating_add(field.offset, size_with_padding(field.layout, needs)));
   }
   return round_up(size, needs.size_alignment);
 }
@@ -110,9 +133,14 @@ void pad_rows(Image& image, const Needs& needs) {
     step = std::lcm(step, row_step * narrower_by(index));
     least = std::max(least, padded[index].row_bytes() * narrower_by(index));
   }
-  for (std::size_t index = 0; index < padded.size(); ++index) {
-    image.planes[index].stride = round_up(least, step) / narrower_by(index);
-  }
+  const auto set_strides = [&](std::uint64_t first) {
+    for (std::size_t index = 0; index < padded.size(); ++index) {
+      image.planes[index].stride = first / narrower_by(index);
+    }
+  };
+  set_strides(round_up(least, step));
+  // Only padded rows keep their stride when a frame is narrowed. See lengths.hpp.
+  if (varies(image.width) && has_packed_rows(image)) set_strides(round_up(least, step) + step);
 }
 
 void place_planes(Image& image, const Needs& needs) {
@@ -157,18 +185,40 @@ Result<> check_stated(const Layout& layout, const std::string& name, const Needs
   return {};
 }
 
+/// Lays out `whole`, which is `stated` after complete().
+Result<> arrange(const Layout& stated, Layout& whole, const Needs& merged,
+                 const std::vector<Party>& parties) {
+  if (const auto* image = std::get_if<Image>(&stated); image != nullptr && image->planes.empty()) {
+    return lay_out(std::get<Image>(whole), merged, parties);
+  }
+  if (const auto fields = fields_of(stated); !fields.empty() && byte_size(stated) == 0) {
+    Blob& record = std::get<Blob>(whole);
+    for (std::size_t index = 0; index < fields.size(); ++index) {
+      const auto done = arrange(fields[index].layout, record.fields[index].layout, merged, parties);
+      if (!done) return fail_in(fields[index], done.error());
+    }
+    place_fields(record, merged.address_alignment,
+                 [&](const Layout& field) { return size_with_padding(field, merged); });
+    return {};
+  }
+  for (const auto& [name, needs] : parties) TH_TRY(check_stated(whole, name, needs));
+  return check_stated(whole, "the parties' common alignment", merged);
+}
+
 }  // namespace
+
+bool needs_revision_1(const Layout& layout) {
+  // An empty blob or image is a mistake to every revision.
+  const bool empty = !std::holds_alternative<Blob>(layout) && byte_size(layout) == 0 &&
+                     complete(layout).has_value();
+  return empty || varies(layout) || !fields_of(layout).empty();
+}
 
 Result<Fitted> fit(const Layout& layout, const std::vector<Party>& parties) {
   Fitted fitted;
   TH_ASSIGN(fitted.layout, complete(layout));
   TH_ASSIGN(fitted.needs, merge_needs(parties));
-  if (const auto* image = std::get_if<Image>(&layout); image != nullptr && image->planes.empty()) {
-    TH_TRY(lay_out(std::get<Image>(fitted.layout), fitted.needs, parties));
-  } else {
-    for (const auto& [name, needs] : parties) TH_TRY(check_stated(fitted.layout, name, needs));
-    TH_TRY(check_stated(fitted.layout, "the parties' common alignment", fitted.needs));
-  }
+  TH_TRY(arrange(layout, fitted.layout, fitted.needs, parties));
   fitted.size = size_with_padding(fitted.layout, fitted.needs);
   if (fitted.size > max_buffer_size) {
     return fail(Code::too_large, to_string(layout),
@@ -184,6 +234,7 @@ std::optional<std::string> unmet_by_layout(const Needs& needs, const Layout& lay
     if (auto need = unmet_by_rows(needs, *image)) return need;
     if (auto need = unmet_by_placement(needs, *image, capacity)) return need;
   }
+  if (auto need = unmet_by_fields(needs, fields_of(layout), capacity)) return need;
   const auto* tensor = std::get_if<Tensor>(&layout);
   if (tensor != nullptr && needs.packed_rows && !is_row_major(*tensor)) return "packed rows";
   if (size_with_padding(layout, needs) > capacity) {

@@ -40,8 +40,12 @@ struct Fitted {
 [[nodiscard]] std::optional<std::string> unmet_by_heap(const Needs& needs, std::string_view heap,
                                                        const Traits& traits);
 
-/// The need that a complete `layout` in `capacity` bytes of memory breaks, if there is one.
+/// The need that a complete `layout` in `capacity` bytes of memory breaks, at any size that it may
+/// take, if there is one.
 [[nodiscard]] std::optional<std::string> unmet_by_layout(const Needs& needs, const Layout& layout,
                                                          std::uint64_t capacity);
+
+/// Whether it varies, is a record or is empty. A peer of revision 0 would misread or refuse it.
+[[nodiscard]] bool needs_revision_1(const Layout& layout);
 
 }  // namespace tensorheap

@@ -1,3 +1,4 @@
+// Checking a layout, and showing it.
 #include "tensorheap/layout.hpp"
 
 #include <algorithm>
@@ -5,42 +6,39 @@
 
 #include "error/fail.hpp"
 #include "layout/checked.hpp"
+#include "layout/geometry.hpp"
+#include "layout/record.hpp"
 
 namespace tensorheap {
 namespace {
-
-std::vector<std::uint64_t> row_major_strides(const Tensor& tensor) {
-  std::vector<std::uint64_t> strides(tensor.shape.size());
-  std::uint64_t step = element_size(tensor.dtype);
-  for (std::size_t axis = strides.size(); axis-- > 0;) {
-    strides[axis] = step;
-    step = saturating_multiply(step, tensor.shape[axis]);
-  }
-  return strides;
-}
-
-std::uint64_t span_of(const Blob& blob) { return blob.size; }
-
-std::uint64_t span_of(const Tensor& tensor) {
-  const bool stated = tensor.strides.size() == tensor.shape.size();
-  const auto strides = stated ? tensor.strides : row_major_strides(tensor);
-  std::uint64_t size = element_size(tensor.dtype);
-  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-    if (tensor.shape[axis] == 0) return 0;
-    size = std::max(size, saturating_multiply(strides[axis], tensor.shape[axis]));
-  }
-  return size;
-}
 
 std::uint64_t end_of(const PlaneGeometry& plane) {
   return saturating_add(plane.offset, saturating_multiply(plane.stride, plane.rows));
 }
 
-std::uint64_t span_of(const Image& image) {
-  if (image.width == 0 || image.height == 0) return 0;
-  std::uint64_t size = 0;
-  for (const PlaneGeometry& plane : plane_geometry(image)) size = std::max(size, end_of(plane));
-  return size;
+template <typename Length>
+std::string length_text(Length length) {
+  return concat(varies(length) ? "<=" : "", at_most(length));
+}
+
+/// UpTo{0} is of no use, and is the same number as a plain length with only its top bit set.
+template <typename Length>
+Result<> check_bound(Length length) {
+  if (!varies(length) || at_most(length) != 0) return {};
+  return fail(Code::too_large, "a length of ", length,
+              " is too large; or if it is UpTo(0), a bound must be at least 1");
+}
+
+Failure fail_empty(const Layout& layout) {
+  return fail(Code::invalid_argument,
+              "size 0: a blob or an image needs at least one byte, and the layout is ",
+              to_string(layout));
+}
+
+Failure fail_too_large(const Layout& layout, std::uint64_t size) {
+  return fail(Code::too_large, "the size of ", to_string(layout),
+              size == overflowed ? " overflows 64 bits" : " is too large", "; a buffer is at most ",
+              human_size(max_buffer_size));
 }
 
 Result<> check_quantization(const Tensor& tensor) {
@@ -56,6 +54,10 @@ Result<> check_quantization(const Tensor& tensor) {
   if (!std::ranges::all_of(scales,
                            [](float scale) { return std::isfinite(scale) && scale >= 0; })) {
     return fail(Code::invalid_argument, "a quantization scale is negative or not finite");
+  }
+  if (scales.size() > 1 && axis < tensor.shape.size() && varies(tensor.shape[axis])) {
+    return fail(Code::invalid_argument, "axis ", axis, " of ", to_string(tensor),
+                " has a quantization scale for each index, so its length cannot vary");
   }
   if (scales.size() > 1 && (axis >= tensor.shape.size() || tensor.shape[axis] != scales.size())) {
     return fail(Code::invalid_argument, "per-channel quantization has ", scales.size(),
@@ -82,7 +84,21 @@ Result<> check_strides(const Tensor& tensor) {
   return {};
 }
 
-Result<> fill_in(Blob& /*blob*/) { return {}; }
+/// An empty tensor takes no bytes, but whoever makes an array of it multiplies its other lengths.
+Result<> check_empty(const Tensor& tensor) {
+  Tensor filled = std::get<Tensor>(largest(tensor));
+  std::ranges::replace(filled.shape, std::uint64_t{0}, 1);
+  const std::uint64_t size =
+      std::max(byte_size(filled), byte_size(Tensor{filled.shape, filled.dtype}));
+  if (size > max_buffer_size) return fail_too_large(tensor, size);
+  return {};
+}
+
+Result<> fill_in(Blob& blob) {
+  if (!blob.fields.empty()) return complete_record(blob);
+  if (blob.size == 0) return fail_empty(blob);
+  return {};
+}
 
 Result<> fill_in(Tensor& tensor) {
   if (element_size(tensor.dtype) == 0) {
@@ -92,16 +108,25 @@ Result<> fill_in(Tensor& tensor) {
     return fail(Code::too_large, "a tensor has rank ", tensor.shape.size(), "; the limit is ",
                 max_rank);
   }
+  for (const std::uint64_t length : tensor.shape) TH_TRY(check_bound(length));
   TH_TRY(check_quantization(tensor));
-  if (tensor.strides.empty()) {
-    tensor.strides = row_major_strides(tensor);
-    return {};
-  }
-  if (tensor.strides.size() != tensor.shape.size()) {
+  const bool stated = !tensor.strides.empty();
+  if (stated && tensor.strides.size() != tensor.shape.size()) {
     return fail(Code::invalid_argument, to_string(tensor), " needs ", tensor.shape.size(),
                 " strides, not ", tensor.strides.size());
   }
-  return check_strides(tensor);
+  const bool varying = std::ranges::any_of(tensor.shape, varies<std::uint64_t>);
+  if (varying && !is_row_major(tensor)) {
+    return fail(Code::invalid_argument, to_string(tensor),
+                " is row-major at whatever shape a frame gives it, so it cannot keep the stated "
+                "strides. Leave them out");
+  }
+  if (varying || !stated) {
+    tensor.strides.resize(tensor.shape.size());
+    set_row_major_strides(tensor);
+  }
+  if (std::ranges::count(tensor.shape, 0) != 0) return check_empty(tensor);
+  return stated && !varying ? check_strides(tensor) : Result<>();
 }
 
 Result<> check_planes(const Image& image, const std::vector<PlaneGeometry>& planes) {
@@ -128,98 +153,57 @@ Result<> check_planes(const Image& image, const std::vector<PlaneGeometry>& plan
 Result<> fill_in(Image& image) {
   TH_ASSIGN(const PixelFormat* format, find_format(image.format));
   image.format = format->name;
-  if (image.width > max_image_side || image.height > max_image_side) {
+  TH_TRY(check_bound(image.width));
+  TH_TRY(check_bound(image.height));
+  if (at_most(image.width) > max_image_side || at_most(image.height) > max_image_side) {
     return fail(Code::too_large, to_string(image), " is too large: a side is at most ",
                 max_image_side, " pixels");
+  }
+  // The layout of a frame that was resized to nothing is valid, and has its planes.
+  if (image.planes.empty() && (image.width == 0 || image.height == 0)) return fail_empty(image);
+  if (image.modifier != 0 && (varies(image.width) || varies(image.height))) {
+    return fail(Code::invalid_argument, to_string(image),
+                " has a modifier, whose tiles depend on the size, so that cannot vary");
   }
   if (!image.planes.empty() && image.planes.size() != format->planes.size()) {
     return fail(Code::invalid_argument, image.format, " has ", format->planes.size(),
                 " planes, not ", image.planes.size());
   }
   const auto planes = plane_geometry(image);
+  for (const PlaneGeometry& plane : planes) {
+    const std::uint64_t end = std::max(end_of(plane), plane.stride);
+    if (byte_size(image) == 0 && end > max_buffer_size) return fail_too_large(image, end);
+  }
   image.planes.clear();
   for (const PlaneGeometry& plane : planes) image.planes.push_back({plane.offset, plane.stride});
   return check_planes(image, planes);
 }
 
-bool same_content(const Blob& actual, const Blob& expected) { return actual == expected; }
-
-bool same_content(const Tensor& actual, const Tensor& expected) {
-  return actual.shape == expected.shape && actual.dtype == expected.dtype &&
-         (expected.strides.empty() || actual.strides == expected.strides) &&
-         (expected.quantization.scales.empty() || actual.quantization == expected.quantization);
-}
-
-bool same_content(const Image& actual, const Image& expected) {
-  return find_format(actual.format).value_or(nullptr) ==
-             find_format(expected.format).value_or(nullptr) &&
-         actual.width == expected.width && actual.height == expected.height &&
-         actual.modifier == expected.modifier &&
-         (expected.planes.empty() || actual.planes == expected.planes);
-}
-
 }  // namespace
-
-std::vector<PlaneGeometry> plane_geometry(const Image& image) {
-  const auto found = find_format(image.format);
-  if (!found) return {};
-  const PixelFormat& format = **found;
-  const bool stated = image.planes.size() == format.planes.size();
-  std::vector<PlaneGeometry> planes;
-  for (const auto& [channels, across, down] : format.planes) {
-    PlaneGeometry plane{
-        .rows = round_up(image.height, down) / down,
-        .columns = round_up(round_up(image.width, format.column_group), across) / across,
-        .channels = channels,
-        .sample = format.sample};
-    const Plane packed{planes.empty() ? 0 : end_of(planes.back()), plane.row_bytes()};
-    const Plane& place = stated ? image.planes[planes.size()] : packed;
-    plane.offset = place.offset;
-    plane.stride = place.stride;
-    planes.push_back(plane);
-  }
-  return planes;
-}
 
 Result<Layout> complete(Layout layout) {
   TH_TRY(std::visit([](auto& kind) { return fill_in(kind); }, layout));
   const std::uint64_t size = byte_size(layout);
-  if (size == 0) {
-    return fail(Code::invalid_argument,
-                "size 0: a buffer needs at least one byte, and the layout is ", to_string(layout));
-  }
-  if (size > max_buffer_size) {
-    return fail(Code::too_large, "the size of ", to_string(layout),
-                size == overflowed ? " overflows 64 bits" : " is too large",
-                "; a buffer is at most ", human_size(max_buffer_size));
-  }
+  if (size > max_buffer_size) return fail_too_large(layout, size);
   return layout;
-}
-
-std::uint64_t byte_size(const Layout& layout) {
-  return std::visit([](const auto& kind) { return span_of(kind); }, layout);
-}
-
-bool matches(const Layout& actual, const Layout& expected) {
-  return std::visit(
-      [&]<typename Kind>(const Kind& kind) {
-        const auto* other = std::get_if<Kind>(&expected);
-        return other != nullptr && same_content(kind, *other);
-      },
-      actual);
 }
 
 std::string to_string(const Layout& layout) {
   if (const auto* image = std::get_if<Image>(&layout)) {
-    return concat(printable(image->format), ' ', image->width, 'x', image->height);
+    return concat(printable(image->format), ' ', length_text(image->width), 'x',
+                  length_text(image->height));
   }
   if (const auto* tensor = std::get_if<Tensor>(&layout)) {
     std::vector<std::string> lengths;
     lengths.reserve(tensor->shape.size());
-    for (const std::uint64_t length : tensor->shape) lengths.push_back(concat(length));
+    for (const std::uint64_t length : tensor->shape) lengths.push_back(length_text(length));
     return concat(to_string(tensor->dtype), '[', join(lengths, ","), ']');
   }
-  return concat(byte_size(layout), " bytes");
+  std::vector<std::string> fields;
+  for (const Field& field : fields_of(layout)) {
+    fields.push_back(concat(printable(field.name), ": ", to_string(field.layout)));
+  }
+  return fields.empty() ? concat(byte_size(layout), " bytes") : concat('{', join(fields), '}');
 }
 
 }  // namespace tensorheap

@@ -20,6 +20,7 @@ Result<Packet> call_about(const std::shared_ptr<detail::HeldBuffer>& held, const
                           wire::Draft& draft, Request& request) {
   TH_TRY(check_buffer(held ? held->mapped.get() : nullptr));
   TH_ASSIGN(const auto session, held->table->session());
+  TH_TRY(draft.status_for(session->daemon_revision()));
   if constexpr (!std::is_same_v<Request, wire::BufferRequest>) held->mapped->exposed = true;
   request.id = draft.text(held->mapped->description().id);
   return session->call({.method = method}, draft, request);
@@ -91,6 +92,10 @@ Result<> Buffer::set_regions(const std::vector<Region>& regions) {
   wire::Draft draft;
   std::vector<wire::Region*> parts;
   for (const Region& region : regions) {
+    if (varies(region.layout) || !fields_of(region.layout).empty()) {
+      return fail(Code::invalid_argument, "region ", quote(region.name), " is ",
+                  to_string(region.layout), ", but a region is one array of a fixed size");
+    }
     wire::Region& part = *parts.emplace_back(draft.make<wire::Region>());
     part.name = draft.text(region.name);
     part.offset = region.offset;
@@ -110,7 +115,7 @@ Result<std::vector<Region>> Buffer::regions() const {
   std::vector<Region> regions;
   for (const wire::Region* part : std::span(message->regions, message->n_regions)) {
     TH_ASSIGN(Layout layout, wire::read(part->layout));
-    regions.push_back({part->name, part->offset, std::move(layout)});
+    regions.push_back({part->name, part->offset, largest(std::move(layout))});
   }
   return regions;
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "layout/geometry.hpp"
+#include "layout/lengths.hpp"
 #include "stream/loan.hpp"
 
 namespace tensorheap::detail {
@@ -42,11 +44,41 @@ MappedBuffer::MappedBuffer(Description description, Memory memory, const Options
 
 void MappedBuffer::describe(Description description) {
   description_ = std::move(description);
+  lengths_ = largest_lengths_ = largest_lengths(bounds());
   const auto* image = std::get_if<Image>(&description_.layout);
-  const std::uint64_t size = description_.size;
-  planes_ = image != nullptr
-                ? plane_geometry(*image)
-                : std::vector{PlaneGeometry{.stride = size, .rows = 1, .columns = size}};
+  planes_.resize(image != nullptr ? plane_geometry(*image).size() : 1);
+  update_planes();
+}
+
+void MappedBuffer::update_planes() {
+  if (std::holds_alternative<Image>(description_.layout)) {
+    for (std::size_t i = 0; i < planes_.size(); ++i)
+      planes_[i] = geometry_of(description_.layout, i);
+  } else {
+    planes_[0] = {.stride = description_.size, .rows = 1, .columns = description_.size};
+  }
+}
+
+Result<> MappedBuffer::set_lengths(std::span<const std::uint64_t> lengths) {
+  if (std::ranges::equal(lengths, lengths_)) return {};
+  TH_TRY(check_lengths(bounds(), lengths));
+  std::ranges::copy(lengths, lengths_.begin());
+  Layout& actual = description_.layout;
+  apply_lengths(bounds(), lengths_, actual);
+  const bool whole = std::holds_alternative<Blob>(actual) || lengths_ == largest_lengths_;
+  description_.size = whole ? description_.largest_size() : byte_size(actual);
+  update_planes();
+  return {};
+}
+
+Result<std::shared_ptr<MappedBuffer>> MappedBuffer::lendable_copy() const {
+  const std::lock_guard lock(mutex_);
+  if (revoked_) return fail_revoked();
+  TH_ASSIGN(auto fds, (lendable_.size() > 0 ? lendable_ : memory_).export_fds(false));
+  TH_ASSIGN(Memory memory, Memory::adopt(std::move(fds), memory_.kind(), description_.capacity));
+  auto copy = std::make_shared<MappedBuffer>(description_, std::move(memory), Options{});
+  copy->lengths_ = lengths_;
+  return copy;
 }
 
 void MappedBuffer::set_lendable(Memory memory) {
@@ -171,6 +203,17 @@ void MappedBuffer::drop_if_unused() {
   address_ = nullptr;
   mapping_ = Mapping();
   memory_ = Memory();
+}
+
+PlaneGeometry geometry_of(const Layout& layout, std::size_t plane) {
+  if (const auto* image = std::get_if<Image>(&layout)) {
+    const auto format = find_format(image->format);
+    if (!format || plane >= (*format)->planes.size()) return {};
+    return plane_at(*image, **format, plane);
+  }
+  if (plane != 0) return {};
+  const std::uint64_t size = byte_size(layout);
+  return {.stride = size, .rows = 1, .columns = size};
 }
 
 void commit_by_reading(const Memory& memory) {

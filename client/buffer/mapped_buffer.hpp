@@ -50,14 +50,19 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   // Sizes that vary. description() has the actual ones. None of these allocates, unless it fails.
 
   /// The layout with its bounds, which is how the buffer is described to a peer.
-  [[nodiscard]] const Layout& bounds() const;
+  [[nodiscard]] const Layout& bounds() const { return description_.bounds(); }
   [[nodiscard]] bool varies() const { return !lengths_.empty(); }
   /// The actual value of each size that varies, in the layout's order.
   [[nodiscard]] std::span<const std::uint64_t> lengths() const { return lengths_; }
   /// For lengths from a peer. Code::protocol, and no change, if they are not within the bounds.
   [[nodiscard]] Result<> set_lengths(std::span<const std::uint64_t> lengths);
   /// Makes it as large as it can be.
-  void reset_lengths();
+  void reset_lengths() {
+    if (varies()) std::ignore = set_lengths(largest_lengths_);
+  }
+
+  /// The same memory for reading only, at the same lengths. It outlasts revoke().
+  [[nodiscard]] Result<std::shared_ptr<MappedBuffer>> lendable_copy() const;
 
   // Only for a buffer that nobody else can reach.
   void describe(Description description);
@@ -98,6 +103,7 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
     bool write = false;
   };
 
+  void update_planes();
   [[nodiscard]] Result<std::byte*> start_access(bool write, Scope& scope);
   [[nodiscard]] Result<> end_open_scopes();
   // These need `mutex_`.
@@ -107,6 +113,7 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   Description description_;
   std::vector<PlaneGeometry> planes_;
   std::vector<std::uint64_t> lengths_;
+  std::vector<std::uint64_t> largest_lengths_;
   const Options options_;
   /// CPU access needs a call before it and after it.
   const bool bracketed_;
@@ -115,7 +122,7 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   std::atomic<std::byte*> address_ = nullptr;
 
   /// Recursive, because making an attachment uses the buffer.
-  std::recursive_mutex mutex_;
+  mutable std::recursive_mutex mutex_;
   Memory memory_;
   Memory lendable_;
   Mapping mapping_;

@@ -1,6 +1,7 @@
 #include "buffer/reuse_cache.hpp"
 
 #include "layout/checked.hpp"
+#include "layout/geometry.hpp"
 
 namespace tensorheap::detail {
 namespace {
@@ -61,9 +62,10 @@ ReuseCache::Entry ReuseCache::take_exact(const Layout& layout, const AllocateOpt
 }
 
 ReuseCache::Entry ReuseCache::take_similar(const Layout& layout, const AllocateOptions& options) {
-  // The daemon gives a tensor room for kernels that read past its end.
-  const std::uint64_t slack = std::holds_alternative<Tensor>(layout) ? 64 : 0;
-  const std::uint64_t least = round_up(byte_size(layout) + slack, page_size());
+  // A record's size is known only once its fields have been placed.
+  const auto whole = complete(layout);
+  if (!whole) return nullptr;
+  const std::uint64_t least = round_up(byte_size(*whole) + spare_bytes(*whole), page_size());
   for (std::size_t index = entries_.size(); index-- > 0;) {
     const std::uint64_t capacity = capacity_of(*entries_[index]);
     if (capacity >= least && capacity - least <= least / 8 &&

@@ -4,6 +4,8 @@
 #include <charconv>
 #include <cstring>
 
+#include "layout/fit.hpp"
+#include "layout/lengths.hpp"
 #include "layout/need_fields.hpp"
 #include "session/option_fields.hpp"
 
@@ -39,8 +41,10 @@ std::vector<T> listed(const T* values, std::size_t count) {
 Image* draft_image(Draft& draft, const tensorheap::Image& image) {
   auto* out = draft.make<Image>();
   out->format = draft.text(image.format);
-  out->width = image.width;
-  out->height = image.height;
+  out->width = at_most(image.width);
+  out->height = at_most(image.height);
+  out->width_varies = varies(image.width);
+  out->height_varies = varies(image.height);
   out->modifier = image.modifier;
   std::vector<std::uint64_t> offsets;
   std::vector<std::uint64_t> strides;
@@ -56,12 +60,69 @@ Image* draft_image(Draft& draft, const tensorheap::Image& image) {
 Tensor* draft_tensor(Draft& draft, const tensorheap::Tensor& tensor) {
   auto* out = draft.make<Tensor>();
   set_enum(out->dtype, tensor.dtype);
-  draft.list(out->n_shape, out->shape, tensor.shape);
+  const PlainShape shape = split_shape(tensor.shape);
+  draft.list(out->n_shape, out->shape, shape.lengths);
+  out->varying_axes = shape.varying_axes;
   draft.list(out->n_strides, out->strides, tensor.strides);
   draft.list(out->n_scales, out->scales, tensor.quantization.scales);
   draft.list(out->n_zero_points, out->zero_points, tensor.quantization.zero_points);
   out->axis = tensor.quantization.axis;
   return out;
+}
+
+Field* draft_field(Draft& draft, const tensorheap::Field& field) {
+  auto* out = draft.make<Field>();
+  out->name = draft.text(field.name);
+  out->offset = field.offset;
+  if (const auto* tensor = std::get_if<tensorheap::Tensor>(&field.layout)) {
+    out->kind_case = TENSORHEAP__V1__FIELD__KIND_TENSOR;
+    out->tensor = draft_tensor(draft, *tensor);
+  } else if (const auto* image = std::get_if<tensorheap::Image>(&field.layout)) {
+    out->kind_case = TENSORHEAP__V1__FIELD__KIND_IMAGE;
+    out->image = draft_image(draft, *image);
+  } else {
+    out->kind_case = TENSORHEAP__V1__FIELD__KIND_BLOB_SIZE;
+    out->blob_size = byte_size(field.layout);
+  }
+  return out;
+}
+
+tensorheap::Tensor decode(const Tensor& in) {
+  return {join_shape({listed(in.shape, in.n_shape), in.varying_axes}),
+          std::bit_cast<DType>(in.dtype),
+          listed(in.strides, in.n_strides),
+          {listed(in.scales, in.n_scales), listed(in.zero_points, in.n_zero_points), in.axis}};
+}
+
+tensorheap::Image decode(const Image& in) {
+  tensorheap::Image image{in.format,
+                          length_or_bound(in.width, in.width_varies != 0),
+                          length_or_bound(in.height, in.height_varies != 0),
+                          {},
+                          in.modifier};
+  for (std::size_t i = 0; i < std::min(in.n_offsets, in.n_strides); ++i) {
+    image.planes.push_back({in.offsets[i], in.strides[i]});
+  }
+  return image;
+}
+
+tensorheap::Layout decode(const Field& in) {
+  if (in.kind_case == TENSORHEAP__V1__FIELD__KIND_TENSOR) return decode(*in.tensor);
+  if (in.kind_case == TENSORHEAP__V1__FIELD__KIND_IMAGE) return decode(*in.image);
+  return tensorheap::Blob{in.blob_size};
+}
+
+Result<tensorheap::Layout> decode(const Layout* message) {
+  if (message == nullptr || message->blob == nullptr) {
+    return fail(Code::protocol, "a peer sent an empty layout");
+  }
+  if (message->kind_case == TENSORHEAP__V1__LAYOUT__KIND_TENSOR) return decode(*message->tensor);
+  if (message->kind_case == TENSORHEAP__V1__LAYOUT__KIND_IMAGE) return decode(*message->image);
+  tensorheap::Blob blob{message->blob->size};
+  for (const Field* field : std::span(message->blob->fields, message->blob->n_fields)) {
+    blob.fields.push_back({field->name, decode(*field), field->offset});
+  }
+  return blob;
 }
 
 }  // namespace
@@ -89,6 +150,7 @@ void Draft::texts(std::size_t& count, char**& field, const std::vector<std::stri
 
 Layout* Draft::layout(const tensorheap::Layout& layout) {
   if (const auto valid = complete(layout); status_ && !valid) status_ = Failure(valid.error());
+  if (newer_layout_.empty() && needs_revision_1(layout)) newer_layout_ = to_string(layout);
   auto* out = make<Layout>();
   if (const auto* tensor = std::get_if<tensorheap::Tensor>(&layout)) {
     out->kind_case = TENSORHEAP__V1__LAYOUT__KIND_TENSOR;
@@ -100,8 +162,17 @@ Layout* Draft::layout(const tensorheap::Layout& layout) {
     out->kind_case = TENSORHEAP__V1__LAYOUT__KIND_BLOB;
     out->blob = make<Blob>();
     out->blob->size = std::get<tensorheap::Blob>(layout).size;
+    std::vector<Field*> fields;
+    for (const auto& field : fields_of(layout)) fields.push_back(draft_field(*this, field));
+    list(out->blob->n_fields, out->blob->fields, std::move(fields));
   }
   return out;
+}
+
+Result<> Draft::status_for(std::uint32_t revision) const {
+  if (!status_ || revision >= 1 || newer_layout_.empty()) return status_;
+  return fail(Code::unsupported, "the daemon is too old for ", newer_layout_,
+              ": it knows no sizes that vary, records or empty tensors. Upgrade tensorheapd");
 }
 
 Requirements* Draft::requirements(const std::string& heap, const std::vector<std::string>& devices,
@@ -146,10 +217,10 @@ Buffer* Draft::buffer(const Description& description) {
   out->id = text(description.id);
   out->name = text(description.name);
   out->heap = text(description.heap);
-  out->size = description.size;
+  out->size = description.largest_size();
   out->capacity = description.capacity;
   out->used = description.used;
-  out->layout = layout(description.layout);
+  out->layout = layout(description.bounds());
   Traits& traits = *(out->traits = make<Traits>());
   set_enum(traits.kind, description.traits.kind);
   traits.contiguous = description.traits.contiguous;
@@ -162,26 +233,13 @@ Buffer* Draft::buffer(const Description& description) {
 }
 
 Result<tensorheap::Layout> read(const Layout* message) {
-  if (message == nullptr || message->blob == nullptr) {
-    return fail(Code::protocol, "a peer sent an empty layout");
-  }
-  if (message->kind_case == TENSORHEAP__V1__LAYOUT__KIND_TENSOR) {
-    const Tensor& in = *message->tensor;
-    return complete(tensorheap::Tensor{
-        listed(in.shape, in.n_shape),
-        std::bit_cast<DType>(in.dtype),
-        listed(in.strides, in.n_strides),
-        {listed(in.scales, in.n_scales), listed(in.zero_points, in.n_zero_points), in.axis}});
-  }
-  if (message->kind_case == TENSORHEAP__V1__LAYOUT__KIND_IMAGE) {
-    const Image& in = *message->image;
-    tensorheap::Image image{in.format, in.width, in.height, {}, in.modifier};
-    for (std::size_t i = 0; i < std::min(in.n_offsets, in.n_strides); ++i) {
-      image.planes.push_back({in.offsets[i], in.strides[i]});
-    }
-    return complete(std::move(image));
-  }
-  return complete(tensorheap::Blob{message->blob->size});
+  return decode(message).and_then(complete);
+}
+
+Result<tensorheap::Layout> read_stated(const Layout* message) {
+  TH_ASSIGN(tensorheap::Layout layout, decode(message));
+  TH_TRY(complete(layout));
+  return layout;
 }
 
 Result<Description> read(const Buffer* message) {
@@ -203,6 +261,10 @@ Result<Description> read(const Buffer* message) {
   const std::string& id = description.id;
   std::from_chars(id.data(), id.data() + id.size(), description.number);
   TH_ASSIGN(description.layout, read(message->layout));
+  if (varies(description.layout)) {
+    description.varying = {description.layout, description.size};
+    description.layout = largest(std::move(description.layout));
+  }
   return description;
 }
 

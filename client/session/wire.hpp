@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,6 +30,19 @@ struct Description {
   Traits traits;
   std::uint32_t address_alignment = 0;
   std::uint32_t fd_count = 0;
+
+  /// For a buffer whose sizes vary. `layout` and `size` are then the actual ones.
+  struct Varying {
+    Layout bounds;
+    std::uint64_t largest_size = 0;
+  };
+  std::optional<Varying> varying;
+
+  /// The layout as the buffer was allocated, which is what a peer is told and needs are checked on.
+  [[nodiscard]] const Layout& bounds() const { return varying ? varying->bounds : layout; }
+  [[nodiscard]] std::uint64_t largest_size() const {
+    return varying ? varying->largest_size : size;
+  }
 };
 
 namespace wire {
@@ -53,6 +67,7 @@ TH_MESSAGE(CommitRequest, CommitRequest, commit_request);
 TH_MESSAGE(Delivery, Delivery, delivery);
 TH_MESSAGE(EndpointReply, EndpointReply, endpoint_reply);
 TH_MESSAGE(Error, Error, error);
+TH_MESSAGE(Field, Field, field);
 TH_MESSAGE(ForwardRequest, ForwardRequest, forward_request);
 TH_MESSAGE(Image, Image, image);
 TH_MESSAGE(ImportRequest, ImportRequest, import_request);
@@ -125,6 +140,7 @@ class Draft {
   Layout* layout(const tensorheap::Layout& layout);
   Requirements* requirements(const std::string& heap, const std::vector<std::string>& devices,
                              tensorheap::Needs needs);
+  /// With its bounds and its largest size.
   Buffer* buffer(const Description& description);
   /// These leave to the caller what is not a plain option: the pool, its bound and the revision.
   [[nodiscard]] PublishRequest publish_request(std::string_view name,
@@ -135,6 +151,8 @@ class Draft {
 
   /// The first thing that was wrong with what the draft was given.
   [[nodiscard]] const Result<>& status() const { return status_; }
+  /// The same, or Code::unsupported if a daemon of `revision` would misread one of its layouts.
+  [[nodiscard]] Result<> status_for(std::uint32_t revision) const;
 
  private:
   template <typename T>
@@ -143,12 +161,17 @@ class Draft {
   }
   std::vector<std::shared_ptr<void>> parts_;
   Result<> status_;
+  /// The first layout that needs revision 1, in words.
+  std::string newer_layout_;
 };
 
 // A null message reads as an empty one.
 
 /// Checked, and complete.
 [[nodiscard]] Result<tensorheap::Layout> read(const Layout* message);
+/// Checked, but with strides and offsets only where it states them: for an expected layout.
+[[nodiscard]] Result<tensorheap::Layout> read_stated(const Layout* message);
+/// At its largest.
 [[nodiscard]] Result<Description> read(const Buffer* message);
 [[nodiscard]] tensorheap::Needs read(const Needs* message);
 [[nodiscard]] tensorheap::Error read(const Error& message);

@@ -2,14 +2,15 @@
 
 #include "error/fail.hpp"
 #include "layout/checked.hpp"
+#include "layout/geometry.hpp"
 #include "policy/access.hpp"
 
 namespace tensorheap::daemon {
 
 std::uint64_t capacity_for(const Fitted& fitted) {
-  // XNNPACK reads up to 16 bytes past a tensor.
-  const std::uint64_t slack = std::holds_alternative<Tensor>(fitted.layout) ? 64 : 0;
-  return round_up(saturating_add(fitted.size, slack), page_size());
+  // No heap makes an empty buffer.
+  const std::uint64_t size = saturating_add(fitted.size, spare_bytes(fitted.layout));
+  return round_up(std::max<std::uint64_t>(size, 1), page_size());
 }
 
 Result<std::vector<heaps::Heap*>> suitable_heaps(const Ledger& ledger, const Client& client,

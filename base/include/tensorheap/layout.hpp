@@ -26,8 +26,12 @@ inline constexpr std::size_t max_field_name_size = 63;
 inline constexpr std::size_t max_varying_sizes = 64;
 
 /// A length that each frame chooses, from 0 to `most`. It can stand for any axis of a Tensor and
-/// for an Image's width and height: `Tensor{{UpTo{100}, 6}, DType::float32}`. The layout of a frame
-/// or a buffer has actual sizes only.
+/// for an Image's width and height: `Tensor{{UpTo{100}, 6}, DType::float32}`. `most` is at least 1.
+/// The layout of a frame or a buffer has actual sizes only.
+///
+/// A resized tensor is row-major at its actual shape. A resized image keeps its planes' offsets;
+/// its rows are packed, unless the needs or its stated planes pad them, and then they keep their
+/// stride.
 struct UpTo {
   std::uint64_t most = 0;
 
@@ -192,15 +196,15 @@ struct PlaneGeometry {
 /// Checks `layout`, and fills in what it leaves open with packed strides and planes.
 [[nodiscard]] Result<Layout> complete(Layout layout);
 
-/// The bytes that a valid `layout` spans, from offset 0.
+/// The bytes that a valid `layout` spans at its largest, from offset 0. A record must be complete.
 [[nodiscard]] std::uint64_t byte_size(const Layout& layout);
 
 /// Whether `actual` has the kind, shape, type and format of `expected`. Strides, planes and
 /// quantization count only where `expected` states them. An UpTo admits any size or bound within
-/// it.
+/// it. Records need the same fields, in any order.
 [[nodiscard]] bool matches(const Layout& actual, const Layout& expected);
 
-/// "4096 bytes", "float32[1,3,224,224]", "NV12 1920x1080".
+/// "4096 bytes", "float32[1,3,224,224]", "NV12 1920x1080", "{boxes: float32[<=100,6]}".
 [[nodiscard]] std::string to_string(const Layout& layout);
 
 }  // namespace tensorheap

@@ -36,9 +36,10 @@ class MemoryHandle {
   [[nodiscard]] const std::string& id() const;
   [[nodiscard]] const std::string& name() const;
   [[nodiscard]] const std::string& heap() const;
-  /// Complete, with strides and plane offsets.
+  /// Complete, with strides and offsets, and with actual sizes in place of bounds.
   [[nodiscard]] const Layout& layout() const;
-  /// The bytes that the layout and the needs call for.
+  /// The bytes that the layout and the needs call for. It shrinks when a frame is resized, unless
+  /// that is a record.
   [[nodiscard]] std::uint64_t size() const;
   /// The bytes that the memory really has: at least 64 more than a tensor's size.
   [[nodiscard]] std::uint64_t capacity() const;

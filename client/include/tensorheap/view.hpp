@@ -33,6 +33,8 @@ class Scope {
 
   /// Ends CPU access (the closing cache sync) ahead of destruction. The memory stays mapped.
   void end();
+  /// The frame's or the buffer's. If a frame is resized, this, its planes and its fields follow,
+  /// while the view's bytes keep their number. All of them stay within the buffer.
   [[nodiscard]] const Layout& layout() const;
 
  protected:

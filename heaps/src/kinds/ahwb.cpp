@@ -66,6 +66,10 @@ Result<Allocation> allocate_image(Image image, const Needs& needs) {
   if (format == native_formats.end() || image.modifier != 0) {
     return fail(Code::unsupported, "AHardwareBuffer has no image format for ", image.format);
   }
+  if (varies(image.width) || varies(image.height) || byte_size(image) == 0) {
+    return fail(Code::unsupported, "for this usage an AHardwareBuffer is an image of one size, so ",
+                "it cannot be ", to_string(image));
+  }
   const ahwb::Description wanted{image.width, image.height, 1, format->second, usage_of(needs)};
   TH_ASSIGN(HardwareBuffer buffer, allocate_native(wanted));
 
