@@ -288,4 +288,18 @@ MappedBuffer* BufferTable::block_of(const Buffer& buffer) const {
   return ours && !buffer.block_->revoked() ? buffer.block_ : nullptr;
 }
 
+Result<std::shared_ptr<MappedBuffer>> BufferTable::lendable_copy(const Buffer& buffer) {
+  TH_TRY(check_handle(buffer.block_, "the buffer"));
+  buffer.block_->exposed = true;
+  auto copy = buffer.block_->lendable_copy();
+  if (copy || buffer.block_->revoked()) return copy;
+  // Only a memfd's owner may reopen it for reading.
+  wire::Draft draft;
+  auto request = wire::blank<wire::OpenRequest>();
+  request.key_case = TENSORHEAP__V1__OPEN_REQUEST__KEY_ID;
+  request.id = draft.text(buffer.id());
+  TH_ASSIGN(const Buffer read_only, buffer.held_->table->open(draft, request));
+  return read_only.block_->lendable_copy();
+}
+
 }  // namespace tensorheap::detail

@@ -43,6 +43,10 @@ class BufferTable : public std::enable_shared_from_this<BufferTable> {
   /// Null unless `buffer` is one of these.
   [[nodiscard]] MappedBuffer* block_of(const Buffer& buffer) const;
 
+  /// As MappedBuffer::lendable_copy(), and the cache will not reuse the buffer. It makes a call if
+  /// the memory is a memfd of a daemon that runs as another user.
+  [[nodiscard]] static Result<std::shared_ptr<MappedBuffer>> lendable_copy(const Buffer& buffer);
+
  private:
   /// A decoded BufferReply, with its fds.
   struct Grant;

@@ -61,7 +61,8 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
     if (varies()) std::ignore = set_lengths(largest_lengths_);
   }
 
-  /// The same memory for reading only, at the same lengths. It outlasts revoke().
+  /// The same memory for reading only, at the same lengths. It outlasts revoke(). For a Buffer,
+  /// use BufferTable::lendable_copy().
   [[nodiscard]] Result<std::shared_ptr<MappedBuffer>> lendable_copy() const;
 
   // Only for a buffer that nobody else can reach.

@@ -24,6 +24,7 @@ const std::string& MemoryHandle::id() const { return description_of(block_).id; 
 const std::string& MemoryHandle::name() const { return description_of(block_).name; }
 const std::string& MemoryHandle::heap() const { return description_of(block_).heap; }
 const Layout& MemoryHandle::layout() const { return description_of(block_).layout; }
+const Layout& MemoryHandle::bounds() const { return description_of(block_).bounds(); }
 std::uint64_t MemoryHandle::size() const { return description_of(block_).size; }
 std::uint64_t MemoryHandle::capacity() const { return description_of(block_).capacity; }
 const Traits& MemoryHandle::traits() const { return description_of(block_).traits; }

@@ -63,9 +63,9 @@ ReuseCache::Entry ReuseCache::take_exact(const Layout& layout, const AllocateOpt
 
 ReuseCache::Entry ReuseCache::take_similar(const Layout& layout, const AllocateOptions& options) {
   // A record's size is known only once its fields have been placed.
-  const auto whole = complete(layout);
-  if (!whole) return nullptr;
-  const std::uint64_t least = round_up(byte_size(*whole) + spare_bytes(*whole), page_size());
+  const std::uint64_t size =
+      fields_of(layout).empty() ? byte_size(layout) : byte_size(complete(layout).value_or(layout));
+  const std::uint64_t least = round_up(size + spare_bytes(layout), page_size());
   for (std::size_t index = entries_.size(); index-- > 0;) {
     const std::uint64_t capacity = capacity_of(*entries_[index]);
     if (capacity >= least && capacity - least <= least / 8 &&

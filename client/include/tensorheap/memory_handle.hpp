@@ -38,6 +38,8 @@ class MemoryHandle {
   [[nodiscard]] const std::string& heap() const;
   /// Complete, with strides and offsets, and with actual sizes in place of bounds.
   [[nodiscard]] const Layout& layout() const;
+  /// The layout as it was allocated, with its UpTo bounds. If nothing varies, it is layout().
+  [[nodiscard]] const Layout& bounds() const;
   /// The bytes that the layout and the needs call for. It shrinks when a frame is resized, unless
   /// that is a record.
   [[nodiscard]] std::uint64_t size() const;
