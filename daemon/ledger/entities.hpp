@@ -45,6 +45,8 @@ struct Client {
   Charge charge;
   std::set<Id> holds;
   std::set<Id> endpoints;
+  /// Those of them that publish requests to a service.
+  std::set<Id> callers;
 
   // The rest is not saved: a restart sends every update again, and the client repeats its call.
 
@@ -107,6 +109,12 @@ struct Endpoint {
   state::Endpoint record;
   Charge charge;
   std::set<Id> links;
+  /// For a subscriber: its links that have not ended, by publisher.
+  std::map<Id, Id> sources;
+  /// For a publisher: the socket of v1::Note::retained_by.
+  UniqueFd retained;
+  /// A subscriber is to be sent an update even if that has no news, because its links have some.
+  bool must_wake = false;
   /// Host buffers that a joining subscriber is to commit.
   std::vector<Id> to_commit;
   /// The most fds that a buffer of a publisher's pool has.
@@ -117,6 +125,7 @@ struct Endpoint {
   std::map<Id, std::pair<uid_t, Charge>> undrained;
 
   [[nodiscard]] Id id() const { return record.id(); }
+  [[nodiscard]] bool in_service() const { return record.channel() != v1::FRAMES; }
 };
 
 struct Link {
@@ -136,7 +145,8 @@ struct Link {
   [[nodiscard]] bool ended() const { return record.publisher() == 0; }
 };
 
-/// Who of these are linked is the rule in streams/routing.hpp.
+/// Who of these are linked is the rule in streams/routing.hpp. Subscribers with a pattern are in no
+/// Stream.
 struct Stream {
   std::set<Id> publishers;
   std::set<Id> subscribers;
@@ -153,6 +163,7 @@ struct FdKey {
     shared = 'm',
     publisher_end = 'a',
     subscriber_end = 'b',
+    retained = 'r',
     journal = 'j',
   };
   Id id = 0;

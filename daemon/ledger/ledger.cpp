@@ -35,6 +35,10 @@ Usage usage_of(const Buffer& buffer) {
                           record.sharing().keeps_size() * keep_bytes};
 }
 
+Usage usage_of(const Link& link) {
+  return {.fds = link_usage.fds, .record_bytes = link.record.layout().size()};
+}
+
 }  // namespace
 
 Id Ledger::next_id() {
@@ -53,8 +57,8 @@ void Ledger::note_fds(Id id, const std::string& roles, bool added) {
   }
 }
 
-std::uint64_t Ledger::next_generation(const std::string& stream) {
-  return ++streams_.at(stream).generation;
+std::uint64_t Ledger::next_generation(const Endpoint& publisher) {
+  return ++streams_.at(publisher.record.channel()).at(publisher.record.stream()).generation;
 }
 
 Client* Ledger::find_by_cookie(const std::string& cookie) {
@@ -62,10 +66,16 @@ Client* Ledger::find_by_cookie(const std::string& cookie) {
   return found == by_cookie_.end() ? nullptr : &client(found->second);
 }
 
-const Stream& Ledger::stream(const std::string& name) const {
+const Stream& Ledger::stream(const std::string& name, v1::Channel channel) const {
   static const Stream unused;
-  const auto found = streams_.find(name);
-  return found == streams_.end() ? unused : found->second;
+  const auto found = streams(channel).find(name);
+  return found == streams(channel).end() ? unused : found->second;
+}
+
+const std::set<Id>& Ledger::group(uid_t uid, const std::string& name) const {
+  static const std::set<Id> nobody;
+  const auto found = groups_.find({uid, name});
+  return found == groups_.end() ? nobody : found->second;
 }
 
 Result<Charge> Ledger::charge(Payer payer, const Usage& amount, const std::string& heap) {
@@ -157,37 +167,67 @@ void Ledger::remove_keep(Buffer& buffer, int index) {
 Endpoint& Ledger::add(Endpoint endpoint) {
   const Id id = endpoint.id();
   Client& owner = client_of(endpoint);
-  endpoint.charge =
-      book(owner.payer(), {.streams = 1, .record_bytes = endpoint.record.layout().ByteSizeLong()});
+  endpoint.charge = book(owner.payer(), endpoint_usage(endpoint.record));
   owner.endpoints.insert(id);
-  Stream& joined = streams_[endpoint.record.stream()];
-  (endpoint.record.has_publisher() ? joined.publishers : joined.subscribers).insert(id);
-  joined.generation = std::max(joined.generation, endpoint.record.publisher().generation());
+  const state::Endpoint& record = endpoint.record;
+  if (record.has_publisher() && record.channel() == v1::REQUESTS) owner.callers.insert(id);
+  if (record.subscriber().pattern()) {
+    patterns_.add(record.stream(), id);
+  } else {
+    Stream& joined = streams_.at(record.channel())[record.stream()];
+    (record.has_publisher() ? joined.publishers : joined.subscribers).insert(id);
+    joined.generation = std::max(joined.generation, record.publisher().generation());
+  }
+  if (Endpoint* first = find_endpoint(record.partner())) edit(*first).set_partner(id);
+  if (const std::string& name = record.subscriber().group(); !name.empty()) {
+    groups_[{owner.uid(), name}].insert(id);
+  }
   changes.touched.insert(id);
   return endpoints_.emplace(id, std::move(endpoint)).first->second;
 }
 
 void Ledger::erase(Endpoint& endpoint) {
   const Id id = endpoint.id();
-  Stream& left = streams_.at(endpoint.record.stream());
-  left.publishers.erase(id);
-  left.subscribers.erase(id);
-  if (left.publishers.empty() && left.subscribers.empty()) streams_.erase(endpoint.record.stream());
-  client_of(endpoint).endpoints.erase(id);
-  client_of(endpoint).due.erase(id);
+  const state::Endpoint& record = endpoint.record;
+  Client& owner = client_of(endpoint);
+  if (record.subscriber().pattern()) {
+    patterns_.erase(record.stream(), id);
+  } else {
+    auto& streams = streams_.at(record.channel());
+    Stream& left = streams.at(record.stream());
+    left.publishers.erase(id);
+    left.subscribers.erase(id);
+    if (left.publishers.empty() && left.subscribers.empty()) streams.erase(record.stream());
+  }
+  if (const auto found = groups_.find({owner.uid(), record.subscriber().group()});
+      found != groups_.end()) {
+    found->second.erase(id);
+    if (found->second.empty()) groups_.erase(found);
+  }
+  if (record.partner() != 0) edit(this->endpoint(record.partner())).set_partner(0);
+  owner.endpoints.erase(id);
+  owner.callers.erase(id);
+  owner.due.erase(id);
+  if (endpoint.retained) note_fds(id, {FdKey::retained}, false);
   changes.touched.insert(id);
   changes.worth_retrying = true;
   for (const auto& [link, share] : endpoint.undrained) changes.new_shares.insert(share.first);
   endpoints_.erase(id);
 }
 
+void Ledger::set_retained(Endpoint& publisher, UniqueFd socket) {
+  publisher.retained = std::move(socket);
+  note_fds(publisher.id(), {FdKey::retained}, true);
+}
+
 Link& Ledger::add(Link link) {
   const Id id = link.id();
   Endpoint& subscriber = endpoint(link.record.subscriber());
   subscriber.links.insert(id);
-  link.charge = book(client_of(subscriber).payer(), link_usage);
+  link.charge = book(client_of(subscriber).payer(), usage_of(link));
   if (Endpoint* publisher = find_endpoint(link.record.publisher())) {
     publisher->links.insert(id);
+    subscriber.sources[publisher->id()] = id;
     const uid_t uid = client_of(*publisher).uid();
     link.unread_share = book({0, uid}, {.unread_shares = abi::unread_share(link.record.depth())});
     changes.new_shares.insert(uid);
@@ -200,6 +240,9 @@ void Ledger::detach(Link& link) {
   Endpoint* publisher = find_endpoint(link.record.publisher());
   if (publisher == nullptr) return;
   publisher->links.erase(link.id());
+  Endpoint& subscriber = endpoint(link.record.subscriber());
+  subscriber.sources.erase(publisher->id());
+  link.charge = book(client_of(subscriber).payer(), usage_of(link));
   link.unread_share = {};
   changes.new_shares.insert(client_of(*publisher).uid());
   edit(link).set_publisher(0);
@@ -270,6 +313,12 @@ v1::Event* Ledger::announce(v1::Event::Kind kind, Id client, uid_t uid) {
   event.set_time_ns(read_clock(CLOCK_REALTIME));
   *event.mutable_process() = process(client, uid);
   return &event;
+}
+
+Usage endpoint_usage(const state::Endpoint& record) {
+  return {.streams = 1,
+          .fds = record.publisher().retain() > 0 ? 1U : 0U,
+          .record_bytes = record.layout().ByteSizeLong()};
 }
 
 std::string label(const Client& client) {

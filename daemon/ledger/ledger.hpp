@@ -8,6 +8,7 @@
 #include "config/config.hpp"
 #include "heaps/heap.hpp"
 #include "ledger/entities.hpp"
+#include "ledger/patterns.hpp"
 #include "tensorheap/v1/allocator.pb.h"
 #include "tensorheap/v1/inspector.pb.h"
 
@@ -65,7 +66,11 @@ class Ledger {
   [[nodiscard]] const std::map<Id, Buffer>& buffers() const { return buffers_; }
   [[nodiscard]] const std::map<Id, Endpoint>& endpoints() const { return endpoints_; }
   [[nodiscard]] const std::map<Id, Link>& links() const { return links_; }
-  [[nodiscard]] const std::map<std::string, Stream>& streams() const { return streams_; }
+  [[nodiscard]] const std::map<std::string, Stream>& streams(
+      v1::Channel channel = v1::FRAMES) const {
+    return streams_.at(channel);
+  }
+  [[nodiscard]] const PatternIndex& patterns() const { return patterns_; }
   [[nodiscard]] const std::map<std::string, Id>& kept() const { return kept_; }
   /// When each token's hold ends, and on which buffer.
   [[nodiscard]] const std::set<std::pair<std::int64_t, Id>>& expiries() const { return expiries_; }
@@ -96,10 +101,16 @@ class Ledger {
   [[nodiscard]] heaps::Heap* find_heap(std::string_view name) const;
 
   /// An empty one if nobody uses the name.
-  [[nodiscard]] const Stream& stream(const std::string& name) const;
+  [[nodiscard]] const Stream& stream(const std::string& name,
+                                     v1::Channel channel = v1::FRAMES) const;
+  [[nodiscard]] const Stream& stream_of(const Endpoint& endpoint) const {
+    return stream(endpoint.record.stream(), endpoint.record.channel());
+  }
+  /// A user's subscribers with this group, on whatever streams.
+  [[nodiscard]] const std::set<Id>& group(uid_t uid, const std::string& name) const;
 
   Id next_id();
-  std::uint64_t next_generation(const std::string& stream);
+  std::uint64_t next_generation(const Endpoint& publisher);
   /// The entity's record, which will be saved.
   template <typename Entity>
   auto& edit(Entity& entity) {
@@ -140,6 +151,8 @@ class Ledger {
 
   /// Closes one end of a link, if it is still open.
   void close_end(Link& link, FdKey::Role role);
+  /// Keeps a publisher's socket of retained frames. It must have none yet.
+  void set_retained(Endpoint& publisher, UniqueFd socket);
   /// Parts a link from its publisher.
   void detach(Link& link);
   void mark_due(const Endpoint& endpoint);
@@ -170,7 +183,10 @@ class Ledger {
   std::unordered_map<std::string, Id> by_cookie_;
   std::map<ProcessKey, std::set<Id>> processes_;
   std::map<std::string, Id> kept_;
-  std::map<std::string, Stream> streams_;
+  /// By v1::Channel.
+  std::array<std::map<std::string, Stream>, v1::Channel_ARRAYSIZE> streams_;
+  PatternIndex patterns_;
+  std::map<std::pair<uid_t, std::string>, std::set<Id>> groups_;
   std::set<std::pair<std::int64_t, Id>> expiries_;
 };
 
@@ -178,6 +194,8 @@ class Ledger {
 inline constexpr Usage client_usage{.connections = 1, .fds = 4};
 /// And on a link: its memfd and the two ends of its socket pair.
 inline constexpr Usage link_usage{.fds = 3};
+/// And on an endpoint: its layout, and the socket of its retained frames.
+[[nodiscard]] Usage endpoint_usage(const state::Endpoint& record);
 
 using IdList = google::protobuf::RepeatedField<std::uint64_t>;
 [[nodiscard]] inline bool contains(const IdList& ids, Id id) {

@@ -67,6 +67,9 @@ Result<> Archive::store_fd(Ledger& ledger, FdKey key) const {
     if (key.role == FdKey::shared) return store_.store(name, client->page_fd.get());
     return store_.store(name, (key.role == FdKey::socket ? client->socket : client->pidfd).get());
   }
+  if (const Endpoint* publisher = ledger.find_endpoint(key.id)) {
+    return store_.store(name, publisher->retained.get());
+  }
   const Link& link = ledger.link(key.id);
   if (key.role == FdKey::shared) return store_.store(name, link.memory.get());
   return store_.store(

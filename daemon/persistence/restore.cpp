@@ -3,9 +3,11 @@
 #include "error/fail.hpp"
 #include "ledger/buffers.hpp"
 #include "persistence/archive.hpp"
+#include "policy/secrets.hpp"
 #include "proto/convert.hpp"
 #include "streams/links.hpp"
-#include "streams/topology.hpp"
+#include "streams/routing.hpp"
+#include "streams/services.hpp"
 #include "transport/page.hpp"
 
 namespace tensorheap::daemon {
@@ -49,15 +51,35 @@ Result<> restore_one(Ledger& ledger, state::Client record, Claim& claim) {
   return {};
 }
 
-Result<> restore_one(Ledger& ledger, state::Endpoint record, Claim& /*claim*/) {
-  const bool publisher_fits = record.has_publisher() && record.publisher().hold() > 0 &&
-                              record.publisher().counter_slot() < abi::max_publishers &&
-                              ledger.stream(record.stream()).publishers.empty();
+Result<> restore_one(Ledger& ledger, state::Endpoint record, Claim& claim) {
   if (!ledger.clients().contains(record.client()) || record.parties().empty() ||
-      !(publisher_fits || record.has_subscriber())) {
+      !v1::Channel_IsValid(record.channel()) ||
+      (record.subscriber().pattern() && record.channel() != v1::FRAMES)) {
     return fail(Code::not_found);
   }
-  ledger.mark_due(ledger.add(Endpoint{.record = std::move(record)}));
+  // The second endpoint of a worker or a caller enters itself as the first one's partner.
+  if (record.channel() != v1::REQUESTS) record.clear_partner();
+  Endpoint endpoint{.record = std::move(record)};
+  if (!check_partner(ledger, endpoint)) endpoint.record.clear_partner();
+  if (!endpoint.record.has_subscriber()) {
+    state::Publisher& role = *endpoint.record.mutable_publisher();
+    const std::set<Id>& others = ledger.stream_of(endpoint).publishers;
+    const bool has_place =
+        others.empty() ||
+        (role.shared() && ledger.endpoint(*others.begin()).record.publisher().shared());
+    if (role.hold() == 0 || role.counter_slot() >= abi::max_publishers || !has_place ||
+        role.retain() > abi::max_retain) {
+      return fail(Code::not_found);
+    }
+    // The first release had no epochs.
+    if (role.epoch() == 0) role.set_epoch(random_epoch());
+  }
+  Endpoint& added = ledger.add(std::move(endpoint));
+  if (added.record.publisher().retain() > 0) {
+    if (UniqueFd socket = claim.take(FdKey::retained))
+      ledger.set_retained(added, std::move(socket));
+  }
+  ledger.mark_due(added);
   return {};
 }
 
@@ -89,15 +111,22 @@ Result<> restore_one(Ledger& ledger, state::Buffer record, Claim& claim) {
 }
 
 Result<> restore_one(Ledger& ledger, state::Link record, Claim& claim) {
-  const Endpoint* subscriber = ledger.find_endpoint(record.subscriber());
+  Endpoint* subscriber = ledger.find_endpoint(record.subscriber());
   if (subscriber == nullptr || !subscriber->record.has_subscriber() ||
       !std::has_single_bit(record.queue_capacity())) {
     return fail(Code::not_found);
   }
-  if (!ledger.stream(subscriber->record.stream()).publishers.contains(record.publisher()) ||
-      link_between(ledger, {record.publisher(), record.subscriber()}) != nullptr) {
+  const Endpoint* publisher = ledger.find_endpoint(record.publisher());
+  if (publisher == nullptr || !publisher->record.has_publisher() ||
+      !is_named_by(*publisher, *subscriber) || subscriber->sources.contains(publisher->id())) {
     record.set_publisher(0);
+  } else {
+    record.set_epoch(publisher->record.publisher().epoch());
+    record.set_stream(publisher->record.stream());
+    // The last daemon may have died before it woke the subscriber.
+    if (publisher->record.publisher().finished()) subscriber->must_wake = true;
   }
+  if (record.stream().empty()) record.set_stream(subscriber->record.stream());
   if (record.revision() == 0) record.clear_given();
   const std::size_t size = abi::link_size(record.queue_capacity(), record.revision());
   Link link{.record = std::move(record), .memory = claim.take(FdKey::shared)};
@@ -136,6 +165,14 @@ void drop_dangling_ids(Ledger& ledger, Endpoint& endpoint) {
   state::Subscriber& role = *endpoint.record.mutable_subscriber();
   // Before revision 1, it also named the subscriber's publisher, which its link does too.
   role.DiscardUnknownFields();
+  // And it had one refusal at most, since its stream had one publisher.
+  if (const std::set<Id>& publishers = ledger.stream_of(endpoint).publishers;
+      role.has_refusal() && role.refusals().empty() && !publishers.empty()) {
+    state::Subscriber::Refusal& refusal = *role.add_refusals();
+    refusal.set_publisher(*publishers.begin());
+    *refusal.mutable_error() = role.refusal();
+    refusal.set_told(!role.refusal_unsent());
+  }
   for (IdList* onward : {role.mutable_forwards_to(), role.mutable_wants_forwards_to()}) {
     keep_ids(*onward, [&](Id id) {
       return ledger.client_of(endpoint).endpoints.contains(id) &&

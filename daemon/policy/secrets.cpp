@@ -17,4 +17,9 @@ std::string random_hex(std::size_t bytes) {
   return hex;
 }
 
+std::uint64_t random_epoch() {
+  constexpr int hexadecimal = 16;
+  return std::stoull(random_hex(sizeof(std::uint64_t)), nullptr, hexadecimal) % INT64_MAX + 1;
+}
+
 }  // namespace tensorheap::daemon

@@ -22,6 +22,7 @@
 #include "process/surroundings.hpp"
 #include "rpc/allocator.hpp"
 #include "service/log.hpp"
+#include "streams/retry.hpp"
 #include "transport/peer.hpp"
 
 namespace tensorheap::daemon {
@@ -210,6 +211,7 @@ class Server {
     if (options_.log_level.empty()) set_log_level(ledger.config.log_level);
     ledger.watched = ledger.watched || logs(Level::debug);
     ledger.changes.worth_retrying = true;
+    retry_all(ledger);
     service_.archive().set_config_text(settings->text);
     service_.flush();
     log(Level::info, "reloaded the configuration");

@@ -7,6 +7,7 @@
 #include "os/deadline.hpp"
 #include "policy/secrets.hpp"
 #include "rpc/call.hpp"
+#include "streams/forwarding.hpp"
 #include "streams/joining.hpp"
 #include "streams/leaving.hpp"
 

@@ -40,9 +40,7 @@ Service::Service(Ledger& ledger, Archive& archive)
     // The last daemon may have died between sending an update and saying so.
     ledger_.changes.to_update.insert(client.id());
   }
-  for (const auto& [id, endpoint] : ledger_.endpoints()) {
-    if (endpoint.record.has_publisher()) retry_now(ledger_, ledger_.endpoint(id));
-  }
+  retry_all(ledger_);
 }
 
 void Service::send_retry_later(Client& client) {

@@ -1,21 +1,24 @@
 #include "streams/admission.hpp"
 
 #include "error/fail.hpp"
-#include "ledger/limits.hpp"
-#include "proto/convert.hpp"
 #include "streams/descriptors.hpp"
 #include "streams/driver_loans.hpp"
 #include "streams/links.hpp"
+#include "streams/refusals.hpp"
 #include "streams/retry.hpp"
 #include "streams/routing.hpp"
+#include "streams/services.hpp"
 
 namespace tensorheap::daemon {
 namespace {
 
-void add_wish(Proposal& proposal, const Wish& wish) {
+void add_wish(const Ledger& ledger, Proposal& proposal, const Wish& wish) {
   switch (wish.kind) {
     case Wish::serve:
       proposal.standings[wish.pair] = Standing::served;
+      if (const auto requests = request_pair(Topology(ledger, proposal), wish.pair)) {
+        proposal.standings[*requests] = Standing::served;
+      }
       break;
     case Wish::allow_fences:
       proposal.standings[wish.pair] = Standing::served_with_fences;
@@ -30,9 +33,8 @@ void add_wish(Proposal& proposal, const Wish& wish) {
 }
 
 /// Whether granting this wish leads to one for fences.
-bool wants_fences_next(const Ledger& ledger, const Wish& wish) {
-  return wish.kind == Wish::serve &&
-         ledger.endpoint(wish.pair.subscriber).record.subscriber().returns_fences();
+bool wants_fences_next(const Topology& topology, const Wish& wish) {
+  return wish.kind == Wish::serve && wants_room_for_fences(topology.endpoint(wish.pair.subscriber));
 }
 
 /// Those whom a wish would add to pools that do not serve them yet.
@@ -65,19 +67,6 @@ Endpoints growing_pools(const Topology& topology) {
   return pools;
 }
 
-/// A subscriber is told once, and `tensorheap streams` shows the present reason.
-void tell_refusal(Ledger& ledger, Endpoint& subscriber, const Error& error) {
-  const state::Subscriber& role = subscriber.record.subscriber();
-  const bool told = role.has_refusal();
-  if (told && role.refusal().code() == to_proto(error).code()) return;
-  state::Subscriber& edited = *ledger.edit(subscriber).mutable_subscriber();
-  *edited.mutable_refusal() = to_proto(error);
-  ask_for_caches(ledger, {0, ledger.client_of(subscriber).uid()}, error.code);
-  if (told) return;
-  edited.set_refusal_unsent(true);
-  ledger.mark_due(subscriber);
-}
-
 }  // namespace
 
 std::vector<Pair> pausable_viewers(const Topology& topology, const Endpoints& publishers,
@@ -89,6 +78,8 @@ std::vector<Pair> pausable_viewers(const Topology& topology, const Endpoints& pu
   for (const Endpoint* publisher : topology.with_downstream(publishers)) {
     // Before revision 1, a publisher does not know what a pause is.
     if (publisher->record.publisher().revision() == 0) continue;
+    // A caller that is paused would have calls that nobody can answer.
+    if (publisher->in_service() || publisher->record.publisher().finished()) continue;
     if (std::ranges::count(spared, publisher) > 0) continue;
     for (const auto& [subscriber, standing] : topology.members(*publisher)) {
       if (standing >= Standing::served) viewers.push_back({publisher->id(), subscriber->id()});
@@ -99,12 +90,22 @@ std::vector<Pair> pausable_viewers(const Topology& topology, const Endpoints& pu
 
 Result<> Admission::plan(Reservation& reservation, AdmissionRequest request) {
   refused_.clear();
+  const bool needs_one = request.needs_one_wish && !request.wishes.empty();
+  const std::size_t wishes = request.wishes.size();
+  TH_TRY(plan_what_fits(reservation, std::move(request)));
+  if (needs_one && refused_.size() == wishes) return Failure(refused_.front().second);
+  return {};
+}
+
+Result<> Admission::plan_what_fits(Reservation& reservation, AdmissionRequest request) {
   drop_forbidden_links(request);
   // Nearly always everything fits, which one look at the pools will show.
   proposal_ = request.required;
   for (const Wish& wish : request.wishes) {
-    add_wish(proposal_, wish);
-    if (wants_fences_next(ledger_, wish)) add_wish(proposal_, {Wish::allow_fences, wish.pair});
+    add_wish(ledger_, proposal_, wish);
+    if (wants_fences_next(Topology(ledger_, proposal_), wish)) {
+      add_wish(ledger_, proposal_, {Wish::allow_fences, wish.pair});
+    }
   }
   auto everything = reserve(reservation, proposal_);
   if (everything || (request.wishes.empty() && request.may_pause.empty())) return everything;
@@ -126,17 +127,16 @@ Result<> Admission::plan(Reservation& reservation, AdmissionRequest request) {
 }
 
 void Admission::drop_forbidden_links(AdmissionRequest& request) {
-  const Topology topology(ledger_, request.required);
-  std::map<Id, std::size_t> added;
+  Proposal allowed = request.required;
+  const Topology topology(ledger_, allowed);
   std::erase_if(request.wishes, [&](const Wish& wish) {
-    if (wish.kind != Wish::serve || topology.standing(wish.pair) != Standing::unlinked)
+    if (wish.kind != Wish::serve || topology.standing(wish.pair) != Standing::unlinked) {
       return false;
-    const Endpoint& publisher = topology.endpoint(wish.pair.publisher);
-    const auto allowed = check_may_link(ledger_, publisher, topology.endpoint(wish.pair.subscriber),
-                                        publisher.links.size() + added[publisher.id()]);
-    if (allowed) ++added[publisher.id()];
-    if (!allowed) refused_.emplace_back(wish, allowed.error());
-    return !allowed;
+    }
+    const auto may_link = check_may_link(topology, wish.pair);
+    if (may_link) allowed.standings[wish.pair] = Standing::served;
+    if (!may_link) refused_.emplace_back(wish, may_link.error());
+    return !may_link;
   });
 }
 
@@ -150,7 +150,7 @@ void Admission::grant_in_order(Reservation& reservation, std::deque<Wish> wishes
     std::vector<Pair> viewers = viewers_behind(so_far, wish);
     std::erase_if(viewers, [&](const Pair& pair) { return granted.contains(pair); });
     Proposal trial = proposal_;
-    add_wish(trial, wish);
+    add_wish(ledger_, trial, wish);
     for (const Pair& pair : viewers) trial.standings[pair] = Standing::paused;
     if (const auto fits = reserve(reservation, trial); !fits) {
       refused_.emplace_back(wish, fits.error());
@@ -159,7 +159,7 @@ void Admission::grant_in_order(Reservation& reservation, std::deque<Wish> wishes
     proposal_ = std::move(trial);
     if (wish.kind == Wish::serve) granted.insert(wish.pair);
     for (const Pair& pair : viewers) wishes.push_back({Wish::serve, pair});
-    if (wants_fences_next(ledger_, wish)) wishes.push_back({Wish::allow_fences, wish.pair});
+    if (wants_fences_next(so_far, wish)) wishes.push_back({Wish::allow_fences, wish.pair});
   }
 }
 
@@ -185,7 +185,10 @@ Result<> Admission::reserve(Reservation& reservation, const Proposal& proposal) 
   for (const auto& [pair, standing] : proposal.standings) {
     if (link_between(ledger_, pair) != nullptr) continue;
     const Client& payer = ledger_.client_of(topology.endpoint(pair.subscriber));
-    TH_ASSIGN(link_charges_.emplace_back(), ledger_.charge(payer.payer(), link_usage));
+    Usage usage = link_usage;
+    // The link keeps a copy if it ends before its subscriber has been sent it.
+    usage.record_bytes = topology.endpoint(pair.publisher).record.layout().ByteSizeLong();
+    TH_ASSIGN(link_charges_.emplace_back(), ledger_.charge(payer.payer(), usage));
   }
   return reservation.reserve(std::move(memory));
 }
@@ -198,28 +201,42 @@ bool Admission::changes_anything() const {
          });
 }
 
-Result<std::map<Pair, Link>> Admission::make_links(const Endpoint* newcomer) {
+Result<std::map<Pair, Link>> Admission::make_links() {
   const Topology topology(ledger_, proposal_);
+  const Endpoint* newcomer = proposal_.newcomer;
   std::map<Pair, Link> made;
-  for (auto at = proposal_.standings.begin(); at != proposal_.standings.end();) {
-    const Pair pair = (at++)->first;
-    if (link_between(ledger_, pair) != nullptr) continue;
+  for (const auto& [pair, standing] : std::map(proposal_.standings)) {
     const Endpoint& subscriber = topology.endpoint(pair.subscriber);
-    auto link = make_link(ledger_, topology.endpoint(pair.publisher), subscriber);
-    if (link) {
-      made[pair] = std::move(*link);
+    if (link_between(ledger_, pair) != nullptr || subscriber.record.channel() == v1::REQUESTS) {
       continue;
     }
-    if (&subscriber == newcomer) return Failure(link.error());
-    refused_.emplace_back(Wish{Wish::serve, pair}, link.error());
-    proposal_.standings.erase(pair);
+    std::vector<Pair> both = {pair};
+    if (const auto requests = request_pair(topology, pair)) both.push_back(*requests);
+    const auto make_both = [&]() -> Result<> {
+      for (const Pair& one : both) {
+        TH_ASSIGN(made[one], make_link(topology, one));
+      }
+      return {};
+    };
+    const auto linked = make_both();
+    if (linked) continue;
+    if (newcomer != nullptr &&
+        (&subscriber == newcomer || subscriber.id() == newcomer->record.partner())) {
+      return Failure(linked.error());
+    }
+    refused_.emplace_back(Wish{Wish::serve, pair}, linked.error());
+    for (const Pair& one : both) {
+      made.erase(one);
+      proposal_.standings.erase(one);
+    }
   }
   return made;
 }
 
 Result<> Admission::commit(Reservation& reservation, Endpoint* newcomer) {
   link_charges_.clear();
-  TH_ASSIGN(auto new_links, make_links(newcomer));
+  TH_ASSIGN(auto new_links, make_links());
+  const Id newcomer_id = newcomer != nullptr ? newcomer->id() : 0;
   if (changes_anything()) ledger_.changes.worth_retrying = true;
   if (newcomer != nullptr) ledger_.add(std::move(*newcomer));
   proposal_.newcomer = nullptr;
@@ -239,7 +256,7 @@ Result<> Admission::commit(Reservation& reservation, Endpoint* newcomer) {
     remove_id(*role.mutable_wants_forwards_to(), pair.publisher);
     role.add_forwards_to(pair.publisher);
   }
-  commit_standings(std::move(new_links));
+  commit_standings(std::move(new_links), newcomer_id);
 
   std::set<Id> changed;
   for (const PoolPlan& pool : pools_) changed.insert(pool.publisher);
@@ -261,18 +278,16 @@ Result<> Admission::commit(Reservation& reservation, Endpoint* newcomer) {
   return {};
 }
 
-void Admission::commit_standings(std::map<Pair, Link> new_links) {
+void Admission::commit_standings(std::map<Pair, Link> new_links, Id newcomer) {
   for (const auto& [pair, standing] : proposal_.standings) {
     const auto made = new_links.find(pair);
-    Link& link = made != new_links.end() ? start_link(ledger_, std::move(made->second))
-                                         : ledger_.link(link_between(ledger_, pair)->id());
+    Link& link = made != new_links.end()
+                     ? start_link(ledger_, std::move(made->second), pair.publisher != newcomer)
+                     : ledger_.link(link_between(ledger_, pair)->id());
     ledger_.edit(link).set_paused(standing == Standing::paused);
     link.record.set_fences_granted(standing == Standing::served_with_fences);
-    Endpoint& subscriber = ledger_.endpoint(pair.subscriber);
-    if (standing == Standing::paused || !subscriber.record.subscriber().has_refusal()) continue;
-    state::Subscriber& role = *ledger_.edit(subscriber).mutable_subscriber();
-    role.clear_refusal();
-    role.set_refusal_unsent(false);
+    if (standing == Standing::paused) continue;
+    remove_refusal(ledger_, ledger_.endpoint(pair.subscriber), pair.publisher);
   }
 }
 
@@ -280,7 +295,8 @@ void Admission::commit_refusals(const Reservation& reservation) {
   for (const auto& [wish, error] : refused_) {
     retry_later(ledger_, ledger_.endpoint(wish.pair.publisher), error.code, reservation);
     if (wish.kind != Wish::serve) continue;
-    tell_refusal(ledger_, ledger_.endpoint(wish.pair.subscriber), error);
+    add_refusal(ledger_, ledger_.endpoint(wish.pair.subscriber),
+                ledger_.endpoint(wish.pair.publisher), error);
   }
 }
 

@@ -32,6 +32,8 @@ struct AdmissionRequest {
   /// Served now, and to be paused if `required` cannot be had otherwise. The first are kept first.
   std::vector<Pair> may_pause;
   std::deque<Wish> wishes;
+  /// If there are wishes, the first one's refusal fails the request unless another is granted.
+  bool needs_one_wish = false;
 };
 
 /// The plan and commit steps of allocation/task.hpp, for streams.
@@ -46,13 +48,14 @@ class Admission {
   [[nodiscard]] Result<> commit(Reservation& reservation, Endpoint* newcomer = nullptr);
 
  private:
+  [[nodiscard]] Result<> plan_what_fits(Reservation& reservation, AdmissionRequest request);
   /// Plans the pools for a proposal, and reserves all that it takes.
   [[nodiscard]] Result<> reserve(Reservation& reservation, const Proposal& proposal);
   void drop_forbidden_links(AdmissionRequest& request);
   void grant_in_order(Reservation& reservation, std::deque<Wish> wishes);
   [[nodiscard]] bool changes_anything() const;
-  [[nodiscard]] Result<std::map<Pair, Link>> make_links(const Endpoint* newcomer);
-  void commit_standings(std::map<Pair, Link> new_links);
+  [[nodiscard]] Result<std::map<Pair, Link>> make_links();
+  void commit_standings(std::map<Pair, Link> new_links, Id newcomer);
   void commit_refusals(const Reservation& reservation);
 
   Ledger& ledger_;
@@ -61,6 +64,11 @@ class Admission {
   std::vector<Charge> link_charges_;
   std::vector<std::pair<Wish, Error>> refused_;
 };
+
+/// In a service, each link has all its room from the start.
+[[nodiscard]] inline bool wants_room_for_fences(const Endpoint& subscriber) {
+  return subscriber.record.subscriber().returns_fences() && !subscriber.in_service();
+}
 
 /// Those who are served on the streams of `publishers` and further on, and could be paused. It
 /// leaves out the streams that the frames of `sources` reach already, or come from.

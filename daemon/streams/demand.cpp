@@ -2,6 +2,9 @@
 
 #include <numeric>
 
+#include "layout/fit.hpp"
+#include "proto/convert.hpp"
+
 namespace tensorheap::daemon {
 namespace {
 
@@ -27,10 +30,13 @@ Queue queue_of(const Ledger& ledger, const Endpoint& pool, const Endpoint& sourc
   if (&source == &pool && pool.record.publisher().fixed() && role.policy() == v1::LATEST) {
     return Queue::unreserved;
   }
+  // A member's frames, and a caller's replies, are in nobody else's queue.
+  if (role.group_number() != 0 || member.subscriber->in_service()) return Queue::own;
   return could_starve_others(ledger, pool, *member.subscriber) ? Queue::own : Queue::shared;
 }
 
-/// Appends the shares of the subscribers of `sources`, but for `except`.
+/// Appends the shares of the subscribers of `sources`, but for `except`, and those of the stages
+/// among `sources` that retain frames.
 void add_shares(const Topology& topology, const Endpoint& pool, const Endpoints& sources,
                 const Endpoint* except, std::vector<Share>& shares) {
   Endpoints old_stages;
@@ -39,6 +45,10 @@ void add_shares(const Topology& topology, const Endpoint& pool, const Endpoints&
   const Endpoints behind_old_stage = topology.with_downstream(old_stages);
   for (const Endpoint* source : sources) {
     const bool never_shares = std::ranges::count(behind_old_stage, source) > 0;
+    if (const std::uint32_t retain = source->record.publisher().retain();
+        retain > 0 && source != &pool) {
+      shares.push_back({source, 0, retain});
+    }
     std::uint32_t deepest = 0;
     for (const Topology::Member& member : topology.members(*source)) {
       if (member.standing < Standing::served || member.subscriber == except) continue;
@@ -61,8 +71,13 @@ void add_shares(const Topology& topology, const Endpoint& pool, const Endpoints&
 
 std::vector<Share> demand_on(const Topology& topology, const Endpoint& publisher) {
   const state::Publisher& role = publisher.record.publisher();
-  std::vector<Share> shares = {{&publisher, 0, role.fixed() ? 1 : role.hold()}};
+  std::vector<Share> shares = {{&publisher, 0, (role.fixed() ? 1 : role.hold()) + role.retain()}};
   add_shares(topology, publisher, topology.with_downstream({&publisher}), nullptr, shares);
+  if (role.finished()) {
+    // Any buffer may be a retained one, and the publisher would not hear of a change.
+    for (Share& share : shares) share.count = 0;
+    shares[0].count = role.pool_size();
+  }
   return shares;
 }
 
@@ -74,8 +89,17 @@ std::uint64_t total_of(std::span<const Share> shares) {
 std::uint32_t depth_of_link(const Endpoint& publisher, const Endpoint& subscriber) {
   const state::Publisher& source = publisher.record.publisher();
   const state::Subscriber& role = subscriber.record.subscriber();
-  if (role.policy() != v1::LOSSLESS) return role.depth();
+  if (publisher.record.channel() == v1::REQUESTS) return source.hold();
+  if (role.policy() != v1::LOSSLESS || publisher.in_service()) return role.depth();
   return std::max(role.depth(), source.fixed() ? source.hold() : source.hold() - 1);
+}
+
+Needs needs_of(const Endpoint& endpoint) {
+  std::vector<Party> parties;
+  for (const state::Party& party : endpoint.record.parties()) {
+    parties.push_back({party.name(), from_proto(party.needs())});
+  }
+  return merge_needs(parties).value_or(Needs{});
 }
 
 Terms terms_of(const Topology& topology, const Endpoint& publisher, const Endpoint& subscriber) {

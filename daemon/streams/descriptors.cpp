@@ -3,6 +3,7 @@
 #include "error/fail.hpp"
 #include "streams/demand.hpp"
 #include "streams/open_files.hpp"
+#include "streams/services.hpp"
 
 namespace tensorheap::daemon {
 namespace {
@@ -38,6 +39,10 @@ class DescriptorCount {
 
   [[nodiscard]] std::uint64_t of_publisher(const Endpoint& publisher) const {
     std::uint64_t sum = 2 + 2 * of_pool(publisher);
+    const state::Publisher& role = publisher.record.publisher();
+    if (role.retain() > 0) sum += 2;
+    if (publisher.record.channel() == v1::REQUESTS) sum += role.hold();
+    if (role.finished()) return sum;
     for (const Topology::Member& member : topology_.members(publisher)) {
       sum += member.subscriber->record.subscriber().policy() == v1::LOSSLESS ? 1 : 3;
     }
@@ -47,11 +52,14 @@ class DescriptorCount {
   std::uint64_t of_subscriber(const Endpoint& subscriber) {
     const state::Subscriber& role = subscriber.record.subscriber();
     std::uint64_t lent = 0;
-    for (const Endpoint* source : topology_.sources_of(subscriber)) {
+    const Endpoints sources = topology_.sources_of(subscriber);
+    for (const Endpoint* source : sources) {
       const std::uint64_t frames = std::uint64_t{depth_of_link(*source, subscriber)} + role.hold() +
-                                   terms_of(topology_, *source, subscriber).forwarded;
+                                   terms_of(topology_, *source, subscriber).forwarded +
+                                   source->record.publisher().retain();
       lent += frames * fds_per_frame(*source);
     }
+    if (sources.size() > 1) lent += (sources.size() - 1) * (role.policy() == v1::LOSSLESS ? 1 : 2);
     // One that waits keeps its place.
     return 4 + std::max<std::uint64_t>(lent, role.depth() + role.hold());
   }
@@ -105,11 +113,12 @@ Result<> check_descriptors(const Topology& topology, const PoolSizes& sizes,
     }
     if (needed <= budget) continue;
     ++client.page().posted;
-    const char* role = endpoint->record.has_publisher() ? "publisher" : "subscriber";
-    return fail(
-        Code::out_of_fds, label(client), ", a ", role, " of ", quote(endpoint->record.stream()),
-        ", would need ", needed, " file descriptors for its streams, and has ", budget,
-        " for them. Ask for a smaller depth or hold, or raise that ", role, "'s limit (ulimit -n)");
+    const char* role = role_of(*endpoint);
+    return fail(Code::out_of_fds, label(client), ", a ", role, " of ",
+                quote(endpoint->record.stream()), ", would need ", needed,
+                " file descriptors for its streams, and has ", budget,
+                " for them. Ask for a smaller ", endpoint->in_service() ? "in_flight" : "depth",
+                " or hold, or raise that ", role, "'s limit (ulimit -n)");
   }
   return {};
 }

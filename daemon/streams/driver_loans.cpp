@@ -79,7 +79,7 @@ class BufferSet {
 
 /// A stage forwards from the moment that it sends its note, before any pool has grown for that.
 Proposal with_wanted_forwards(const Ledger& ledger) {
-  Proposal proposal;
+  Proposal proposal{.follows_calls = true};
   for (const Id id : ledger.watchlists.wanting) {
     const auto publisher = ledger.endpoints().find(id);
     if (publisher == ledger.endpoints().end()) continue;

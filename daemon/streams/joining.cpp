@@ -2,59 +2,34 @@
 
 #include "error/fail.hpp"
 #include "ledger/buffers.hpp"
-#include "ledger/requests.hpp"
-#include "ledger/sharing.hpp"
 #include "proto/convert.hpp"
 #include "streams/admission.hpp"
+#include "streams/drafts.hpp"
 #include "streams/driver_loans.hpp"
-#include "streams/retry.hpp"
+#include "streams/events.hpp"
 #include "streams/routing.hpp"
+#include "streams/services.hpp"
 
 namespace tensorheap::daemon {
 namespace {
 
-Result<> check_range(std::string_view what, std::uint64_t value, std::uint64_t most) {
-  if (value >= 1 && value <= most) return {};
-  return fail(Code::invalid_argument, what, " must be from 1 to ", most, ", not ", value);
-}
-
-/// What publishers and subscribers have in common. It is not in the ledger.
-template <typename Request>
-Result<Endpoint> draft_endpoint(Ledger& ledger, const Client& client, const Request& request,
-                                std::string_view role) {
-  TH_TRY(check_public_name(request.name(), "a stream's name"));
-  if (request.layout().ByteSizeLong() > max_stream_layout_bytes) {
-    return fail(Code::too_large, "a stream's layout, with its quantization, can take at most ",
-                human_size(max_stream_layout_bytes));
-  }
-  TH_ASSIGN(const auto parties,
-            parties_of(ledger, concat(role, ' ', label(client)), request.requirements()));
-  TH_TRY(merge_needs(parties));
-  Endpoint endpoint;
-  endpoint.record.set_id(ledger.next_id());
-  endpoint.record.set_client(client.id());
-  endpoint.record.set_stream(request.name());
-  if (request.has_layout()) {
-    TH_TRY(complete(from_proto(request.layout())));
-    *endpoint.record.mutable_layout() = request.layout();
-  }
-  for (const Party& party : parties) {
-    state::Party& saved = *endpoint.record.add_parties();
-    saved.set_name(party.name);
-    *saved.mutable_needs() = to_proto(party.needs);
-  }
-  return endpoint;
-}
-
 /// Holds the draft's place in its client's quotas, until Ledger::add() books it.
-Result<> charge_draft(Ledger& ledger, Endpoint& draft, std::string_view role) {
+Result<> charge_draft(Ledger& ledger, Endpoint& draft) {
   draft.charge = {};
-  auto charge = ledger.charge(ledger.client_of(draft).payer(),
-                              {.streams = 1, .record_bytes = draft.record.layout().ByteSizeLong()});
-  if (!charge)
-    return fail(charge.error().code, "cannot add a ", role, ": ", charge.error().message);
+  auto charge = ledger.charge(ledger.client_of(draft).payer(), endpoint_usage(draft.record));
+  if (!charge) {
+    return fail(charge.error().code, "cannot add a ", role_of(draft), ": ", charge.error().message);
+  }
   draft.charge = std::move(*charge);
   return {};
+}
+
+/// For the second endpoint of a worker or a caller, which is the request's newcomer.
+void wish_for_service(const Ledger& ledger, AdmissionRequest& request) {
+  const Topology topology(ledger, request.required);
+  for (const Pair& pair : pairs_completed_by(topology, *request.required.newcomer)) {
+    request.wishes.push_back({Wish::serve, pair});
+  }
 }
 
 Result<std::uint32_t> free_counter_slot(const Ledger& ledger, const Client& client) {
@@ -76,14 +51,19 @@ class PublishTask final : public Task<Id> {
 
   Result<> plan(Reservation& reservation) override {
     const Client& client = ledger_.client_of(draft_);
-    TH_TRY(charge_draft(ledger_, draft_, "publisher"));
-    TH_TRY(check_place_for_publisher(ledger_, client, draft_.record.stream()));
+    TH_TRY(charge_draft(ledger_, draft_));
+    TH_TRY(check_place(ledger_, draft_));
     TH_ASSIGN(const std::uint32_t slot, free_counter_slot(ledger_, client));
     draft_.record.mutable_publisher()->set_counter_slot(slot);
     TH_TRY(find_given_pool(client));
     AdmissionRequest request{.required = {.newcomer = &draft_, .refill = draft_.id()}};
-    for (const Id subscriber : audience_of(ledger_, draft_)) {
-      request.wishes.push_back({Wish::serve, {draft_.id(), subscriber}});
+    if (draft_.record.channel() == v1::REQUESTS) {
+      wish_for_service(ledger_, request);
+      request.needs_one_wish = true;
+    } else if (!draft_.in_service()) {
+      for (const Id subscriber : audience_of(ledger_, draft_)) {
+        request.wishes.push_back({Wish::serve, {draft_.id(), subscriber}});
+      }
     }
     return admission_.plan(reservation, std::move(request));
   }
@@ -102,7 +82,7 @@ class PublishTask final : public Task<Id> {
       }
       send_when_free(ledger_, publisher, role.pool());
     }
-    announce_endpoint(ledger_, v1::Event::PUBLISHED, publisher);
+    announce_joined(ledger_, publisher);
     return id;
   }
 
@@ -140,135 +120,58 @@ class SubscribeTask final : public Task<Id> {
       : ledger_(ledger), draft_(std::move(draft)), admission_(ledger) {}
 
   Result<> plan(Reservation& reservation) override {
-    TH_TRY(charge_draft(ledger_, draft_, "subscriber"));
-    TH_TRY(check_place_for_subscriber(ledger_, ledger_.client_of(draft_), draft_.record.stream()));
+    TH_TRY(charge_draft(ledger_, draft_));
+    TH_TRY(check_place(ledger_, draft_));
+    draft_.record.mutable_subscriber()->set_group_number(group_number_for(ledger_, draft_));
     AdmissionRequest request{.required = {.newcomer = &draft_}};
-    for (const Id id : publishers_for(ledger_, draft_)) {
-      const Endpoint& publisher = ledger_.endpoint(id);
-      TH_TRY(check_may_link(ledger_, publisher, draft_, publisher.links.size()));
-      request.required.standings[{id, draft_.id()}] = Standing::served;
-    }
+    if (draft_.record.channel() == v1::REQUESTS) wish_for_service(ledger_, request);
+    if (!draft_.in_service()) TH_TRY(ask_for_publishers(request));
     return admission_.plan(reservation, std::move(request));
   }
 
   Result<Id> commit(Reservation& reservation) override {
     const Id id = draft_.id();
     TH_TRY(admission_.commit(reservation, &draft_));
-    announce_endpoint(ledger_, v1::Event::SUBSCRIBED, ledger_.endpoint(id));
+    announce_joined(ledger_, ledger_.endpoint(id));
     return id;
   }
 
  private:
+  /// No stream can fail a pattern. Nor can a user keep others out of a shared stream, by adding a
+  /// publisher that they may not read.
+  Result<> ask_for_publishers(AdmissionRequest& request) const {
+    const Topology topology(ledger_, request.required);
+    const std::vector<Id> publishers = publishers_for(ledger_, draft_);
+    const auto readable = [&](Id id) { return may_read(ledger_, ledger_.endpoint(id), draft_); };
+    const bool reads_any = std::ranges::any_of(publishers, readable);
+    for (const Id id : publishers) {
+      const Pair pair{id, draft_.id()};
+      if (draft_.record.subscriber().pattern() || (reads_any && !readable(id))) {
+        request.wishes.push_back({Wish::serve, pair});
+        continue;
+      }
+      TH_TRY(check_may_link(topology, pair));
+      request.required.standings[pair] = Standing::served;
+    }
+    return {};
+  }
+
   Ledger& ledger_;
   Endpoint draft_;
-  Admission admission_;
-};
-
-Result<> check_forward(const Ledger& ledger, const Client& client, Pair pair) {
-  if (!client.endpoints.contains(pair.subscriber) || !client.endpoints.contains(pair.publisher) ||
-      !ledger.endpoint(pair.subscriber).record.has_subscriber() ||
-      !ledger.endpoint(pair.publisher).record.has_publisher()) {
-    return fail(Code::not_found, "forwarding needs a subscriber and a publisher of this client");
-  }
-  if (ledger.endpoint(pair.subscriber).record.stream() ==
-      ledger.endpoint(pair.publisher).record.stream()) {
-    return fail(Code::invalid_argument, "a frame cannot be forwarded to the stream it came from");
-  }
-  return {};
-}
-
-class ForwardTask final : public Task<> {
- public:
-  ForwardTask(Ledger& ledger, Id client, Pair pair)
-      : ledger_(ledger), client_(client), pair_(pair), admission_(ledger) {}
-
-  Result<> plan(Reservation& reservation) override {
-    const Client& client = ledger_.client(client_);
-    TH_TRY(check_forward(ledger_, client, pair_));
-    const Endpoint& stage = ledger_.endpoint(pair_.subscriber);
-    const Endpoint& publisher = ledger_.endpoint(pair_.publisher);
-    const auto feeds_publisher = [&](Id id) {
-      return contains(ledger_.endpoint(id).record.subscriber().forwards_to(), pair_.publisher);
-    };
-    AdmissionRequest request;
-    if (!feeds_publisher(stage.id())) request.required.forwards = {pair_};
-    // Viewers who get no frames yet lose nothing by a pause. Any others were there first.
-    if (publisher.record.publisher().forward_only() &&
-        std::ranges::none_of(client.endpoints, feeds_publisher)) {
-      const Topology topology(ledger_);
-      request.may_pause = pausable_viewers(topology, {&publisher}, topology.sources_of(stage));
-    }
-    return admission_.plan(reservation, std::move(request));
-  }
-
-  Result<> commit(Reservation& reservation) override { return admission_.commit(reservation); }
-
- private:
-  Ledger& ledger_;
-  Id client_;
-  Pair pair_;
   Admission admission_;
 };
 
 }  // namespace
 
 Result<TaskPtr<Id>> publish(Ledger& ledger, Client& client, const v1::PublishRequest& request) {
-  TH_ASSIGN(Endpoint draft, draft_endpoint(ledger, client, request, "publisher"));
-  TH_TRY(check_may_name(ledger, client, request.name()));
-  TH_TRY(check_range("a publisher's hold", request.hold(), abi::max_hold));
-  const bool given = !request.pool().empty();
-  if (!v1::PublishRequest::Lossless_IsValid(request.lossless()) ||
-      (request.forward_only() && given)) {
-    return fail(Code::invalid_argument, "the publisher's options contradict each other");
-  }
-  if (given) TH_TRY(check_range("the size of a given pool", request.pool_size(), abi::max_depth));
-  state::Publisher& role = *draft.record.mutable_publisher();
-  role.set_revision(std::min(request.revision(), abi::revision));
-  role.set_fixed(given);
-  role.set_hold(given ? request.pool_size() : request.hold());
-  role.set_lossless(request.lossless());
-  role.set_forward_only(request.forward_only());
-  role.set_max_pool(request.max_pool());
+  TH_ASSIGN(Endpoint draft, draft_publisher(ledger, client, request));
   return std::make_unique<PublishTask>(ledger, std::move(draft),
                                        std::vector(request.pool().begin(), request.pool().end()));
 }
 
 Result<TaskPtr<Id>> subscribe(Ledger& ledger, Client& client, const v1::SubscribeRequest& request) {
-  TH_ASSIGN(Endpoint draft, draft_endpoint(ledger, client, request, "subscriber"));
-  TH_TRY(check_range("a subscriber's depth", request.depth(), abi::max_depth));
-  TH_TRY(check_range("a subscriber's hold", request.hold(), abi::max_hold));
-  if (!v1::Policy_IsValid(request.policy())) return fail(Code::invalid_argument, "unknown policy");
-  state::Subscriber& role = *draft.record.mutable_subscriber();
-  role.set_revision(std::min(request.revision(), abi::revision));
-  role.set_policy(request.policy());
-  role.set_depth(request.depth());
-  role.set_hold(request.hold());
+  TH_ASSIGN(Endpoint draft, draft_subscriber(ledger, client, request));
   return std::make_unique<SubscribeTask>(ledger, std::move(draft));
-}
-
-Result<TaskPtr<>> forward(Ledger& ledger, Client& client, const v1::ForwardRequest& request) {
-  return std::make_unique<ForwardTask>(ledger, client.id(),
-                                       Pair{request.publisher(), request.subscriber()});
-}
-
-bool forward_unasked(Ledger& ledger, Client& client, Id subscriber, Id publisher) {
-  if (!check_forward(ledger, client, {publisher, subscriber})) return false;
-  Endpoint& stage = ledger.endpoint(subscriber);
-  const state::Subscriber& role = stage.record.subscriber();
-  if (contains(role.forwards_to(), publisher) || contains(role.wants_forwards_to(), publisher)) {
-    return false;
-  }
-  ledger.edit(stage).mutable_subscriber()->add_wants_forwards_to(publisher);
-  retry_now(ledger, ledger.endpoint(publisher));
-  trace_given_buffers(ledger, ledger.endpoint(publisher));
-  return true;
-}
-
-void announce_endpoint(Ledger& ledger, v1::Event::Kind kind, const Endpoint& endpoint) {
-  const Client& client = ledger.client_of(endpoint);
-  if (v1::Event* event = ledger.announce(kind, client.id(), client.uid())) {
-    event->set_name(endpoint.record.stream());
-  }
 }
 
 }  // namespace tensorheap::daemon

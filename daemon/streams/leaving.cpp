@@ -1,11 +1,13 @@
 #include "streams/leaving.hpp"
 
 #include "ledger/buffers.hpp"
-#include "streams/joining.hpp"
+#include "streams/events.hpp"
 #include "streams/links.hpp"
 #include "streams/pool.hpp"
+#include "streams/refusals.hpp"
 #include "streams/retry.hpp"
 #include "streams/routing.hpp"
+#include "streams/services.hpp"
 
 namespace tensorheap::daemon {
 namespace {
@@ -14,12 +16,33 @@ void shrink_pools(Ledger& ledger, const Endpoints& publishers) {
   for (const Endpoint* one : publishers) shrink_pool(ledger, ledger.endpoint(one->id()));
 }
 
+/// The publisher will serve nobody new, so its reasons no longer matter.
+void withdraw_refusals(Ledger& ledger, const Endpoint& publisher) {
+  for (const Id id : subscribers_by_name(ledger, publisher)) {
+    remove_refusal(ledger, ledger.endpoint(id), publisher.id());
+  }
+}
+
+/// For a live link that its publisher is not to use any more.
+void cut_link(Ledger& ledger, Link& link) {
+  const Endpoint& publisher = ledger.endpoint(link.record.publisher());
+  Endpoint& subscriber = ledger.endpoint(link.record.subscriber());
+  // A link for requests that has not been sent would now come without the one for replies.
+  if (link.record.subscriber_unsent() && publisher.record.channel() == v1::REQUESTS) {
+    link.record.set_publisher_unsent(true);
+  }
+  end_link(ledger, link, abi::gone);
+  review_refusals(ledger, subscriber);
+  shrink_pools(ledger, Topology(ledger).with_upstream({&publisher}));
+}
+
 void mark_leaving(Ledger& ledger, Endpoint& subscriber) {
-  state::Subscriber& role = *ledger.edit(subscriber).mutable_subscriber();
-  role.set_leaving(true);
-  role.clear_refusal();
-  role.set_refusal_unsent(false);
-  retire_ended_links(ledger, subscriber);
+  ledger.edit(subscriber).mutable_subscriber()->set_leaving(true);
+  clear_refusals(ledger, subscriber);
+  retire_ended_links(ledger, subscriber, nullptr);
+  if (subscriber.record.channel() == v1::REQUESTS && subscriber.record.partner() != 0) {
+    withdraw_refusals(ledger, ledger.endpoint(subscriber.record.partner()));
+  }
   // It may not have seen them all.
   for (const Id id : subscriber.links) {
     const Link& link = ledger.link(id);
@@ -45,22 +68,25 @@ void find_leavers(Ledger& ledger, const Endpoint& publisher) {
 void close_publisher(Ledger& ledger, Endpoint& publisher, abi::PublisherStatus status) {
   const Endpoints sources = Topology(ledger).with_upstream({&publisher});
   find_leavers(ledger, publisher);
-  for (const Id id : audience_of(ledger, publisher)) {
-    Endpoint& subscriber = ledger.endpoint(id);
-    const state::Subscriber& role = subscriber.record.subscriber();
-    if (!role.has_refusal() || role.refusal_unsent()) continue;
-    ledger.edit(subscriber).mutable_subscriber()->clear_refusal();
-  }
   for (const Id id : ledger.client_of(publisher).endpoints) {
     if (!ledger.endpoint(id).record.has_subscriber()) continue;
     state::Subscriber& role = *ledger.edit(ledger.endpoint(id)).mutable_subscriber();
     remove_id(*role.mutable_forwards_to(), publisher.id());
     remove_id(*role.mutable_wants_forwards_to(), publisher.id());
   }
-  while (!publisher.links.empty()) end_link(ledger, ledger.link(*publisher.links.begin()), status);
+  while (!publisher.links.empty()) {
+    Link& link = ledger.link(*publisher.links.begin());
+    // Nobody is left to take the answers to its requests.
+    if (publisher.record.channel() == v1::REQUESTS && link.record.subscriber_unsent()) {
+      ledger.erase(link);
+    } else {
+      end_link(ledger, link, publisher.record.publisher().finished() ? abi::finished : status);
+    }
+  }
+  withdraw_refusals(ledger, publisher);
+  if (publisher.retained) empty_socket(publisher.retained.get());
   empty_pool(ledger, publisher);
   shrink_pools(ledger, sources);
-  announce_endpoint(ledger, v1::Event::UNPUBLISHED, publisher);
 }
 
 void close_subscriber(Ledger& ledger, Endpoint& subscriber) {
@@ -68,7 +94,21 @@ void close_subscriber(Ledger& ledger, Endpoint& subscriber) {
   const Endpoints sources = topology.with_upstream(topology.sources_of(subscriber));
   while (!subscriber.links.empty()) ledger.erase(ledger.link(*subscriber.links.begin()));
   shrink_pools(ledger, sources);
-  announce_endpoint(ledger, v1::Event::UNSUBSCRIBED, subscriber);
+}
+
+/// One endpoint of a worker or a caller is about to close, which ends the other's part too. If that
+/// is a subscriber, it keeps the links that are in use, since it may hold frames.
+void leave_service(Ledger& ledger, Endpoint& partner) {
+  if (partner.record.has_publisher()) {
+    withdraw_refusals(ledger, partner);
+    while (!partner.links.empty()) cut_link(ledger, ledger.link(*partner.links.begin()));
+    return;
+  }
+  for (const auto& [publisher, id] : std::map(partner.sources)) {
+    Link& link = ledger.link(id);
+    if (link.record.publisher_unsent() || link.record.subscriber_unsent()) cut_link(ledger, link);
+  }
+  mark_leaving(ledger, partner);
 }
 
 Endpoint* own_publisher(Ledger& ledger, const Client& client, Id id) {
@@ -81,11 +121,15 @@ Endpoint* own_publisher(Ledger& ledger, const Client& client, Id id) {
 bool close_endpoint(Ledger& ledger, Client& client, Id id, abi::PublisherStatus status) {
   if (!client.endpoints.contains(id)) return false;
   Endpoint& endpoint = ledger.endpoint(id);
+  if (Endpoint* partner = ledger.find_endpoint(endpoint.record.partner())) {
+    leave_service(ledger, *partner);
+  }
   if (endpoint.record.has_publisher()) {
     close_publisher(ledger, endpoint, status);
   } else {
     close_subscriber(ledger, endpoint);
   }
+  announce_left(ledger, endpoint);
   ledger.erase(endpoint);
   return true;
 }
@@ -132,8 +176,10 @@ bool lose_link(Ledger& ledger, Client& client, Id id, std::int64_t now_ns) {
   if (publisher == nullptr) return false;
   // As if it had never been sent, so that nothing is kept of it.
   link->record.set_publisher_unsent(true);
-  end_link(ledger, *link, abi::gone);
-  shrink_pools(ledger, Topology(ledger).with_upstream({publisher}));
+  const Id opposite = opposite_link(ledger, *link);
+  if (Endpoint* worker = ledger.find_endpoint(link->record.worker())) publisher = worker;
+  cut_link(ledger, *link);
+  if (opposite != 0) cut_link(ledger, ledger.link(opposite));
   retry_after_loss(ledger, *publisher, now_ns);
   return true;
 }

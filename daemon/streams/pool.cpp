@@ -13,6 +13,8 @@ namespace {
 std::vector<Party> distinct_parties(const std::vector<Share>& demand) {
   std::vector<Party> parties;
   for (const Share& share : demand) {
+    // What a stage's publisher needs is for its own pool.
+    if (share.source == 0 && &share != demand.data()) continue;
     for (const state::Party& party : share.endpoint->record.parties()) {
       Needs needs = from_proto(party.needs());
       if (std::ranges::count(parties, needs, &Party::needs) > 0) continue;
@@ -30,14 +32,16 @@ std::uint64_t usable_size(const Topology& topology, const Endpoint& publisher) {
 
 bool given_pool_suffices(const Topology& topology, const Endpoint& publisher,
                          const std::vector<Share>& demand) {
-  return demand.size() == 1 || total_of(demand) <= usable_size(topology, publisher);
+  return demand.size() == 1 || publisher.record.publisher().finished() ||
+         total_of(demand) <= usable_size(topology, publisher);
 }
 
 Result<> check_given_pool(const Topology& topology, const Endpoint& publisher,
                           const std::vector<Share>& demand) {
   const std::vector<Party> parties = distinct_parties(demand);
   const std::string fixed =
-      concat("the pool of ", quote(publisher.record.stream()), " is fixed by ", parties[0].name);
+      concat("the pool of ", quote(publisher.record.stream()), " is fixed by ", parties[0].name,
+             publisher.record.publisher().finished() ? ", which has finished" : "");
   for (const Party& party : parties) {
     for (const Id id : publisher.record.publisher().pool()) {
       if (const auto unmet = unmet_by(topology.ledger().buffer(id), party.needs)) {
@@ -49,7 +53,35 @@ Result<> check_given_pool(const Topology& topology, const Endpoint& publisher,
   if (given_pool_suffices(topology, publisher, demand)) return {};
   return fail(Code::exhausted, fixed, " at ", usable_size(topology, publisher),
               " buffers, and its subscribers could hold ", total_of(std::span(demand).subspan(1)),
+              publisher.record.publisher().retain() > 0 ? " beside those that it retains" : "",
               ", which leaves it none. Subscribe with a smaller depth or hold");
+}
+
+/// Whether everyone whom the pool's buffers reach can read their descriptions.
+Result<> check_readers(const Ledger& ledger, const Endpoint& publisher,
+                       const std::vector<Share>& demand) {
+  const auto old = std::ranges::find_if(demand, [](const Share& share) {
+    return share.source != 0 && share.endpoint->record.subscriber().revision() == 0;
+  });
+  if (old == demand.end()) return {};
+  std::vector<Layout> layouts = {from_proto(publisher.record.layout())};
+  if (const state::Publisher& role = publisher.record.publisher(); role.fixed()) {
+    for (const Id id : role.pool()) layouts.push_back(layout_of(ledger.buffer(id)));
+  }
+  for (const Layout& layout : layouts) {
+    if (!needs_revision_1(layout)) continue;
+    return fail(Code::unsupported, "the frames of ", quote(publisher.record.stream()), " are ",
+                to_string(layout), ", and the library of ", old->endpoint->record.parties(0).name(),
+                " knows no records, empty arrays or sizes that vary. Upgrade that client");
+  }
+  return {};
+}
+
+/// By endpoint: the sum of its shares.
+std::map<Id, std::uint32_t> totals_by_endpoint(const std::vector<Share>& demand) {
+  std::map<Id, std::uint32_t> totals;
+  for (const Share& share : demand) totals[share.endpoint->id()] += share.count;
+  return totals;
 }
 
 /// For a publisher whose process has stated no budget of descriptors.
@@ -99,6 +131,7 @@ std::map<Id, std::uint32_t> buffers_by_share(const Ledger& ledger, const Endpoin
 std::vector<std::uint32_t> divide_cost(const Topology& topology, const std::vector<Share>& demand,
                                        std::map<Id, std::uint32_t> paid, std::uint64_t missing) {
   std::vector<std::uint32_t> counts(demand.size());
+  const std::map<Id, std::uint32_t> due = totals_by_endpoint(demand);
   const auto pay_up_to = [&](std::size_t index, std::uint32_t most) {
     std::uint32_t& so_far = paid[demand[index].endpoint->id()];
     const auto count =
@@ -114,9 +147,11 @@ std::vector<std::uint32_t> divide_cost(const Topology& topology, const std::vect
     // One that leaves the shared queue for its own may have been paying for the shared one.
     const bool leaves_queue = Topology(topology.ledger()).standing(pair) == Standing::served;
     const std::uint32_t depth = depth_of_link(topology.endpoint(source), *subscriber);
-    pay_up_to(index, leaves_queue ? paid[subscriber->id()] + depth : count);
+    pay_up_to(index, leaves_queue ? paid[subscriber->id()] + depth : due.at(subscriber->id()));
   }
-  for (std::size_t index = demand.size(); index-- > 0;) pay_up_to(index, demand[index].count);
+  for (std::size_t index = demand.size(); index-- > 0;) {
+    pay_up_to(index, due.at(demand[index].endpoint->id()));
+  }
   return counts;
 }
 
@@ -124,12 +159,11 @@ std::vector<std::uint32_t> divide_cost(const Topology& topology, const std::vect
 /// always be charged for as many as it `paid_before` the pool shrank.
 void pass_to_heirs(Ledger& ledger, const Endpoint& publisher, const std::vector<Share>& demand,
                    std::map<Id, std::uint32_t> paid_before) {
-  std::set<Id> sharers;
-  for (const Share& share : demand) sharers.insert(share.endpoint->id());
+  const std::map<Id, std::uint32_t> due = totals_by_endpoint(demand);
   std::vector<Buffer*> unowned;
   for (const Id id : publisher.record.publisher().pool()) {
     Buffer& buffer = ledger.buffer(id);
-    if (!sharers.contains(buffer.record.share_of())) unowned.push_back(&buffer);
+    if (!due.contains(buffer.record.share_of())) unowned.push_back(&buffer);
   }
   const auto assign = [&](Buffer& buffer, Id endpoint) {
     buffer.record.set_share_of(endpoint);
@@ -137,7 +171,7 @@ void pass_to_heirs(Ledger& ledger, const Endpoint& publisher, const std::vector<
   };
   std::map<Id, std::uint32_t> paid = buffers_by_share(ledger, publisher);
   for (const auto& [heir, source, count] : demand) {
-    while (!unowned.empty() && paid[heir->id()] < count &&
+    while (!unowned.empty() && paid[heir->id()] < due.at(heir->id()) &&
            (paid[heir->id()] < paid_before[heir->id()] ||
             ledger.could_inherit(*unowned.back(), ledger.client_of(*heir)))) {
       assign(*unowned.back(), heir->id());
@@ -157,7 +191,10 @@ Result<PoolPlan> plan_pool(const Topology& topology, const Endpoint& publisher,
   const Ledger& ledger = topology.ledger();
   const state::Publisher& role = publisher.record.publisher();
   PoolPlan plan{.publisher = publisher.id()};
-  if (role.fixed()) {
+  // Requests are in their caller's own memory, which the caller checks.
+  if (publisher.record.channel() == v1::REQUESTS) return plan;
+  TH_TRY(check_readers(ledger, publisher, demand));
+  if (role.fixed() || role.finished()) {
     TH_TRY(check_given_pool(topology, publisher, demand));
     return plan;
   }
@@ -184,15 +221,20 @@ Result<PoolPlan> plan_pool(const Topology& topology, const Endpoint& publisher,
   }
   plan.peak_size = plan.replace ? role.pool_size() + size : size;
   const std::vector<std::uint32_t> counts = divide_cost(topology, demand, std::move(paid), missing);
+  std::map<Id, std::uint32_t> by_payer;
   for (std::size_t index = 0; index < demand.size(); ++index) {
-    if (counts[index] == 0) continue;
-    const Endpoint& payer = *demand[index].endpoint;
+    by_payer[demand[index].endpoint->id()] += counts[index];
+  }
+  for (const Share& share : demand) {
+    const Endpoint& payer = *share.endpoint;
+    const std::uint32_t count = std::exchange(by_payer[payer.id()], 0);
+    if (count == 0) continue;
     plan.additions.push_back({.payer = payer.record.client(),
                               .pool_of = publisher.id(),
                               .share_of = payer.id(),
                               .name = publisher.record.stream(),
                               .fitted = fitted,
-                              .count = counts[index]});
+                              .count = count});
   }
   return plan;
 }
@@ -202,7 +244,7 @@ void prepare_pool(Ledger& ledger, const PoolPlan& plan) {
   state::Publisher& role = *ledger.edit(publisher).mutable_publisher();
   if (plan.replace) empty_pool(ledger, publisher);
   if (plan.replace || role.generation() == 0) {
-    role.set_generation(ledger.next_generation(publisher.record.stream()));
+    role.set_generation(ledger.next_generation(publisher));
   }
   *role.mutable_pool_needs() = to_proto(plan.needs);
   ledger.mark_due(publisher);

@@ -26,7 +26,8 @@ AdmissionRequest wants_of(const Ledger& ledger, const Endpoint& publisher) {
     request.required.refill = publisher.id();
     request.may_pause = pausable_viewers(topology, {&publisher}, {});
   }
-  if (!publisher.record.publisher().lost().empty()) {
+  if (const state::Publisher& role = publisher.record.publisher();
+      !role.lost().empty() && !role.finished()) {
     request.wishes.push_back({Wish::regain, {publisher.id(), 0}});
   }
   for (const Id id : ledger.client_of(publisher).endpoints) {
@@ -39,7 +40,7 @@ AdmissionRequest wants_of(const Ledger& ledger, const Endpoint& publisher) {
     const Pair pair{publisher.id(), id};
     const Standing standing = topology.standing(pair);
     if (standing < Standing::served) request.wishes.push_back({Wish::serve, pair});
-    if (standing == Standing::served && ledger.endpoint(id).record.subscriber().returns_fences()) {
+    if (standing == Standing::served && wants_room_for_fences(ledger.endpoint(id))) {
       for_fences.push_back({Wish::allow_fences, pair});
     }
   }
@@ -72,6 +73,12 @@ class MeetWantsTask final : public Task<> {
 void retry_now(Ledger& ledger, Endpoint& publisher) {
   publisher.retry.fresh = true;
   ledger.watchlists.wanting.insert(publisher.id());
+}
+
+void retry_all(Ledger& ledger) {
+  for (const auto& [id, endpoint] : ledger.endpoints()) {
+    if (endpoint.record.has_publisher()) retry_now(ledger, ledger.endpoint(id));
+  }
 }
 
 void retry_after_loss(Ledger& ledger, Endpoint& publisher, std::int64_t now_ns) {

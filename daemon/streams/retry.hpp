@@ -10,6 +10,8 @@ namespace tensorheap::daemon {
 
 /// The publisher's stream has a new want.
 void retry_now(Ledger& ledger, Endpoint& publisher);
+/// The same for every stream: after a restart, or when the access rules may have changed.
+void retry_all(Ledger& ledger);
 /// The same for a buffer or a link that the publisher has lost. One that keeps losing what it is
 /// sent gets only a few tries a second, or it and the daemon would spin.
 void retry_after_loss(Ledger& ledger, Endpoint& publisher, std::int64_t now_ns);

@@ -1,7 +1,5 @@
 #include "streams/topology.hpp"
 
-#include "streams/routing.hpp"
-
 namespace tensorheap::daemon {
 namespace {
 
@@ -30,10 +28,8 @@ Endpoints reachable(const Endpoints& start, Neighbours neighbours_of) {
 const Link* link_between(const Ledger& ledger, Pair pair) {
   const auto subscriber = ledger.endpoints().find(pair.subscriber);
   if (subscriber == ledger.endpoints().end()) return nullptr;
-  for (const Id id : subscriber->second.links) {
-    if (const Link& link = ledger.link(id); link.record.publisher() == pair.publisher) return &link;
-  }
-  return nullptr;
+  const auto found = subscriber->second.sources.find(pair.publisher);
+  return found == subscriber->second.sources.end() ? nullptr : &ledger.link(found->second);
 }
 
 Standing standing_of(const Link& link) {
@@ -81,12 +77,11 @@ std::vector<Topology::Member> Topology::members(const Endpoint& publisher) const
 
 Endpoints Topology::sources_of(const Endpoint& subscriber) const {
   Endpoints sources;
-  const auto consider = [&](Id publisher) {
-    if (standing({publisher, subscriber.id()}) == Standing::unlinked) return;
-    sources.push_back(&endpoint(publisher));
-  };
-  for (const Id id : publishers_for(ledger_, subscriber)) consider(id);
-  if (proposal_.newcomer != nullptr) consider(proposal_.newcomer->id());
+  for (const auto& [publisher, link] : subscriber.sources) sources.push_back(&endpoint(publisher));
+  for (const auto& [pair, standing] : proposal_.standings) {
+    if (pair.subscriber != subscriber.id() || subscriber.sources.contains(pair.publisher)) continue;
+    sources.push_back(&endpoint(pair.publisher));
+  }
   return sources;
 }
 
@@ -95,6 +90,9 @@ Endpoints Topology::forwards_of(const Endpoint& subscriber) const {
   for (const Id id : subscriber.record.subscriber().forwards_to()) onward.push_back(&endpoint(id));
   for (const Pair& pair : proposal_.forwards) {
     if (pair.subscriber == subscriber.id()) onward.push_back(&endpoint(pair.publisher));
+  }
+  if (proposal_.follows_calls && subscriber.record.has_subscriber()) {
+    for (const Id id : ledger_.client_of(subscriber).callers) onward.push_back(&endpoint(id));
   }
   return onward;
 }

@@ -34,6 +34,9 @@ struct Proposal {
   Id refill = 0;
   /// A publisher that is to have the lost buffers of its given pool again.
   Id regain = 0;
+  /// Takes each subscriber to forward to all the callers of its client. A frame that is lent to a
+  /// service is still held, so no pool grows for that and the daemon is not told.
+  bool follows_calls = false;
 };
 
 using Endpoints = std::vector<const Endpoint*>;

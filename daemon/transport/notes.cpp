@@ -5,11 +5,11 @@
 #include "ledger/requests.hpp"
 #include "os/deadline.hpp"
 #include "os/unix_socket.hpp"
-#include "streams/joining.hpp"
+#include "streams/forwarding.hpp"
 #include "streams/leaving.hpp"
 #include "streams/links.hpp"
+#include "streams/retaining.hpp"
 #include "streams/retry.hpp"
-#include "streams/routing.hpp"
 
 namespace tensorheap::daemon {
 namespace {
@@ -53,7 +53,7 @@ bool start_returning_fences(Ledger& ledger, Client& client, Id id) {
   if (role.revision() == 0 || role.returns_fences()) return false;
   ledger.edit(subscriber).mutable_subscriber()->set_returns_fences(true);
   ledger.changes.new_shares.insert(client.uid());
-  for (const Id source : publishers_for(ledger, subscriber)) {
+  for (const auto& [source, link] : subscriber.sources) {
     // Its terms change even if it is not granted room.
     ledger.mark_due(ledger.endpoint(source));
     retry_now(ledger, ledger.endpoint(source));
@@ -87,6 +87,8 @@ bool apply(Ledger& ledger, Client& client, abi::Notice kind, Id id) {
       });
     case abi::Notice::returns_fences:
       return start_returning_fences(ledger, client, id);
+    case abi::Notice::finished_retaining:
+      return finish_retaining(ledger, client, id);
   }
   return false;
 }
@@ -105,6 +107,8 @@ bool apply_note(Ledger& ledger, Client& client, const v1::Note& note, std::vecto
   if (!fds.empty() && note.import_request() != 0) {
     client.import.reset();
     client.import = take_for_import(ledger, client, note.import_request(), std::move(fds));
+  } else if (note.retained_by() != 0) {
+    changed |= keep_retained_socket(ledger, client, note.retained_by(), std::move(fds));
   }
   if (!note.name().empty() && check_name(note.name(), "a client's name")) {
     ledger.edit(client).set_name(note.name());
