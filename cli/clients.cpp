@@ -15,19 +15,20 @@ void write_client(Json& json, const v1::ClientEntry& client) {
   json.field("peak_bytes", client.peak_bytes()).field("cached_bytes", client.cached_bytes());
   json.field("buffers", client.buffers()).field("publishers", client.publishers());
   json.field("subscribers", client.subscribers()).field("allocations", client.allocations());
-  json.field("releases", client.releases()).field("refusals", client.refusals()).end_object();
+  json.field("releases", client.releases()).field("refusals", client.refusals());
+  json.field("workers", client.workers()).field("callers", client.callers()).end_object();
 }
 
 std::string client_table(const std::vector<v1::ClientEntry>& clients) {
   Table table({">PID", "NAME", "USER", ">SIZE", ">PEAK", ">CACHED", ">BUFFERS", ">PUB", ">SUB",
-               ">REFUSED", ">AGE"});
+               ">SERVES", ">CALLS", ">REFUSED", ">AGE"});
   for (const v1::ClientEntry& client : clients) {
     const v1::Process& process = client.process();
     table.add({concat(process.pid()), or_dash(process.name()), user_name(process.uid()),
                human_size(client.bytes()), human_size(client.peak_bytes()),
                human_size(client.cached_bytes()), concat(client.buffers()),
-               concat(client.publishers()), concat(client.subscribers()), concat(client.refusals()),
-               human_age(client.age_ns())});
+               concat(client.publishers()), concat(client.subscribers()), concat(client.workers()),
+               concat(client.callers()), concat(client.refusals()), human_age(client.age_ns())});
   }
   return table.text();
 }

@@ -2,6 +2,7 @@
 
 #include "completion_scripts.hpp"
 #include "error/fail.hpp"
+#include "proto/convert.hpp"
 #include "support/entries.hpp"
 #include "support/format.hpp"
 #include "support/help.hpp"
@@ -42,7 +43,8 @@ Result<> offer_live_names(const Option& option, const Context& context, Candidat
   const bool streams = option.names == "--stream" || kind == "SOURCE";
   const bool ids = kind == "BUFFER" || kind == "SOURCE";
   const bool kept = ids || kind == "KEPT";
-  if (!heaps && !streams && !kept && kind != "PID") return {};
+  const bool services = option.names == "--service";
+  if (!heaps && !streams && !services && !kept && kind != "PID") return {};
   TH_ASSIGN(Inspector inspector, Inspector::connect(context));
   inspector.set_call_timeout(std::chrono::seconds(1));
   if (heaps) {
@@ -52,6 +54,10 @@ Result<> offer_live_names(const Option& option, const Context& context, Candidat
   if (streams) {
     TH_ASSIGN(const auto entries, inspector.streams());
     for (const auto& stream : entries) candidates.offer(stream.name(), describe(stream.layout()));
+  }
+  if (services) {
+    TH_ASSIGN(const auto entries, inspector.services());
+    for (const auto& one : entries) candidates.offer(one.name(), describe(one.reply_layout()));
   }
   if (kept) {
     TH_ASSIGN(const auto entries, inspector.buffers());
@@ -65,6 +71,24 @@ Result<> offer_live_names(const Option& option, const Context& context, Candidat
     for (const auto& one : entries)
       candidates.offer(concat(one.process().pid()), one.process().name());
   }
+  return {};
+}
+
+/// Those of the record that `source` names: a stream or a buffer.
+Result<> offer_fields(const std::string& source, const Context& context, Candidates& candidates) {
+  TH_ASSIGN(Inspector inspector, Inspector::connect(context));
+  inspector.set_call_timeout(std::chrono::seconds(1));
+  TH_ASSIGN(const auto streams, inspector.streams());
+  Layout layout;
+  if (const auto found = std::ranges::find(streams, source, &v1::StreamEntry::name);
+      found != streams.end()) {
+    layout = from_proto(found->layout());
+  } else {
+    TH_ASSIGN(const v1::BufferDetail detail, inspector.buffer(source));
+    layout = from_proto(detail.entry().buffer().layout());
+  }
+  for (const Field& field : fields_of(layout))
+    candidates.offer(field.name, to_string(field.layout));
   return {};
 }
 
@@ -95,11 +119,12 @@ void offer_arguments(const Options& options, const std::vector<std::string>& typ
   }
   const Option* awaits_value = nullptr;
   std::size_t given = 0;
+  std::string first_given;
   for (const std::string& word : typed) {
     if (std::exchange(awaits_value, nullptr) != nullptr) continue;
     const Option* option = option_named(options, word);
     if (option != nullptr && !option->value_name.empty()) awaits_value = option;
-    if (!word.starts_with('-')) ++given;
+    if (!word.starts_with('-') && ++given == 1) first_given = word;
   }
   const bool more =
       !positionals.empty() && (given < positionals.size() || positionals.back()->repeats);
@@ -107,6 +132,8 @@ void offer_arguments(const Options& options, const std::vector<std::string>& typ
 
   if (next != nullptr && next->takes_rest && given != 0) {
     candidates.delegate("files");
+  } else if (awaits_value != nullptr && awaits_value->value_name == "FIELD") {
+    std::ignore = offer_fields(first_given, context, candidates);
   } else if (awaits_value != nullptr) {
     offer_values(*awaits_value, context, candidates);
   } else if (next == nullptr || candidates.prefix().starts_with('-')) {
@@ -171,7 +198,8 @@ const Registration<Completion> completion_command({
     .summary = "Print the completion script for bash or zsh",
     .description =
         "The packages install both scripts. They complete commands, options, and the live "
-        "ids and names of buffers, streams and heaps, by asking `tensorheap completion words`.",
+        "ids and names of buffers, streams, services, fields and heaps, by asking `tensorheap "
+        "completion words`.",
     .examples = {{"source <(tensorheap completion bash)", "Turn it on in this shell."}},
 });
 

@@ -54,7 +54,7 @@ class Doctor : public Command {
 
 const Registration<Doctor> doctor_command({
     .name = "doctor",
-    .summary = "Check sockets, versions, permissions, limits and heaps",
+    .summary = "Check sockets, versions, permissions, limits, heaps and services",
     .description =
         "Whatever is wrong comes with its fix. Run it as the user, and in the container, "
         "that has the trouble. It allocates one page from each heap and for each device, "

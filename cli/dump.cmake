@@ -1,2 +1,3 @@
 find_package(PNG REQUIRED)
-target_link_libraries(tensorheap_cli PRIVATE PNG::PNG)
+find_package(ZLIB REQUIRED)
+target_link_libraries(tensorheap_cli PRIVATE PNG::PNG ZLIB::ZLIB)

@@ -11,9 +11,24 @@ namespace {
 
 /// A blob ends where its data does.
 Contents used_contents(const ReadView& view, std::uint64_t used) {
-  if (!std::holds_alternative<Blob>(view.layout())) return {view.bytes(), view.layout()};
+  if (!std::holds_alternative<Blob>(view.layout()) || !fields_of(view.layout()).empty()) {
+    return {view.bytes(), view.layout()};
+  }
   const auto bytes = view.bytes().first(std::min<std::uint64_t>(used, view.size()));
   return {bytes, Blob{bytes.size()}};
+}
+
+bool is_tiled(const Layout& layout) {
+  const auto* image = std::get_if<Image>(&layout);
+  return (image != nullptr && image->modifier != 0) ||
+         std::ranges::any_of(fields_of(layout), is_tiled, &Field::layout);
+}
+
+std::string implied_format(const std::string& path) {
+  for (const std::string format : {"npy", "npz", "png"}) {
+    if (to_lower(path).ends_with('.' + format)) return format;
+  }
+  return "raw";
 }
 
 class Dump : public Command {
@@ -27,8 +42,9 @@ class Dump : public Command {
         .required();
     options.add("-f,--format", format_, "Instead of what the file's name implies")
         .value("FORMAT")
-        .one_of({"raw", "npy", "png", "padded"});
+        .one_of({"raw", "npy", "npz", "png", "padded"});
     options.add("--region", region_, "Only this tensor of an arena").value("NAME");
+    options.add("--field", field_, "Only this field of a record").value("FIELD");
     options.add("--plane", plane_, "Only this plane of an image, counted from 0");
     options.add("--yuv", yuv_, "How YUV becomes RGB in a PNG (bt601)")
         .value("CODING")
@@ -37,10 +53,7 @@ class Dump : public Command {
   }
 
   Result<int> run(const Context& context) override {
-    if (format_.empty()) {
-      const std::string name = to_lower(output_);
-      format_ = name.ends_with(".npy") ? "npy" : name.ends_with(".png") ? "png" : "raw";
-    }
+    if (format_.empty()) format_ = implied_format(output_);
     TH_ASSIGN(Client client, connect_client(context, "dump"));
     TH_TRY(dump(client, context));
     return exit_ok;
@@ -57,6 +70,12 @@ class Dump : public Command {
       return dump_frame(client);
     const auto kept = client.open_kept(source_);
     if (kept || kept.error().code != Code::not_found) return dump_buffer(kept);
+    TH_ASSIGN(const auto services, inspector.services());
+    if (std::ranges::count(services, source_, &v1::ServiceEntry::name) != 0) {
+      return fail(Code::not_found, quote(source_),
+                  " is a service, whose replies go only to their callers. Dump one of its buffers "
+                  "by id: see `tensorheap ls --service`");
+    }
     // One may be allowed to subscribe to a stream that one cannot list.
     TH_ASSIGN(const v1::Status status, inspector.status());
     if (!status.sees_all()) return dump_frame(client);
@@ -96,8 +115,16 @@ class Dump : public Command {
   }
 
   Result<> save(Contents contents) {
+    if (!field_.empty()) {
+      TH_ASSIGN(const Field* field, find_field(contents.layout, field_));
+      contents = record_field(contents, *field);
+    }
+    if (!fields_of(contents.layout).empty() && (format_ == "npy" || format_ == "png" || plane_)) {
+      return fail(Code::invalid_argument, to_string(contents.layout),
+                  " has several arrays. Choose one with --field, or dump them all as .npz");
+    }
     const auto* image = std::get_if<Image>(&contents.layout);
-    if (image != nullptr && image->modifier != 0 && (format_ != "padded" || plane_)) {
+    if (is_tiled(contents.layout) && (format_ != "padded" || plane_)) {
       return fail(Code::unsupported,
                   "the image is tiled or compressed (it has a format modifier), "
                   "so it can only be dumped whole, with --format padded");
@@ -114,8 +141,10 @@ class Dump : public Command {
     OutputFile file;
     TH_TRY(file.open(output_));
     if (format_ == "padded") file.write(contents.bytes);
-    if (format_ == "raw") for_each_run(contents, [&](auto run) { file.write(run); });
-    if (format_ == "npy") write_npy(contents, file);
+    const RunVisitor write = [&](auto run) { file.write(run); };
+    if (format_ == "raw") for_each_run(contents, write);
+    if (format_ == "npy") write_npy(contents, write);
+    if (format_ == "npz") write_npz(contents, file);
     if (format_ == "png") TH_TRY(write_png(contents, coding(), file));
     return file.finish();
   }
@@ -129,6 +158,7 @@ class Dump : public Command {
   std::string output_;
   std::string format_;
   std::string region_;
+  std::string field_;
   std::optional<std::uint64_t> plane_;
   std::string yuv_;
   Timeout timeout_ = std::chrono::seconds(5);
@@ -138,14 +168,17 @@ const Registration<Dump> dump_command({
     .name = "dump",
     .summary = "Write a buffer, or a stream's next frame, to a file",
     .description =
-        "A name that ends in .npy or .png chooses that format, and any other the raw one. All "
-        "three "
-        "leave out the padding of rows and planes; \"padded\" writes the memory as it lies.\n"
+        "A name that ends in .npy, .npz or .png chooses that format, and any other the raw one. "
+        "These leave out the padding of rows and planes; \"padded\" writes the memory as it lies. "
+        "A frame is written at its actual size. A record goes whole into .npz.\n"
         "You can dump what your own user holds; root and operators can dump anything. A buffer is "
         "read while its holders go on, so it may be half written. A stream's frame never is: dump "
-        "joins as a subscriber that cannot slow the others.",
+        "joins as a subscriber that cannot slow the others, and takes nothing from a group. If the "
+        "stream retains frames, it gets the last one at once.",
     .examples = {{"tensorheap dump camera -o frame.png", "What the camera sees."},
                  {"tensorheap dump 12 -o input.npy", "A tensor, for numpy.load."},
+                 {"tensorheap dump results -o result.npz", "Every field of a record."},
+                 {"tensorheap dump results --field mask -o mask.png", "One of them."},
                  {"tensorheap dump 7 --region logits -o - | xxd", "One tensor of an arena."}},
 });
 

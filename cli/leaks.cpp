@@ -33,6 +33,7 @@ void write_finding(Json& json, const Finding& finding) {
       .field("bytes", finding.bytes)
       .field("message", finding.message);
   json.field_or_null("stream", finding.stream).field_or_null("heap", finding.heap);
+  json.field_or_null("service", finding.service);
   json.list("buffers", finding.pins, write_pin).end_object();
 }
 
@@ -98,8 +99,9 @@ const Registration<Leaks> leaks_command({
     .description =
         "Each finding is one line, the largest first:\n"
         "growing: a client keeps gaining buffers.\n"
-        "held: a subscriber has held a frame too long.\n"
-        "stalled: a subscriber takes nothing from its full queue.\n"
+        "held: a subscriber has held a frame too long, a worker a request, or a caller a reply.\n"
+        "stalled: a subscriber takes nothing from its full queue, or a group's member or a "
+        "worker nothing of what waits for it.\n"
         "pinned: a buffer was released, but an fd or a mapping keeps its memory alive.\n"
         "full: a heap is nearly full; this is the largest process of its largest user.\n"
         "foreign: a process holds dma-bufs that did not come from this daemon.\n"

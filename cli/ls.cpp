@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "error/fail.hpp"
+#include "proto/convert.hpp"
 #include "support/entries.hpp"
 #include "support/format.hpp"
 #include "support/inspector.hpp"
@@ -17,6 +18,15 @@ bool name_matches(const std::string& pattern, const std::string& text) {
   return pattern.empty() || pattern == text || fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
 }
 
+bool in_pool(const std::string& pattern, const std::string& pool) {
+  return pattern.empty() || (!pool.empty() && name_matches(pattern, pool));
+}
+
+/// A plain blob's size has a column of its own.
+std::string layout_cell(const v1::Layout& layout) {
+  return layout.has_blob() && fields_of(from_proto(layout)).empty() ? "blob" : describe(layout);
+}
+
 std::uint64_t id_number(const v1::BufferEntry& entry) {
   return std::strtoull(entry.buffer().id().c_str(), nullptr, 10);
 }
@@ -27,6 +37,7 @@ class Ls : public Command {
     options.add("--name", name_, "Only buffers with such a name").value("PATTERN");
     options.add("--heap", heap_, "Only buffers of such a heap").value("PATTERN");
     options.add("--stream", stream_, "Only the pool of such a stream").value("PATTERN");
+    options.add("--service", service_, "Only the replies of such a service").value("PATTERN");
     options.add("--client", client_, "Only what such a client owns or holds").value("PATTERN");
     options.add("--pid", pid_, "Only what this process owns or holds").value("PID");
     options.add("--user", user_, "Only what this user owns, by name or number").value("USER");
@@ -70,8 +81,7 @@ class Ls : public Command {
     };
     const std::uint32_t uid = entry.owner().uid();
     return name_matches(name_, buffer.name()) && name_matches(heap_, buffer.heap()) &&
-           (stream_.empty() ||
-            (!entry.stream().empty() && name_matches(stream_, entry.stream()))) &&
+           in_pool(stream_, entry.stream()) && in_pool(service_, entry.service()) &&
            (is_sought(entry.owner()) || std::ranges::any_of(entry.holders(), is_sought)) &&
            (user_.empty() || user_ == user_name(uid) || user_ == std::to_string(uid)) &&
            buffer.size() >= min_size_ &&
@@ -103,9 +113,8 @@ class Ls : public Command {
       const v1::Buffer& buffer = entry->buffer();
       total += buffer.capacity();
       rows.add({buffer.id(), or_dash(buffer.name()), buffer.heap(), size(buffer.size()),
-                buffer.layout().has_blob() ? "blob" : describe(buffer.layout()),
-                describe(entry->owner()), concat(entry->holders_size()), human_age(entry->age_ns()),
-                buffer_state(*entry)},
+                layout_cell(buffer.layout()), describe(entry->owner()),
+                concat(entry->holders_size()), human_age(entry->age_ns()), buffer_state(*entry)},
                entry->cached() ? Style::dim : Style::plain);
     }
     return concat(rows.text(), counted(entries.size(), "buffer"), ", taking ", size(total), '\n');
@@ -114,6 +123,7 @@ class Ls : public Command {
   std::string name_;
   std::string heap_;
   std::string stream_;
+  std::string service_;
   std::string client_;
   std::optional<std::uint64_t> pid_;
   std::string user_;

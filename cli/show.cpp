@@ -23,7 +23,7 @@ std::string labelled(std::string_view label, std::string_view content) {
                 printable(content), '\n');
 }
 
-std::string exact_size(std::uint64_t bytes) {
+std::string size_and_bytes(std::uint64_t bytes) {
   return bytes < 1024 ? human_size(bytes) : concat(human_size(bytes), " (", bytes, " bytes)");
 }
 
@@ -57,6 +57,15 @@ std::string image_lines(const Image& image) {
   return text;
 }
 
+std::string field_table(std::span<const Field> fields) {
+  Table table({">OFFSET", ">SIZE", "LAYOUT", "FIELD"});
+  for (const Field& field : fields) {
+    table.add({concat(field.offset), human_size(byte_size(largest(field.layout))),
+               to_string(field.layout), field.name});
+  }
+  return table.text();
+}
+
 std::string region_table(const v1::BufferDetail& detail) {
   Table table({">OFFSET", ">SIZE", "LAYOUT", "REGION"});
   for (const v1::Region& region : detail.regions()) {
@@ -71,11 +80,12 @@ std::string detail_text(const v1::BufferDetail& detail) {
   const v1::Buffer& buffer = entry.buffer();
   std::string text = labelled("id", buffer.id()) + labelled("name", or_dash(buffer.name()));
   text += labelled("heap", concat(buffer.heap(), " (", describe(buffer.traits()), ')'));
-  text += labelled("size", exact_size(buffer.size()));
-  text += labelled("used", exact_size(buffer.used()));
-  text += labelled("capacity", exact_size(buffer.capacity()));
+  text += labelled("size", size_and_bytes(buffer.size()));
+  text += labelled("used", size_and_bytes(buffer.used()));
+  text += labelled("capacity", size_and_bytes(buffer.capacity()));
   text += labelled("layout", describe(buffer.layout()));
-  const Layout layout = from_proto(buffer.layout());
+  const Layout bounds = from_proto(buffer.layout());
+  const Layout layout = largest(bounds);
   if (buffer.layout().has_tensor()) text += tensor_lines(buffer.layout().tensor());
   if (const auto* image = std::get_if<Image>(&layout)) text += image_lines(*image);
   text += labelled("state", or_dash(buffer_state(entry)));
@@ -85,6 +95,7 @@ std::string detail_text(const v1::BufferDetail& detail) {
     text += labelled(i == 0 ? "holders" : "", with_user(entry.holders(i)));
   }
   if (entry.holders().empty()) text += labelled("holders", "-");
+  if (!fields_of(bounds).empty()) text += '\n' + field_table(fields_of(bounds));
   return detail.regions().empty() ? text : concat(text, '\n', region_table(detail));
 }
 
@@ -124,7 +135,7 @@ class Show : public Command {
 const Registration<Show> show_command({
     .name = "show",
     .summary = "Show one buffer's layout, owner, holders and age",
-    .description = "For an arena it also lists the regions: each tensor with its offset.",
+    .description = "It also lists a record's fields and an arena's regions, each with its offset.",
     .examples = {{"tensorheap show 12", "Who keeps buffer 12 alive."}},
 });
 

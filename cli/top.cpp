@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <clocale>
 #include <cmath>
+#include <map>
 
 #include "error/fail.hpp"
 #include "support/entries.hpp"
+#include "support/flows.hpp"
 #include "support/format.hpp"
-#include "support/inspector.hpp"
 #include "support/table.hpp"
 #include "top/screen.hpp"
 
@@ -20,7 +21,7 @@ struct Overview {
   v1::Status status;
   std::vector<v1::HeapEntry> heaps;
   std::vector<v1::ClientEntry> clients;
-  std::vector<v1::StreamEntry> streams;
+  Flows flows;
 };
 
 Result<Overview> take_overview(Inspector& inspector) {
@@ -28,12 +29,13 @@ Result<Overview> take_overview(Inspector& inspector) {
   TH_ASSIGN(overview.status, inspector.status());
   TH_ASSIGN(overview.heaps, inspector.heaps());
   TH_ASSIGN(overview.clients, inspector.clients());
-  TH_ASSIGN(overview.streams, inspector.streams());
+  TH_ASSIGN(overview.flows, read_flows(inspector));
   std::erase_if(overview.heaps, [](const auto& heap) { return !heap.unusable().empty(); });
   sort_largest_first(overview.clients);
-  std::ranges::sort(overview.streams, [](const auto& a, const auto& b) {
+  std::ranges::sort(overview.flows.streams, [](const auto& a, const auto& b) {
     return std::pair(b.pool_bytes(), a.name()) < std::pair(a.pool_bytes(), b.name());
   });
+  std::ranges::sort(overview.flows.services, {}, &v1::ServiceEntry::name);
   return overview;
 }
 
@@ -95,11 +97,12 @@ Lines client_lines(const std::vector<v1::ClientEntry>& clients, std::size_t widt
   return table.lines(width);
 }
 
-Lines stream_lines(const std::vector<v1::StreamEntry>& streams, std::size_t width) {
-  Table table({"STREAM", ">POOL", ">FPS", ">SUBS", ">LAG", ">DROPPED", ">HELD FOR", "LAYOUT"});
-  for (const v1::StreamEntry& stream : streams) {
+Lines stream_lines(const Flows& flows, std::size_t width) {
+  Table table(
+      {"STREAM", ">POOL", ">FPS", ">PUBS", ">SUBS", ">LAG", ">DROPPED", ">HELD FOR", "LAYOUT"});
+  for (const v1::StreamEntry& stream : flows.streams) {
     std::uint64_t lag = 0;
-    std::uint64_t dropped = 0;
+    std::uint64_t dropped = stream.lost();
     std::uint64_t held_ns = 0;
     bool full = false;
     for (const v1::SubscriberEntry& subscriber : stream.subscribers()) {
@@ -109,9 +112,32 @@ Lines stream_lines(const std::vector<v1::StreamEntry>& streams, std::size_t widt
       full = full || subscriber.lag() >= subscriber.depth();
     }
     table.add({stream.name(), human_size(stream.pool_bytes()), decimal(stream.rate()),
-               concat(stream.subscribers_size()), concat(lag), concat(dropped),
-               held_ns == 0 ? "-" : human_age(held_ns), describe(stream.layout())},
+               concat(stream.publishers_size()), concat(stream.subscribers_size()), concat(lag),
+               concat(dropped), held_ns == 0 ? "-" : human_age(held_ns), describe(stream.layout())},
               full ? Style::yellow : Style::plain);
+  }
+  // Any other pattern counts among the subscribers of its streams.
+  std::map<std::string, int> unmatched;
+  for (const v1::PatternEntry& entry : flows.patterns) {
+    if (entry.streams().empty()) ++unmatched[entry.subscriber().pattern()];
+  }
+  for (const auto& [pattern, count] : unmatched) {
+    table.add({pattern, "-", "-", "0", concat(count), "-", "-", "-", "no match"}, Style::dim);
+  }
+  return table.lines(width);
+}
+
+Lines service_lines(const std::vector<v1::ServiceEntry>& services, std::size_t width) {
+  Table table(
+      {"SERVICE", ">POOL", ">CALLS/S", ">WORKERS", ">CALLERS", ">IN FLIGHT", ">HELD FOR", "REPLY"});
+  for (const v1::ServiceEntry& service : services) {
+    const ServiceTotals totals = totals_of(service);
+    table.add(
+        {service.name(), human_size(totals.pool_bytes), decimal(totals.rate),
+         concat(service.workers_size()), concat(service.callers_size()), concat(totals.in_flight),
+         totals.oldest_held_ns == 0 ? "-" : human_age(totals.oldest_held_ns),
+         describe(service.reply_layout())},
+        lacks_worker(service) ? Style::yellow : Style::plain);
   }
   return table.lines(width);
 }
@@ -139,17 +165,20 @@ Lines overview_page(const Result<Overview>& overview, const Screen& screen) {
   const Screen::Size size = screen.size();
   if (!overview) return {clipped(printable(overview.error().message), size.columns)};
   const v1::Status& status = overview->status;
+  const Flows& flows = overview->flows;
   std::uint64_t buffers = 0;
   for (const v1::HeapEntry& heap : overview->heaps) buffers += heap.buffers();
   const std::string title =
       concat("tensorheap ", printable(status.version()), ", up ", human_age(status.uptime_ns()),
              ": ", counted(buffers, "buffer"), ", ", counted(overview->clients.size(), "client"),
-             ", ", counted(overview->streams.size(), "stream"),
+             ", ", counted(flows.streams.size(), "stream"),
+             flows.services.empty() ? "" : ", " + counted(flows.services.size(), "service"),
              status.sees_all() ? "" : " of yours", screen.interactive() ? "  (q quits)" : "");
 
   std::vector<Lines> tables = {
       heap_lines(overview->heaps, size.columns, screen.interactive() && locale_is_utf8()),
-      client_lines(overview->clients, size.columns), stream_lines(overview->streams, size.columns)};
+      client_lines(overview->clients, size.columns), stream_lines(flows, size.columns)};
+  if (!flows.services.empty()) tables.push_back(service_lines(flows.services, size.columns));
   shorten_tables(tables, size);
   Lines page = {clipped(title, size.columns)};
   for (const Lines& table : tables) {
@@ -199,10 +228,11 @@ class Top : public Command {
 
 const Registration<Top> top_command({
     .name = "top",
-    .summary = "Watch heaps, clients and streams live, the largest first",
+    .summary = "Watch heaps, clients, streams and services live, the largest first",
     .description =
         "Press q to quit, and space to update now. For a stream, LAG and HELD FOR are "
-        "those of its worst subscriber, and DROPPED is the sum over all.\n"
+        "those of its worst subscriber, and DROPPED is the sum over all, with what its groups "
+        "have lost.\n"
         "If TERM is dumb or unset, or the output is not a terminal, pages are printed one "
         "after another in plain ASCII.",
     .examples = {{"tensorheap top", "Who is using the memory."},

@@ -36,6 +36,18 @@ std::string time_of_day(std::uint64_t time_ns) {
   return concat(text.data(), '.', concat(1000 + time_ns / 1'000'000 % 1000).substr(1));
 }
 
+bool is_of_service(const v1::Event& event) {
+  return event.kind() >= v1::Event::WORKER_JOINED && event.kind() <= v1::Event::CALLER_LEFT;
+}
+
+std::string endpoint_details(const v1::Event& event) {
+  if (is_of_service(event)) return "service " + quote(event.name());
+  return concat(event.pattern() ? "pattern " : "stream ", quote(event.name()),
+                event.group().empty() ? "" : ", group " + quote(event.group()),
+                event.shared() ? ", shared" : "",
+                event.retain() == 0 ? "" : concat(", retains ", event.retain()));
+}
+
 std::string event_details(const v1::Event& event) {
   const std::string who = describe(event.process());
   switch (event.kind()) {
@@ -55,7 +67,7 @@ std::string event_details(const v1::Event& event) {
     case v1::Event::REFUSED:
       return concat(who, ": ", event.error().message());
     default:
-      return concat(who, ": stream ", quote(event.name()));
+      return concat(who, ": ", endpoint_details(event));
   }
 }
 
@@ -79,6 +91,10 @@ std::string event_json(const v1::Event& event) {
   write_process(json.key("process"), event.process());
   json.field("id", event.buffer_id()).field("name", event.name()).field("heap", event.heap());
   json.field("size", event.size());
+  if (!event.group().empty()) json.field("group", event.group());
+  if (event.pattern()) json.field("pattern", true);
+  if (event.shared()) json.field("shared", true);
+  if (event.retain() != 0) json.field("retain", event.retain());
   if (event.has_error()) {
     json.key("error").begin_object();
     json.field("code", to_string(static_cast<Code>(event.error().code())));

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "support/command.hpp"
+#include "support/flows.hpp"
 
 namespace tensorheap::cli {
 
@@ -24,5 +25,7 @@ using Checks = std::vector<Check>;
 std::optional<std::string> check_sockets(const Context& context, Checks& checks);
 /// Versions, settings, limits, heaps and devices.
 void check_daemon(const std::string& dir, Checks& checks);
+/// Streams, patterns and services that lack a peer, refuse one, or have lost work.
+void check_flows(const Flows& flows, Checks& checks);
 
 }  // namespace tensorheap::cli

@@ -220,6 +220,7 @@ void check_daemon(const std::string& dir, Checks& checks) {
                                check_daemon_fds(status),
                                check_own_fds()});
   check_refused_clients(*records, checks);
+  check_flows(records->flows, checks);
 
   Result<Client> client = connect_client({dir}, "doctor");
   if (!client) {

@@ -5,8 +5,6 @@
 namespace tensorheap::cli {
 namespace {
 
-using RunVisitor = std::function<void(std::span<const std::byte>)>;
-
 void visit_tensor_runs(std::span<const std::byte> bytes, const Tensor& tensor,
                        const RunVisitor& visit) {
   if (std::ranges::count(tensor.shape, 0U) != 0) return;
@@ -33,10 +31,16 @@ void visit_tensor_runs(std::span<const std::byte> bytes, const Tensor& tensor,
 Contents image_plane(const Contents& image, std::size_t index) {
   const PlaneGeometry plane = plane_geometry(std::get<Image>(image.layout))[index];
   const std::uint64_t sample = element_size(plane.sample);
-  return {image.bytes.subspan(plane.offset),
+  // The planes of an empty image may begin past its bytes.
+  return {image.bytes.subspan(std::min<std::uint64_t>(plane.offset, image.bytes.size())),
           Tensor{.shape = {plane.rows, plane.columns, plane.channels},
                  .dtype = plane.sample,
                  .strides = {plane.stride, plane.channels * sample, sample}}};
+}
+
+Contents record_field(const Contents& record, const Field& field) {
+  const std::uint64_t size = byte_size(field.layout);
+  return {record.bytes.subspan(size == 0 ? 0 : field.offset, size), field.layout};
 }
 
 void for_each_run(const Contents& contents, const RunVisitor& visit) {
@@ -46,6 +50,8 @@ void for_each_run(const Contents& contents, const RunVisitor& visit) {
     for (std::size_t plane = 0; plane < image->planes.size(); ++plane) {
       for_each_run(image_plane(contents, plane), visit);
     }
+  } else if (const auto fields = fields_of(contents.layout); !fields.empty()) {
+    for (const Field& field : fields) for_each_run(record_field(contents, field), visit);
   } else {
     visit(contents.bytes.first(byte_size(contents.layout)));
   }

@@ -19,11 +19,18 @@ struct Contents {
 /// Plane `index` of an image, as a tensor of (rows, columns, channels).
 [[nodiscard]] Contents image_plane(const Contents& image, std::size_t index);
 
-/// Calls `visit` with each unbroken run of elements, in row-major order, and so skips all padding.
-void for_each_run(const Contents& contents,
-                  const std::function<void(std::span<const std::byte>)>& visit);
+[[nodiscard]] Contents record_field(const Contents& record, const Field& field);
 
-void write_npy(const Contents& contents, OutputFile& file);
+using RunVisitor = std::function<void(std::span<const std::byte>)>;
+
+/// Calls `visit` with each unbroken run of elements, in row-major order, and so skips all padding.
+/// A record's fields follow one another.
+void for_each_run(const Contents& contents, const RunVisitor& visit);
+
+/// Anything but a record.
+void write_npy(const Contents& contents, const RunVisitor& write);
+/// One array for each field of a record; anything else is the only array.
+void write_npz(const Contents& contents, OutputFile& file);
 
 /// What a frame's Y, U and V mean, which its layout does not tell.
 enum class YuvCoding { bt601, bt709, jpeg };

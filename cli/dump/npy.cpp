@@ -21,7 +21,8 @@ Tensor packed_array(const Contents& contents) {
   std::uint64_t samples = 0;
   for (const PlaneGeometry& plane : planes) samples += plane.rows * plane.columns * plane.channels;
   Tensor array{.shape = {samples}, .dtype = planes[0].sample};
-  if (samples % image->width == 0) array.shape = {samples / image->width, image->width};
+  if (image->width != 0 && samples % image->width == 0)
+    array.shape = {samples / image->width, image->width};
   return array;
 }
 
@@ -40,24 +41,24 @@ std::string npy_header(const Tensor& array) {
 }
 
 /// A bfloat16 is the upper half of a float32.
-void write_widened(std::span<const std::byte> run, OutputFile& file) {
+void write_widened(std::span<const std::byte> run, const RunVisitor& write) {
   for (; !run.empty(); run = run.subspan(2)) {
     std::uint16_t half = 0;
     std::memcpy(&half, run.data(), sizeof half);
     const std::uint32_t whole = std::uint32_t{half} << 16;
-    file.write(std::as_bytes(std::span(&whole, 1)));
+    write(std::as_bytes(std::span(&whole, 1)));
   }
 }
 
 }  // namespace
 
-void write_npy(const Contents& contents, OutputFile& file) {
+void write_npy(const Contents& contents, const RunVisitor& write) {
   Tensor array = packed_array(contents);
   const bool widen = array.dtype == DType::bfloat16;
   if (widen) array.dtype = DType::float32;
   const std::string header = npy_header(array);
-  file.write(std::as_bytes(std::span(header)));
-  for_each_run(contents, [&](auto run) { widen ? write_widened(run, file) : file.write(run); });
+  write(std::as_bytes(std::span(header)));
+  for_each_run(contents, [&](auto run) { widen ? write_widened(run, write) : write(run); });
 }
 
 }  // namespace tensorheap::cli

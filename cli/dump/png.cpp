@@ -101,6 +101,9 @@ Result<Tensor> channels_last(const Tensor& original) {
 }
 
 Result<Picture> blank_picture(std::uint64_t width, std::uint64_t height, std::uint64_t channels) {
+  if (width == 0 || height == 0) {
+    return fail(Code::unsupported, "a PNG cannot be ", width, 'x', height, ". Dump it as .npy");
+  }
   if (width * height > most_pixels) {
     return fail(Code::too_large, width, 'x', height, " is too large for a PNG: the limit is ",
                 most_pixels, " pixels. Dump it as .npy");

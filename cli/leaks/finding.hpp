@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "leaks/census.hpp"
-#include "support/inspector.hpp"
+#include "support/flows.hpp"
 
 namespace tensorheap::cli {
 
@@ -19,6 +19,7 @@ struct Finding {
   std::uint64_t bytes = 0;
   std::string message;
   std::string stream;
+  std::string service;
   std::string heap;
   /// For "pinned" and "foreign".
   std::vector<Pin> pins;
@@ -30,15 +31,15 @@ struct Records {
   std::vector<v1::HeapEntry> heaps;
   BufferEntries buffers;
   std::vector<v1::ClientEntry> clients;
-  std::vector<v1::StreamEntry> streams;
+  Flows flows;
 };
 
 [[nodiscard]] Result<Records> read_records(Inspector& inspector);
 
 /// Clients that have been gaining buffers for at least `time`, and still are.
 [[nodiscard]] std::vector<Finding> growing_clients(const Records& records, Timeout time);
-/// Subscribers that have held a frame for `time`, or take none from a full queue in that time. It
-/// watches such a queue until it moves, or the time is up.
+/// Subscribers, workers and callers that have held a frame for `time`, or take none from a full
+/// queue in that time. It watches such a queue until it moves, or the time is up.
 [[nodiscard]] Result<std::vector<Finding>> stuck_subscribers(Inspector& inspector,
                                                              const Records& records, Timeout time);
 /// Each heap that is nearly full, with the largest process of its largest user.

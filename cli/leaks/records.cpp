@@ -33,51 +33,6 @@ const auto& largest_item(const Map& amounts) {
   return *std::ranges::max_element(amounts, {}, &Map::value_type::second);
 }
 
-bool is_full(const v1::SubscriberEntry& entry) {
-  return entry.linked() && entry.lag() >= entry.depth();
-}
-
-Finding subscriber_finding(const char* kind, const v1::StreamEntry& stream,
-                           const v1::SubscriberEntry& entry, std::uint64_t frames,
-                           std::string message) {
-  if (is_full(entry) && entry.policy() == v1::LOSSLESS) {
-    message += concat(". It is lossless, so ", describe(stream.publisher()), " is waiting for it");
-  } else if (entry.dropped() != 0) {
-    message += concat(". It has missed ", counted(entry.dropped(), "frame"));
-  }
-  const std::uint64_t frame_bytes = stream.pool_bytes() / std::max(1U, stream.pool_buffers());
-  return {.kind = kind,
-          .process = entry.process(),
-          .bytes = frames * frame_bytes,
-          .message = std::move(message),
-          .stream = stream.name()};
-}
-
-Finding held_frame(const v1::StreamEntry& stream, const v1::SubscriberEntry& entry, Timeout since) {
-  return subscriber_finding(
-      "held", stream, entry, entry.held(),
-      concat("has held frame ", entry.oldest_held_sequence(), " of ", quote(stream.name()), " for ",
-             human_age(entry.oldest_held_ns() + since.count())));
-}
-
-Finding stalled_queue(const v1::StreamEntry& stream, const v1::SubscriberEntry& entry,
-                      Timeout time) {
-  return subscriber_finding("stalled", stream, entry, entry.lag(),
-                            concat("has taken nothing from its full queue of ",
-                                   quote(stream.name()), " for at least ", human_time(time)));
-}
-
-/// Whether `entry` of `stream` is in `later` with a full queue, having neither received nor
-/// released.
-bool still_stalled(const std::vector<v1::StreamEntry>& later, const v1::StreamEntry& stream,
-                   const v1::SubscriberEntry& entry) {
-  const auto same = std::ranges::find(later, stream.name(), &v1::StreamEntry::name);
-  return same != later.end() && std::ranges::any_of(same->subscribers(), [&](const auto& now) {
-           return now.process().client_id() == entry.process().client_id() && is_full(now) &&
-                  now.received() == entry.received() && now.held() == entry.held();
-         });
-}
-
 }  // namespace
 
 Result<Records> read_records(Inspector& inspector) {
@@ -86,14 +41,15 @@ Result<Records> read_records(Inspector& inspector) {
   TH_ASSIGN(records.heaps, inspector.heaps());
   TH_ASSIGN(records.buffers, inspector.buffers());
   TH_ASSIGN(records.clients, inspector.clients());
-  TH_ASSIGN(records.streams, inspector.streams());
+  TH_ASSIGN(records.flows, read_flows(inspector));
   return records;
 }
 
 std::vector<Finding> growing_clients(const Records& records, Timeout time) {
   std::map<std::uint64_t, Allocations> by_client;
   for (const v1::BufferEntry& entry : *records.buffers) {
-    if (entry.cached() || entry.kept() || !entry.stream().empty()) continue;
+    const bool pooled = !entry.stream().empty() || !entry.service().empty();
+    if (entry.cached() || entry.kept() || pooled) continue;
     Allocations& live = by_client[entry.owner().client_id()];
     live.ages.push_back(entry.age_ns());
     live.bytes_by_name[entry.buffer().name()] += entry.buffer().capacity();
@@ -125,30 +81,6 @@ std::vector<Finding> growing_clients(const Records& records, Timeout time) {
          .message = concat(trend, ". It holds ", human_size(client.bytes()), ", of which ",
                            human_size(bytes),
                            name.empty() ? " has no name" : " is named " + quote(name))});
-  }
-  return findings;
-}
-
-Result<std::vector<Finding>> stuck_subscribers(Inspector& inspector, const Records& records,
-                                               Timeout time) {
-  std::vector<Finding> findings;
-  std::vector<std::pair<const v1::StreamEntry*, const v1::SubscriberEntry*>> full;
-  for (const v1::StreamEntry& stream : records.streams) {
-    for (const v1::SubscriberEntry& entry : stream.subscribers()) {
-      if (entry.held() != 0 && std::cmp_greater_equal(entry.oldest_held_ns(), time.count())) {
-        findings.push_back(held_frame(stream, entry, {}));
-      } else if (is_full(entry)) {
-        full.emplace_back(&stream, &entry);
-      }
-    }
-  }
-  for (const Deadline deadline(time);
-       !full.empty() && deadline.pause(std::chrono::milliseconds(100));) {
-    TH_ASSIGN(const auto later, inspector.streams());
-    std::erase_if(full, [&](auto& one) { return !still_stalled(later, *one.first, *one.second); });
-  }
-  for (const auto& [stream, entry] : full) {
-    findings.push_back((entry->held() == 0 ? stalled_queue : held_frame)(*stream, *entry, time));
   }
   return findings;
 }

@@ -28,7 +28,7 @@ inline constexpr std::array<std::pair<int, const char*>, 7> exit_statuses = {{
     {exit_failed, "Any other failure."},
     {exit_usage, "The command line is wrong."},
     {exit_no_daemon, "No daemon answers."},
-    {exit_not_found, "There is no such buffer, stream, region or file."},
+    {exit_not_found, "There is no such buffer, stream, field, region or file."},
     {exit_denied, "Permission is denied."},
     {exit_findings, "doctor found an error, or leaks --check a leak."},
 }};
@@ -40,7 +40,8 @@ struct Option {
   std::string names;
   std::string help;
   /// What stands for its value in help; empty for a flag. It also chooses what a shell completes:
-  /// FILE, DIR, PID, BUFFER, KEPT, SOURCE (a buffer or a stream) or TOPIC (a command).
+  /// FILE, DIR, PID, BUFFER, KEPT, SOURCE (a buffer or a stream), FIELD (of that) or TOPIC (a
+  /// command).
   std::string value_name;
   std::vector<std::string> choices;
   bool is_required = false;

@@ -14,19 +14,52 @@ std::string kind_name(const v1::Traits& traits) {
   return std::string(memory_kind_name(from_proto(traits).kind));
 }
 
-void write_tensor_fields(Json& json, const v1::Tensor& tensor) {
-  json.field("kind", "tensor").field("dtype", to_string(static_cast<DType>(tensor.dtype())));
-  json.list("shape", tensor.shape()).list("strides", tensor.strides());
-  if (tensor.scales().empty()) return;
-  json.key("quantization").begin_object().list("scales", tensor.scales());
-  json.list("zero_points", tensor.zero_points()).field("axis", tensor.axis()).end_object();
+/// A size that varies is given as its bound, and named under "varying".
+void write_tensor_fields(Json& json, const Tensor& tensor) {
+  std::vector<std::uint64_t> shape;
+  std::vector<std::size_t> varying;
+  for (const std::uint64_t length : tensor.shape) {
+    if (varies(length)) varying.push_back(shape.size());
+    shape.push_back(at_most(length));
+  }
+  json.field("kind", "tensor").field("dtype", to_string(tensor.dtype));
+  json.list("shape", shape).list("strides", tensor.strides);
+  if (!varying.empty()) json.list("varying", varying);
+  const Quantization& quantization = tensor.quantization;
+  if (quantization.scales.empty()) return;
+  json.key("quantization").begin_object().list("scales", quantization.scales);
+  json.list("zero_points", quantization.zero_points).field("axis", quantization.axis).end_object();
 }
 
-void write_image_fields(Json& json, const v1::Image& image) {
-  json.field("kind", "image").field("format", image.format()).field("fourcc", image.fourcc());
-  json.field("width", image.width()).field("height", image.height());
-  json.list("offsets", image.offsets()).list("strides", image.strides());
-  json.field("modifier", image.modifier());
+void write_image_fields(Json& json, const Image& image) {
+  const auto format = find_format(image.format);
+  json.field("kind", "image").field("format", image.format);
+  json.field("fourcc", format ? (*format)->drm_fourcc : 0);
+  json.field("width", at_most(image.width)).field("height", at_most(image.height));
+  json.list("offsets", image.planes, [](Json& to, const Plane& one) { to.value(one.offset); });
+  json.list("strides", image.planes, [](Json& to, const Plane& one) { to.value(one.stride); });
+  json.field("modifier", image.modifier);
+  std::vector<std::string_view> varying;
+  if (varies(image.width)) varying.emplace_back("width");
+  if (varies(image.height)) varying.emplace_back("height");
+  if (!varying.empty()) json.list("varying", varying);
+}
+
+void write_layout_object(Json& json, const Layout& layout) {
+  json.begin_object();
+  if (const auto* tensor = std::get_if<Tensor>(&layout)) write_tensor_fields(json, *tensor);
+  if (const auto* image = std::get_if<Image>(&layout)) write_image_fields(json, *image);
+  if (const auto* blob = std::get_if<Blob>(&layout)) {
+    json.field("kind", blob->fields.empty() ? "blob" : "record").field("size", blob->size);
+  }
+  if (const auto fields = fields_of(layout); !fields.empty()) {
+    json.list("fields", fields, [](Json& to, const Field& field) {
+      to.begin_object().field("name", field.name).field("offset", field.offset);
+      write_layout_object(to.key("layout"), field.layout);
+      to.end_object();
+    });
+  }
+  json.end_object();
 }
 
 }  // namespace
@@ -50,6 +83,7 @@ std::string describe(v1::Policy policy) { return policy == v1::LOSSLESS ? "lossl
 std::string buffer_state(const v1::BufferEntry& entry) {
   std::vector<std::string> words;
   if (!entry.stream().empty()) words.push_back("stream " + entry.stream());
+  if (!entry.service().empty()) words.push_back("replies of " + entry.service());
   if (entry.cached()) words.emplace_back("cached");
   if (entry.kept()) words.emplace_back("kept");
   if (entry.sealed()) words.emplace_back("sealed");
@@ -73,9 +107,13 @@ void sort_largest_first(std::vector<v1::ClientEntry>& clients) {
   });
 }
 
-void write_process(Json& json, const v1::Process& process) {
-  json.begin_object().field("pid", process.pid()).field("uid", process.uid());
+void write_process_fields(Json& json, const v1::Process& process) {
+  json.field("pid", process.pid()).field("uid", process.uid());
   json.field("name", process.name()).field("client", std::to_string(process.client_id()));
+}
+
+void write_process(Json& json, const v1::Process& process) {
+  write_process_fields(json.begin_object(), process);
   json.end_object();
 }
 
@@ -84,11 +122,7 @@ void write_layout(Json& json, const v1::Layout& layout) {
     json.null();
     return;
   }
-  json.begin_object();
-  if (layout.has_blob()) json.field("kind", "blob").field("size", layout.blob().size());
-  if (layout.has_tensor()) write_tensor_fields(json, layout.tensor());
-  if (layout.has_image()) write_image_fields(json, layout.image());
-  json.end_object();
+  write_layout_object(json, from_proto(layout));
 }
 
 void write_traits(Json& json, const v1::Traits& traits) {
@@ -105,7 +139,7 @@ void write_buffer_fields(Json& json, const v1::BufferEntry& entry) {
   write_process(json.key("owner"), entry.owner());
   json.list("holders", entry.holders(), write_process);
   json.field("age_ns", entry.age_ns()).field("inode", entry.inode());
-  json.field_or_null("stream", entry.stream());
+  json.field_or_null("stream", entry.stream()).field_or_null("service", entry.service());
   json.field("cached", entry.cached()).field("kept", entry.kept());
   json.field("sealed", entry.sealed()).field("shared", entry.shared());
 }

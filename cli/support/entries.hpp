@@ -16,7 +16,7 @@ namespace tensorheap::cli {
 /// "dma-buf, contiguous, uncached".
 [[nodiscard]] std::string describe(const v1::Traits& traits);
 [[nodiscard]] std::string describe(v1::Policy policy);
-/// "stream camera", "kept, sealed", "cached"; or nothing.
+/// "stream camera", "replies of detect", "kept, sealed", "cached"; or nothing.
 [[nodiscard]] std::string buffer_state(const v1::BufferEntry& entry);
 
 [[nodiscard]] bool has_limit(const v1::HeapEntry& heap);
@@ -29,7 +29,8 @@ void sort_largest_first(std::vector<v1::ClientEntry>& clients);
 void write_process(Json& json, const v1::Process& process);
 void write_layout(Json& json, const v1::Layout& layout);
 void write_traits(Json& json, const v1::Traits& traits);
-/// Into an object that is open.
+// Into an object that is open.
+void write_process_fields(Json& json, const v1::Process& process);
 void write_buffer_fields(Json& json, const v1::BufferEntry& entry);
 
 }  // namespace tensorheap::cli

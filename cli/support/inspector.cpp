@@ -15,6 +15,22 @@ Result<> decode_reply(const std::string& bytes, google::protobuf::MessageLite& m
   return fail(Code::protocol, "the daemon's reply is malformed. See `tensorheap doctor`");
 }
 
+/// An older daemon does not know every list, and has nothing that would be in one.
+Result<> unless_unknown(Result<> called) {
+  return !called && called.error().code == Code::unsupported ? Result<>() : std::move(called);
+}
+
+/// An older daemon describes a stream's one publisher only in the stream's own fields.
+void add_sole_publisher(v1::StreamEntry& stream) {
+  if (!stream.has_publisher() || !stream.publishers().empty()) return;
+  v1::PublisherEntry& entry = *stream.add_publishers();
+  *entry.mutable_process() = stream.publisher();
+  entry.set_pool_buffers(stream.pool_buffers());
+  entry.set_pool_bytes(stream.pool_bytes());
+  entry.set_sent(stream.sent());
+  entry.set_rate(stream.rate());
+}
+
 }  // namespace
 
 Result<Inspector> Inspector::connect(const Context& context) {
@@ -99,7 +115,20 @@ Result<std::vector<v1::ClientEntry>> Inspector::clients() {
 Result<std::vector<v1::StreamEntry>> Inspector::streams() {
   v1::StreamList list;
   TH_TRY(read_pages("ListStreams", list));
+  for (v1::StreamEntry& stream : *list.mutable_streams()) add_sole_publisher(stream);
   return std::vector(list.streams().begin(), list.streams().end());
+}
+
+Result<std::vector<v1::PatternEntry>> Inspector::patterns() {
+  v1::PatternList list;
+  TH_TRY(unless_unknown(read_pages("ListPatterns", list)));
+  return std::vector(list.patterns().begin(), list.patterns().end());
+}
+
+Result<std::vector<v1::ServiceEntry>> Inspector::services() {
+  v1::ServiceList list;
+  TH_TRY(unless_unknown(read_pages("ListServices", list)));
+  return std::vector(list.services().begin(), list.services().end());
 }
 
 Result<> Inspector::watch(const Deadline& deadline,

@@ -30,6 +30,8 @@ class Inspector {
   [[nodiscard]] Result<v1::BufferDetail> buffer(const std::string& id);
   [[nodiscard]] Result<std::vector<v1::ClientEntry>> clients();
   [[nodiscard]] Result<std::vector<v1::StreamEntry>> streams();
+  [[nodiscard]] Result<std::vector<v1::PatternEntry>> patterns();
+  [[nodiscard]] Result<std::vector<v1::ServiceEntry>> services();
   /// Until `on_event` returns false, the time is up or the daemon ends.
   Result<> watch(const Deadline& deadline, const std::function<bool(const v1::Event&)>& on_event);
 
