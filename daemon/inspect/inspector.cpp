@@ -58,6 +58,8 @@ std::vector<Method> Inspector::methods() {
       inspector_method<v1::GetBufferRequest, v1::BufferDetail>(service_, "GetBuffer", get_buffer),
       inspector_method<ListRequest, v1::ClientList>(service_, "ListClients", list_clients),
       inspector_method<ListRequest, v1::StreamList>(service_, "ListStreams", list_streams),
+      inspector_method<ListRequest, v1::PatternList>(service_, "ListPatterns", list_patterns),
+      inspector_method<ListRequest, v1::ServiceList>(service_, "ListServices", list_services),
       {.path = "/tensorheap.v1.Inspector/Watch",
        .streaming = [this](auto& who, const auto& writer) { add_watcher(who, writer); },
        .gap = [](std::uint64_t lost) { return marker_event(v1::Event::LOST, lost); }}};
@@ -98,8 +100,12 @@ metrics::Snapshot Inspector::snapshot() {
   state::Credentials root;
   root.set_uid(0);
   const Viewer viewer{service_.ledger(), root};
-  return {status(viewer), list_heaps(viewer), whole_list(viewer, list_clients),
-          whole_list(viewer, list_streams)};
+  return {status(viewer),
+          list_heaps(viewer),
+          whole_list(viewer, list_clients),
+          whole_list(viewer, list_streams),
+          whole_list(viewer, list_patterns),
+          whole_list(viewer, list_services)};
 }
 
 void Inspector::add_watcher(const state::Credentials& who,

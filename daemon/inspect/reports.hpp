@@ -20,5 +20,7 @@ struct Viewer {
                                                   const v1::GetBufferRequest& request);
 [[nodiscard]] v1::ClientList list_clients(const Viewer& viewer, const v1::ListRequest& request);
 [[nodiscard]] v1::StreamList list_streams(const Viewer& viewer, const v1::ListRequest& request);
+[[nodiscard]] v1::PatternList list_patterns(const Viewer& viewer, const v1::ListRequest& request);
+[[nodiscard]] v1::ServiceList list_services(const Viewer& viewer, const v1::ListRequest& request);
 
 }  // namespace tensorheap::daemon

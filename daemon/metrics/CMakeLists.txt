@@ -5,7 +5,7 @@ find_library(PROMETHEUS_CORE prometheus-cpp-core)
 find_library(PROMETHEUS_PULL prometheus-cpp-pull)
 
 if(TENSORHEAP_METRICS AND PROMETHEUS_INCLUDE_DIR AND PROMETHEUS_CORE AND PROMETHEUS_PULL)
-  add_library(tensorheap_metrics STATIC exporter.cpp families.cpp)
+  add_library(tensorheap_metrics STATIC exporter.cpp families.cpp flows.cpp)
   target_include_directories(tensorheap_metrics SYSTEM PRIVATE ${PROMETHEUS_INCLUDE_DIR})
   target_link_libraries(tensorheap_metrics PRIVATE ${PROMETHEUS_PULL} ${PROMETHEUS_CORE})
 else()

@@ -73,3 +73,23 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Subscribers of {{ $labels.stream }} are waiting for a publisher."
+
+      - alert: TensorheapGroupLosingFrames
+        expr: increase(tensorheap_stream_lost_frames_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A lossless group of {{ $labels.stream }} has lost frames. Its members are dying."
+
+      - alert: TensorheapServiceWithoutWorker
+        expr: tensorheap_service_callers > 0 and tensorheap_service_workers == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Callers of {{ $labels.service }} are waiting for a worker."
+
+      - alert: TensorheapWorkerStuck
+        expr: tensorheap_service_oldest_held_seconds > 10
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "A worker of {{ $labels.service }} does not answer. Run `tensorheap leaks`."

@@ -17,13 +17,13 @@ class SnapshotCollector : public prometheus::Collectable {
 
   std::vector<prometheus::MetricFamily> Collect() const override {
     const std::scoped_lock lock(mutex_);
-    return families_of(take_snapshot_(), budget_);
+    return families_of(take_snapshot_(), history_);
   }
 
  private:
   TakeSnapshot take_snapshot_;
   mutable std::mutex mutex_;
-  mutable LabelBudget budget_;
+  mutable History history_;
 };
 
 class HttpExporter : public Exporter {

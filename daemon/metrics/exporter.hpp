@@ -15,6 +15,8 @@ struct Snapshot {
   v1::HeapList heaps;
   v1::ClientList clients;
   v1::StreamList streams;
+  v1::PatternList patterns;
+  v1::ServiceList services;
 };
 
 /// Called for each scrape, on the exporter's own thread. Destroying the exporter waits for it.

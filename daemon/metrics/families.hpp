@@ -2,26 +2,20 @@
 
 #include <prometheus/metric_family.h>
 
-#include <map>
-#include <set>
-#include <string>
 #include <vector>
 
 #include "metrics/exporter.hpp"
+#include "metrics/samples.hpp"
 
 namespace tensorheap::metrics {
 
-/// Clients choose their own names, and a server keeps every series that it has ever seen. So only
-/// so many values of each label are ever let out.
-class LabelBudget {
- public:
-  [[nodiscard]] bool admit(const std::string& label, const std::string& value);
-
- private:
-  std::map<std::string, std::set<std::string>> admitted_;
+/// What one scrape leaves for the next.
+struct History {
+  LabelBudget labels;
+  RunningSums sums;
 };
 
 [[nodiscard]] std::vector<prometheus::MetricFamily> families_of(const Snapshot& snapshot,
-                                                                LabelBudget& budget);
+                                                                History& history);
 
 }  // namespace tensorheap::metrics
