@@ -77,6 +77,11 @@ Result<std::unique_ptr<FrameReceiver>> FrameReceiver::open(GstElement* element) 
 }
 
 Result<Owned<GstCaps>> FrameReceiver::make_caps(const Frame& frame, const std::string& text) const {
+  if (!fields_of(frame.layout()).empty()) {
+    return fail(Code::unsupported, "stream ", quote(subscriber_.name()), " carries the record ",
+                to_string(frame.bounds()),
+                ", which caps cannot describe. Publish the field as a stream of its own");
+  }
   Owned<GstCaps> caps;
   if (!text.empty()) {
     TH_ASSIGN(caps, parse_caps(text));

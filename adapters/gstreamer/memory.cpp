@@ -75,6 +75,7 @@ GstMemory* new_memory(const MemoryHandle& frame, Backing& backing) {
   static GstAllocator* const memfds = with_our_mappings(gst_fd_allocator_new());
   static GstAllocator* const dma_bufs = with_our_mappings(gst_dmabuf_allocator_new());
 
+  // An empty frame has no last byte, and is wrapped like memory with no fd.
   const auto last = frame.locate(frame.size() - 1);
   if (last && last->offset == frame.size() - 1) {
     GstAllocator* allocator = capabilities_of(frame.traits().kind).dma_buf ? dma_bufs : memfds;

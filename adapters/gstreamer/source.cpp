@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "error/fail.hpp"
 #include "frame_receiver.hpp"
 
 namespace tensorheap::gst {
@@ -83,11 +84,14 @@ gboolean answer_query(GstBaseSrc* element, GstQuery* query) {
   return true;
 }
 
-/// Makes `state.pending` a frame that is ready to read.
+/// Makes `state.pending` a frame that is ready to read. After Code::timeout, call it again.
 Result<> wait_for_frame(SourceState& state) {
   if (!state.pending) {
     auto frame = state.receiver->subscriber().receive(poll_interval);
     if (!frame) return tl::unexpected(frame.error());
+    if (std::holds_alternative<Image>(frame->layout()) && frame->size() == 0) {
+      return fail(Code::timeout, "video caps cannot describe an image without pixels");
+    }
     state.pending = std::move(*frame);
   }
   if (state.pending.fence() < 0) return {};

@@ -62,6 +62,10 @@ Result<> check_tensor(const std::string& who, const ArgumentPlacement& placement
     return fail(Code::too_large, who, " has rank ", tensor.shape.size(), "; the limit is ",
                 max_rank);
   }
+  if (varies(tensor)) {
+    return fail(Code::layout_mismatch, who, " is ", to_string(tensor),
+                ", but a request takes actual sizes, and no UpTo");
+  }
   if (byte_size(tensor) != placement.length) {
     return fail(Code::layout_mismatch, who, " has ", placement.length, " bytes, but ",
                 to_string(tensor), " takes ", byte_size(tensor));

@@ -46,8 +46,16 @@ Result<ArenaContents::Entry> ArenaContents::make_entry(std::string_view name, co
     return fail(Code::invalid_argument, quote(name),
                 " is an image, but an arena holds tensors and blobs");
   }
+  if (varies(layout) || !fields_of(layout).empty()) {
+    return fail(Code::invalid_argument, quote(name), " is ", to_string(layout),
+                ", but an arena plans single arrays of a fixed size. Add each one at its largest");
+  }
   auto completed = complete(layout);
   if (!completed) return fail(completed.error().code, quote(name), ": ", completed.error().message);
+  if (byte_size(*completed) == 0) {
+    return fail(Code::invalid_argument, quote(name), ": size 0: an arena has no place for ",
+                to_string(layout));
+  }
   return Entry{std::string(name), std::move(*completed), kind};
 }
 

@@ -92,6 +92,10 @@ TEST(Arena, RefusesWhatCannotBeRight) {
   EXPECT_EQ(code_of(arena.add_persistent("x", Blob{1})), Code::conflict);
   EXPECT_EQ(code_of(arena.add_persistent("", Blob{1})), Code::invalid_argument);
   EXPECT_EQ(code_of(arena.add_persistent("y", Blob{0})), Code::invalid_argument);
+  for (const Layout& layout :
+       {Layout(Tensor{{0}}), Layout(Tensor{{UpTo{4}}}), record({{"a", Blob{1}}})}) {
+    EXPECT_EQ(code_of(arena.add_persistent("y", layout)), Code::invalid_argument);
+  }
   EXPECT_EQ(code_of(arena.add_tensor("y", Blob{1}, {0, 1, "", 8})), Code::invalid_argument);
   EXPECT_THAT(arena.add_tensor("y", Blob{1}, {2, 1}).error().message,
               HasSubstr("\"y\" has an invalid lifetime"));

@@ -59,6 +59,42 @@ def test_padded_frames_arrive_right(launch, client, downstream, alignment, copie
     assert raw_frames("out", [(HEIGHT, WIDTH * 3)]) == sent
 
 
+def test_an_image_that_changes_size_gets_new_caps(launch, client):
+    pipeline = launch(f"{SOURCE} ! filesink location=out", verbose=True)
+    publisher = client.publish("video", th.Image("GRAY8", th.UpTo(64), th.UpTo(48)))
+    publisher.wait_for_subscribers(timeout=60)
+    random, expected = np.random.default_rng(0), b""
+    for height, width in [(48, 64), (10, 7), (0, 8), (3, 16), (48, 64)]:
+        picture = random.integers(256, size=(height, width), dtype=np.uint8)
+        publisher.send(picture, timeout=60)
+        # GStreamer's rows are a multiple of 4 bytes.
+        expected += np.pad(picture, [(0, 0), (0, -width % 4)]).tobytes()
+    publisher.finish()
+    pattern = r"GstFileSink.*width=\(int\)(\d+), height=\(int\)(\d+)"
+    sizes = re.findall(pattern, pipeline.finish())
+    assert sizes == [("64", "48"), ("7", "10"), ("16", "3"), ("64", "48")]
+    assert Path("out").read_bytes() == expected
+
+
+def test_a_tensor_that_varies_gives_its_actual_bytes(launch, client):
+    pipeline = launch(f"{SOURCE} ! filesink location=out")
+    publisher = client.publish("video", th.Tensor((th.UpTo(100),), "uint8"))
+    publisher.wait_for_subscribers(timeout=60)
+    for part in [b"one", b"", b" and two"]:
+        publisher.send(np.frombuffer(part, np.uint8), timeout=60)
+    publisher.finish()
+    pipeline.finish()
+    assert Path("out").read_bytes() == b"one and two"
+
+
+def test_a_record_is_refused(launch, client):
+    pipeline = launch(f"{SOURCE} ! fakesink")
+    publisher = client.publish("video", th.Record(mask=th.Image("GRAY8", 8, 8)))
+    publisher.wait_for_subscribers(timeout=60)
+    publisher.acquire(timeout=60).send()
+    assert "carries the record {mask: GRAY8 8x8}" in pipeline.error()
+
+
 def test_a_queue_that_hoards_frames_gets_copies_and_no_deadlock(launch, client):
     pipeline = launch(f"{SOURCE} hold=2 ! queue min-threshold-buffers=8 ! filesink location=out")
     sent = publish_noise(client, th.Image("GRAY8", 320, 240), count=30)

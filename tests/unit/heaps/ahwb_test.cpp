@@ -69,6 +69,8 @@ TEST_F(Ahwb, WhatTheAllocatorCannotGiveIsRefused) {
   EXPECT_THAT(refusal(Image{"NV12", 101, 10}), HasSubstr("101x10"));
   EXPECT_THAT(refusal(Image{"YUYV", 100, 10}), HasSubstr("no image format for YUYV"));
   EXPECT_THAT(refusal(Image{"RGB", 100, 10}, true), HasSubstr("does not give packed rows"));
+  EXPECT_THAT(refusal(Image{"RGB", UpTo{100}, 10}), HasSubstr("an image of one size"));
+  EXPECT_THAT(refusal(record({{"a", Image{"RGB", 100, 10}}})), HasSubstr("is for images"));
   EXPECT_THAT(refusal(Blob{100}), HasSubstr("is for images"));
 }
 
