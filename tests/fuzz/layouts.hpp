@@ -7,10 +7,17 @@
 
 namespace tensorheap::testing {
 
+/// One in four is a bound.
+template <typename Length>
+Length any_length(FuzzInput& input) {
+  const auto length = static_cast<Length>(input.size());
+  return input.number() % 4 == 1 ? Length{UpTo{length}} : length;
+}
+
 inline Tensor any_tensor(FuzzInput& input) {
   Tensor tensor{.dtype = static_cast<DType>(input.number() % 17)};
   tensor.shape.resize(input.number() % 10);
-  for (auto& length : tensor.shape) length = input.size();
+  for (auto& length : tensor.shape) length = any_length<std::uint64_t>(input);
   const std::uint8_t extras = input.number();
   if (extras % 4 == 1) tensor.strides.resize(tensor.shape.size() + extras / 128);
   for (auto& stride : tensor.strides) stride = input.size();
@@ -27,18 +34,30 @@ inline Image any_image(FuzzInput& input) {
   const std::size_t format = input.number();
   Image image{std::string(format < 250 ? pixel_formats()[format % pixel_formats().size()].name
                                        : input.text())};
-  image.width = static_cast<std::uint32_t>(input.size());
-  image.height = static_cast<std::uint32_t>(input.size());
+  image.width = any_length<std::uint32_t>(input);
+  image.height = any_length<std::uint32_t>(input);
   image.planes.resize(input.number() % 6);
   for (Plane& plane : image.planes) plane = {input.size(), input.size()};
   image.modifier = input.number() == 1 ? input.size() : 0;
   return image;
 }
 
-inline Layout any_layout(FuzzInput& input) {
+inline Layout any_array(FuzzInput& input) {
   const int kind = input.number() % 3;
   if (kind == 0) return Blob{input.size()};
   return kind == 1 ? Layout(any_tensor(input)) : Layout(any_image(input));
+}
+
+inline Layout any_layout(FuzzInput& input) {
+  if (input.number() % 4 != 1) return any_array(input);
+  const bool stated = input.number() % 4 == 1;
+  Blob blob{stated ? input.size() : 0};
+  for (int count = 1 + input.number() % 4; count > 0; --count) {
+    const std::uint8_t name = input.number();
+    blob.fields.push_back({name < 250 ? std::to_string(name + count) : std::string(input.text()),
+                           any_array(input), stated ? 64 * input.size() : 0});
+  }
+  return blob;
 }
 
 inline Needs any_needs(FuzzInput& input) {
