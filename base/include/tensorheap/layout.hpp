@@ -95,7 +95,8 @@ struct Field;
 struct Blob {
   /// For a record, leave it 0 to have it and the fields' offsets computed.
   std::uint64_t size = 0;
-  std::vector<Field> fields = {};
+  /// It has no default initializer, since Clang would need Field to be complete for that.
+  std::vector<Field> fields;
   bool operator==(const Blob&) const;
 };
 
