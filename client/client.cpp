@@ -1,8 +1,8 @@
 #include "tensorheap/client.hpp"
 
 #include "buffer/buffer_table.hpp"
-#include "stream/publisher_state.hpp"
-#include "stream/subscriber_state.hpp"
+#include "service/caller_state.hpp"
+#include "service/service_state.hpp"
 
 namespace tensorheap {
 namespace detail {
@@ -255,6 +255,27 @@ Result<Subscriber> Client::subscribe(std::string_view name, const SubscribeOptio
     TH_ASSIGN(auto subscriber, detail::SubscriberState::open(session, name, options));
     state_->adopt(subscriber);
     return Subscriber(std::move(subscriber));
+  });
+}
+
+Result<Service> Client::serve(std::string_view name, const Layout& reply,
+                              const ServeOptions& options) {
+  TH_TRY(detail::check_handle(state_.get(), "the client"));
+  return state_->with_table([&](BufferTable& table) -> Result<Service> {
+    TH_ASSIGN(const auto session, table.session());
+    TH_ASSIGN(auto service, detail::ServiceState::open(session, name, reply, options));
+    state_->adopt(service);
+    return Service(std::move(service));
+  });
+}
+
+Result<Caller> Client::caller(std::string_view name, const CallerOptions& options) {
+  TH_TRY(detail::check_handle(state_.get(), "the client"));
+  return state_->with_table([&](BufferTable& table) -> Result<Caller> {
+    TH_ASSIGN(const auto session, table.session());
+    TH_ASSIGN(auto caller, detail::CallerState::open(session, name, options));
+    state_->adopt(caller);
+    return Caller(std::move(caller));
   });
 }
 

@@ -63,6 +63,7 @@ inline constexpr std::size_t metadata_words = 32;
 inline constexpr std::size_t max_name_size = 255;
 /// How many sizes of one frame may vary.
 inline constexpr std::size_t max_lengths = 64;
+inline constexpr std::size_t overflow_words = 3 + (max_name_size + 7) / 8 + max_lengths;
 inline constexpr std::uint32_t max_retain = 8;
 /// Of a packet on fd.sock or on a link's socket.
 inline constexpr std::size_t max_packet_bytes = 192 << 10;
@@ -85,6 +86,8 @@ struct alignas(64) PublisherCounters {
   /// publisher, or 0; and how many subscribers are served, those included. Links go in order of id.
   Word64 unsent_link;
   Word32 subscribers;
+  /// Revision 1, written by a service's caller: its calls that have not ended.
+  Word32 in_flight;
   /// Revision 1: frames that lossless groups have lost, after two deaths or with no member left.
   Word64 lost;
 };
@@ -165,7 +168,12 @@ inline constexpr std::uint32_t forwards_mark = 0x64776674;
 enum WakeBy : std::uint32_t { wake_by_futex = 1, wake_by_socket = 2, wake_step = 4 };
 
 /// Bits of Link::publisher_waits. Before revision 1, a subscriber takes both for the first.
-enum PublisherWaits : std::uint32_t { waits_for_room = 1, waits_for_return = 2 };
+enum PublisherWaits : std::uint32_t {
+  waits_for_room = 1,
+  waits_for_return = 2,
+  /// For a group's member to set `wants_work`.
+  waits_for_idle = 4,
+};
 
 /// Values of Link::claim.
 enum Claim : std::uint32_t { unclaimed = 0, claimed_by_subscriber = 1, claimed_by_daemon = 2 };
@@ -181,18 +189,16 @@ enum ReturnFlag : std::uint16_t {
   return_fenced = 1 << 15,
 };
 
-/// Revision 1: bits of Entry::packed. With either of the first two, more words follow the metadata:
-/// the size of the origin's name, plus 256 times the number of lengths; if there is an origin, its
-/// epoch, sequence and name; and the lengths. They go on in the entry's Overflow.
-enum EntryFlag : std::uint32_t {
-  has_origin = 1 << 25,
-  /// The frame's actual sizes, for those that its buffer's layout lets vary.
-  has_lengths = 1 << 26,
-  /// A member of the group has died holding it.
-  redelivered = 1 << 27,
-  /// A service's answer that has no buffer. The metadata says why the request failed.
-  failure = 1 << 28,
-};
+// Revision 1: the flags of Entry::packed. With either of the first two, more words follow the
+// metadata: the size of the origin's name, plus 256 times the number of lengths; if there is an
+// origin, its epoch, sequence and name; and the lengths. They go on in the entry's Overflow.
+inline constexpr std::uint32_t has_origin = 1 << 25;
+/// The frame's actual sizes, for those that its buffer's layout lets vary.
+inline constexpr std::uint32_t has_lengths = 1 << 26;
+/// A member of the group has died holding it.
+inline constexpr std::uint32_t redelivered = 1 << 27;
+/// A service's answer that has no buffer. The metadata says why the request failed.
+inline constexpr std::uint32_t failure = 1 << 28;
 
 /// One frame in the sent ring. A frame with up to 24 bytes of metadata takes one cache line.
 struct alignas(64) Entry {
@@ -201,7 +207,7 @@ struct alignas(64) Entry {
   Word64 sequence;
   Word64 timestamp;
   Word64 used;
-  /// From the lowest bit: the slot (16), the metadata's size (9), EntryFlags (6), whether it has a
+  /// From the lowest bit: the slot (16), the metadata's size (9), flags (6), whether it has a
   /// fence (1), and how many Mails the publisher had sent (32).
   Word64 packed;
   std::array<Word64, metadata_words> metadata;
@@ -209,7 +215,7 @@ struct alignas(64) Entry {
 
 /// Revision 1: one for each entry follows the DriverLoans. A plain stream never touches its pages.
 struct alignas(64) Overflow {
-  std::array<Word64, 3 + (max_name_size + 7) / 8 + max_lengths> words;
+  std::array<Word64, overflow_words> words;
 };
 
 /// A frame that the subscriber holds, for the daemon to report.
@@ -245,6 +251,8 @@ struct Link {
   /// swaps it from 0: the publisher to `by_publisher`, and the subscriber to 256 times one more
   /// than the last such frame's sequence, plus their number.
   Word64 retained;
+  /// Revision 1: when the publisher ended, on CLOCK_MONOTONIC. It is written before the status.
+  Word64 ended_ns;
 
   /// The next queue position to take. The subscriber advances it to receive a frame, and the
   /// publisher to drop one, both by compare-and-swap.
@@ -284,6 +292,8 @@ static_assert(sizeof(PublisherCounters) == 64 && offsetof(ClientPage, daemon_rev
 static_assert(offsetof(Link, claim) == 24 && offsetof(DriverLoans, loans) == 131080);
 static_assert(sizeof(Entry) == 320 && offsetof(Entry, metadata) == 40);
 static_assert(sizeof(Link) == 12672 && offsetof(Link, head) == 128 && offsetof(Link, sent) == 256);
+
+static_assert(offsetof(Link, retained) == 40 && offsetof(Link, wants_work) == 152);
 
 /// `queue_capacity` is a power of two.
 [[nodiscard]] constexpr std::size_t link_size(std::uint32_t queue_capacity) {

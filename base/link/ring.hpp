@@ -9,30 +9,10 @@
 #include <string_view>
 #include <vector>
 
-#include "link/abi.hpp"
+#include "link/frame.hpp"
 #include "tensorheap/timeout.hpp"
 
 namespace tensorheap {
-
-struct FrameHeader {
-  std::uint64_t sequence = 0;
-  std::int64_t timestamp = 0;
-  std::uint64_t used = 0;
-  std::uint32_t slot = 0;
-  /// How many Mails the receiver must have read to make sense of this frame.
-  std::uint32_t mail = 0;
-  bool fenced = false;
-};
-
-struct ReceivedFrame : FrameHeader {
-  std::uint64_t position = 0;
-  std::uint32_t metadata_size = 0;
-  std::array<std::uint64_t, abi::metadata_words> metadata_words;
-
-  [[nodiscard]] std::span<const std::byte> metadata() const {
-    return std::as_bytes(std::span(metadata_words)).first(metadata_size);
-  }
-};
 
 struct Returned {
   std::uint32_t slot = 0;
@@ -62,12 +42,16 @@ void ping(int socket);
 /// No Mail begins with a zero byte.
 inline constexpr std::string_view ping_packet{"\0", 1};
 
-/// What the two ends share. `memory` is borrowed, and has abi::link_size(capacity) bytes.
+/// What the two ends share. `memory` is borrowed, and has abi::link_size(capacity, revision) bytes.
 class RingEnd {
  public:
-  RingEnd(std::byte* memory, std::uint32_t capacity)
+  RingEnd(std::byte* memory, std::uint32_t capacity, std::uint32_t revision = 0)
       : link_(reinterpret_cast<abi::Link*>(memory)),
         entries_(reinterpret_cast<abi::Entry*>(memory + sizeof(abi::Link))),
+        overflows_(revision == 0
+                       ? nullptr
+                       : reinterpret_cast<abi::Overflow*>(memory + abi::link_size(capacity) +
+                                                          sizeof(abi::DriverLoans))),
         mask_(capacity - 1) {}
 
   [[nodiscard]] abi::Link& link() const { return *link_; }
@@ -78,32 +62,37 @@ class RingEnd {
   [[nodiscard]] abi::Entry& entry(std::uint64_t position) const {
     return entries_[index(position)];
   }
-  void copy_entry(std::uint64_t position, ReceivedFrame& frame) const {
+  /// What of Entry::packed the link's revision has.
+  [[nodiscard]] std::uint64_t known_bits(std::uint64_t packed) const {
+    constexpr std::uint64_t entry_flags = Extras::all_flags | abi::redelivered | abi::failure;
+    return overflows_ != nullptr ? packed : packed & ~entry_flags;
+  }
+  /// Counted from the start of the entry's metadata.
+  [[nodiscard]] abi::Word64& word(std::uint64_t position, std::size_t at) const {
+    if (at < abi::metadata_words) return entry(position).metadata[at];
+    return overflows_[index(position)].words[at - abi::metadata_words];
+  }
+  void copy_entry(std::uint64_t position, FrameCopy& frame) const {
     const abi::Entry& in = entry(position);
-    const std::uint64_t packed = in.packed.load(relaxed);
     frame.position = position;
     frame.sequence = in.sequence.load(relaxed);
     frame.timestamp = static_cast<std::int64_t>(in.timestamp.load(relaxed));
     frame.used = in.used.load(relaxed);
-    frame.slot = static_cast<std::uint16_t>(packed);
-    frame.metadata_size = std::min<std::uint32_t>(packed >> 16 & 0x7fff, abi::metadata_words * 8);
-    frame.fenced = (packed >> 31 & 1) != 0;
-    frame.mail = static_cast<std::uint32_t>(packed >> 32);
-    for (std::size_t word = 0; word * 8 < frame.metadata_size; ++word) {
-      frame.metadata_words[word] = in.metadata[word].load(relaxed);
-    }
+    frame.unpack(known_bits(in.packed.load(relaxed)),
+                 [&](std::size_t at) { return word(position, at).load(relaxed); });
   }
 
  private:
   abi::Link* link_;
   abi::Entry* entries_;
+  abi::Overflow* overflows_;
   std::uint64_t mask_;
 };
 
 class RingSender : public RingEnd {
  public:
-  RingSender(std::byte* memory, std::uint32_t capacity)
-      : RingEnd(memory, capacity), slots_(capacity) {}
+  RingSender(std::byte* memory, std::uint32_t capacity, std::uint32_t revision = 0)
+      : RingEnd(memory, capacity, revision), slots_(capacity) {}
 
   /// The position that the next frame will have.
   [[nodiscard]] std::uint64_t position() const { return tail_; }
@@ -124,26 +113,30 @@ class RingSender : public RingEnd {
   /// Makes a push() that follows soon quicker.
   void prepare() const { claim_line(&entry(tail_)); }
 
-  /// Needs queued() below the capacity, and at most 256 bytes of metadata. True if the receiver
-  /// has asked to be woken.
-  bool push(const FrameHeader& frame, std::span<const std::byte> metadata) {
+  /// Needs queued() below the capacity. True if the receiver has asked to be woken.
+  bool push(const FrameHeader& frame, const FrameBody& body) {
+    const std::span<const std::byte> metadata = body.metadata;
     slots_[index(tail_)] = static_cast<std::uint16_t>(frame.slot);
-    const std::uint64_t packed = frame.slot | metadata.size() << 16 |
-                                 std::uint64_t{frame.fenced} << 31 |
-                                 std::uint64_t{frame.mail} << 32;
+    const std::uint64_t packed = known_bits(pack_entry(frame, body));
+    if ((packed & Extras::all_flags) != 0) {
+      const auto extras = body.extras->words();
+      for (std::size_t at = extras.size(); at-- > 0;) {
+        word(tail_, words_for(metadata.size()) + at).store(extras[at], relaxed);
+      }
+    }
     abi::Entry& out = entry(tail_++);
     link().sent.store(tail_, relaxed);
     // Prefetch the wake word now, so that its cache miss overlaps with the entry's.
     __builtin_prefetch(&link().wake);
     // From the end, so that the line on which the receiver spins is taken from it only once.
-    for (std::size_t word = (metadata.size() + 7) / 8; word-- > 0;) {
+    for (std::size_t at = words_for(metadata.size()); at-- > 0;) {
       std::uint64_t bytes = 0;
-      if (metadata.size() - word * 8 >= 8) {
-        std::memcpy(&bytes, &metadata[word * 8], 8);
+      if (metadata.size() - at * 8 >= 8) {
+        std::memcpy(&bytes, &metadata[at * 8], 8);
       } else {
-        std::memcpy(&bytes, &metadata[word * 8], metadata.size() - word * 8);
+        std::memcpy(&bytes, &metadata[at * 8], metadata.size() - at * 8);
       }
-      out.metadata[word].store(bytes, relaxed);
+      out.metadata[at].store(bytes, relaxed);
     }
     out.sequence.store(frame.sequence, relaxed);
     out.timestamp.store(frame.timestamp, relaxed);
@@ -165,13 +158,13 @@ class RingSender : public RingEnd {
 
   /// Takes the whole queue back in one step, so that the receiver can get nothing from the middle
   /// of it. Oldest first. They count as dropped, until unskip().
-  std::vector<ReceivedFrame> take_queue() {
+  std::vector<FrameCopy> take_queue() {
     for (std::uint64_t head = head_; !link().head.compare_exchange_strong(head, tail_);) {
       accept_head(head);
       if (broken_) return {};
     }
-    std::vector<ReceivedFrame> frames(queued());
-    for (ReceivedFrame& frame : frames) {
+    std::vector<FrameCopy> frames(queued());
+    for (FrameCopy& frame : frames) {
       copy_entry(head_, frame);
       frame.slot = slots_[index(head_++)];
     }
@@ -236,7 +229,7 @@ class RingReceiver : public RingEnd {
   }
 
   /// Copies the oldest frame. The copy can be torn, and counts only if take() then succeeds.
-  bool peek(ReceivedFrame& frame) {
+  bool peek(FrameCopy& frame) {
     std::uint64_t ticket = next_ticket().load(std::memory_order_acquire);
     if (ticket <= next_) return false;
     if (ticket != next_ + 1) {
@@ -254,6 +247,12 @@ class RingReceiver : public RingEnd {
     ++next_;
     link().received.store(++received_, relaxed);
     return true;
+  }
+
+  /// Takes a frame that the receiver has from elsewhere. False if it is not the next in the queue.
+  bool take_at(std::uint64_t position) {
+    next_ = position;
+    return take();
   }
 
   void give_back(const Returned& frame) {

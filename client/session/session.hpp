@@ -49,6 +49,11 @@ class Session {
   /// The daemon has forgotten this client.
   [[nodiscard]] bool lost() const { return lost_; }
   [[nodiscard]] Failure fail_lost() const;
+  /// Fails if the daemon is of revision 0, which would ignore what it does not know of a request.
+  [[nodiscard]] Result<> check_daemon_knows(std::string_view what) const {
+    if (daemon_revision() >= 1) return {};
+    return fail(Code::unsupported, "the daemon is too old for ", what, ". Upgrade tensorheapd");
+  }
   /// The socket's next packet waits for a free descriptor, so polling the socket is of no use.
   [[nodiscard]] bool stuck() const { return stuck_on_ != 0; }
 
@@ -56,7 +61,7 @@ class Session {
   /// that came for it. If it fails here after it may have worked there, the daemon undoes it.
   template <typename Request>
   [[nodiscard]] Result<Packet> call(const Call& how, const wire::Draft& draft, Request& request) {
-    TH_TRY(draft.status());
+    TH_TRY(draft.status_for(daemon_revision()));
     return call(how, request.base, request.caller);
   }
 
@@ -69,6 +74,8 @@ class Session {
   void close_endpoint(std::uint64_t id, abi::Notice how);
   /// As the call Forward. Code::timeout if the socket is full.
   [[nodiscard]] Result<> note_forward(std::uint64_t subscriber, std::uint64_t publisher);
+  /// Gives the daemon the socket in which a publisher keeps its retained frames.
+  [[nodiscard]] Result<> note_retained(std::uint64_t publisher, int socket);
   /// Tells the daemon how many descriptors the process has for streams.
   void state_fd_budget() const { page().stream_fds = fds_for_streams() + 1; }
 

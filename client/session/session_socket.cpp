@@ -78,6 +78,12 @@ Result<> Session::note_forward(std::uint64_t subscriber, std::uint64_t publisher
   return {};
 }
 
+Result<> Session::note_retained(std::uint64_t publisher, int socket) {
+  auto note = wire::blank<wire::Note>();
+  note.retained_by = publisher;
+  return send_note(note, deadline(options_.call_timeout), {&socket, 1});
+}
+
 Result<> Session::read_socket(SocketLock& lock, const Reading& how) {
   stuck_on_ = 0;
   while (!how.until_reply || !reply_by_note_) {
@@ -101,7 +107,7 @@ Result<> Session::read_socket(SocketLock& lock, const Reading& how) {
       // It takes as long as the memory is large.
       const std::span fds((*packet)->fds);
       lock.unlock();
-      commit_pages(fds.subspan(std::min(fds.size(), 2 * (*delivery)->subscriber->n_new_links)));
+      commit_pages(fds.subspan(std::min(fds.size(), fds_of_links(*(*delivery)->subscriber))));
       lock.lock();
     }
   }
@@ -115,9 +121,9 @@ Result<> Session::read_socket(SocketLock& lock, const Reading& how) {
 std::uint64_t Session::worth_keeping(const wire::Delivery& delivery, const Packet& packet,
                                      const Reading& how) {
   if (delivery.kind_case == TENSORHEAP__V1__DELIVERY__KIND_SUBSCRIBER) {
-    // Its link takes only two descriptors, and cannot be sent again.
+    // Its link takes few descriptors, and cannot be sent again.
     const wire::SubscriberUpdate& update = *delivery.subscriber;
-    const bool lacks_link = packet.fds.size() < 2 * update.n_new_links;
+    const bool lacks_link = packet.fds.size() < fds_of_links(update);
     return lacks_link && queue_of(update.id) != nullptr ? update.id : 0;
   }
   if (delivery.kind_case != TENSORHEAP__V1__DELIVERY__KIND_PUBLISHER) return 0;

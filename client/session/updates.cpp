@@ -5,11 +5,29 @@
 
 namespace tensorheap::detail {
 
+Result<std::shared_ptr<StreamBuffer>> StreamBuffer::receive(const wire::Buffer* message,
+                                                            std::span<UniqueFd>& fds) {
+  TH_ASSIGN(Description description, wire::read(message));
+  TH_ASSIGN(Memory memory, take_memory(description, fds));
+  auto buffer =
+      std::make_shared<StreamBuffer>(std::move(description), std::move(memory), Options{});
+  buffer->count_fds();
+  return buffer;
+}
+
 bool LinkEnd::claim() const {
   std::uint32_t owner = abi::unclaimed;
   return revision == 0 ||
          shared().claim.compare_exchange_strong(owner, abi::claimed_by_subscriber) ||
          owner != abi::claimed_by_daemon;
+}
+
+std::size_t fds_of_links(const wire::SubscriberUpdate& update) {
+  std::size_t count = 0;
+  for (const wire::Link* link : std::span(update.new_links, update.n_new_links)) {
+    count += 2 + link->retained_fds;
+  }
+  return count;
 }
 
 Result<> UpdateQueue::add_buffer(const wire::Buffer* message, std::span<UniqueFd>& fds) {
@@ -47,9 +65,23 @@ Result<> UpdateQueue::add_link(const wire::Link& message, std::span<UniqueFd>& f
                .capacity = message.queue_capacity,
                .peer = message.peer,
                .socket = std::move(fds[1]),
-               .counted = StreamFds(1)};
+               .counted = StreamFds(1),
+               .stream = message.stream,
+               // A daemon of revision 0 gives none, and never reuses a link's id.
+               .epoch = message.epoch != 0 ? message.epoch : message.id,
+               .group = message.group,
+               .peer_id = message.peer_id,
+               .shared_stream = message.shared != 0,
+               .starts_with_retained = message.starts_with_retained != 0 && message.revision >= 1};
   fds = fds.subspan(2);
+  const auto retained = fds.first(std::min<std::size_t>(message.retained_fds, fds.size()));
+  fds = fds.subspan(retained.size());
   if (!remember_link(link.id)) return {};
+  link.retained.bytes.assign(message.retained.data, message.retained.data + message.retained.len);
+  std::ranges::move(retained, std::back_inserter(link.retained.fds));
+  if (message.layout != nullptr) {
+    TH_ASSIGN(link.layout, wire::read_stated(message.layout));
+  }
   TH_ASSIGN(link.mapping,
             Mapping::of_control(memory.get(), abi::link_size(link.capacity, link.revision)));
   merged_.links.push_back(std::move(link));
@@ -104,21 +136,30 @@ std::vector<std::uint64_t> UpdateQueue::add_without_fds(const wire::PublisherUpd
 }
 
 void UpdateQueue::add(const wire::SubscriberUpdate& update, std::span<UniqueFd> fds) {
-  // A new link settles an earlier refusal.
-  if (update.n_new_links > 0) merged_.error.reset();
+  // A new link settles an earlier refusal, unless there may be other publishers.
+  if (update.n_new_links > 0 && update.new_links[0]->shared == 0) merged_.error.reset();
   for (const wire::Link* link : std::span(update.new_links, update.n_new_links)) {
     if (const auto added = add_link(*link, fds); !added) merged_.error = added.error();
-  }
-  // An idle `latest` subscriber would otherwise pin the pool of every publisher that it missed.
-  while (merged_.links.size() > 1 && merged_.links.front().policy == Policy::latest &&
-         merged_.links.front().shared().publisher_status != abi::publishing) {
-    const LinkEnd& missed = merged_.links.front();
-    if (missed.claim()) skipped_here_ += missed.shared().sent + missed.shared().skipped;
-    merged_.missed_links.push_back(missed.id);
-    merged_.links.pop_front();
+    if (!merged_.links.empty()) close_missed_links(merged_.links.back());
   }
   if (update.refusal != nullptr) merged_.error = wire::read(*update.refusal);
   skipped_by_daemon_ = update.skipped_frames;
+}
+
+void UpdateQueue::close_missed_links(const LinkEnd& newest) {
+  if (newest.policy != Policy::latest) return;
+  const auto missed = [stream = newest.stream, id = newest.id](const LinkEnd& link) {
+    return link.id != id && link.stream == stream &&
+           link.shared().publisher_status != abi::publishing;
+  };
+  const auto kept = static_cast<std::ptrdiff_t>(newest.ended_to_keep() - 1);
+  for (auto count = std::ranges::count_if(merged_.links, missed); count > kept; --count) {
+    const auto link = std::ranges::find_if(merged_.links, missed);
+    if (link == merged_.links.end()) return;
+    if (link->claim()) skipped_here_ += link->shared().sent + link->shared().skipped;
+    merged_.missed_links.push_back(link->id);
+    merged_.links.erase(link);
+  }
 }
 
 EndpointUpdate UpdateQueue::take() {

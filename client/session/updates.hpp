@@ -9,6 +9,7 @@
 
 #include "buffer/mapped_buffer.hpp"
 #include "link/abi.hpp"
+#include "os/unix_socket.hpp"
 #include "session/fd_budget.hpp"
 #include "tensorheap/subscriber.hpp"
 
@@ -18,6 +19,9 @@ namespace tensorheap::detail {
 class StreamBuffer : public MappedBuffer {
  public:
   using MappedBuffer::MappedBuffer;
+  /// What a publisher has sent to a subscriber. It takes its fds from the front of `fds`.
+  [[nodiscard]] static Result<std::shared_ptr<StreamBuffer>> receive(const wire::Buffer* message,
+                                                                     std::span<UniqueFd>& fds);
   /// Call it once the buffer has all its descriptors.
   void count_fds() { counted_ = StreamFds(open_fds()); }
 
@@ -39,6 +43,17 @@ struct LinkEnd {
   UniqueFd socket;
   StreamFds counted;
 
+  // These are as in the message Link.
+  std::string stream;
+  std::optional<Layout> layout;
+  std::uint64_t epoch = 0;
+  std::uint64_t group = 0;
+  std::uint64_t peer_id = 0;
+  bool shared_stream = false;
+  bool starts_with_retained = false;
+  /// A Retained with its fds, until the subscriber has read it.
+  Packet retained;
+
   [[nodiscard]] abi::Link& shared() const { return *mapping.as<abi::Link>(); }
   /// Needs revision 1.
   [[nodiscard]] abi::DriverLoans& driver_loans() const {
@@ -46,6 +61,9 @@ struct LinkEnd {
   }
   /// For the subscriber, before it uses the link. False if the daemon has taken it back.
   [[nodiscard]] bool claim() const;
+  /// How many links of its stream that have ended are kept for a `latest` subscriber to drain. An
+  /// idle one would otherwise pin the pool of every publisher that it missed.
+  [[nodiscard]] std::size_t ended_to_keep() const { return shared_stream ? 64 : 1; }
 };
 
 /// What can change about a subscriber while it is linked. See PublisherUpdate.Subscriber.
@@ -93,6 +111,9 @@ struct EndpointUpdate {
   std::uint64_t skipped = 0;
 };
 
+/// How many fds come with these links.
+[[nodiscard]] std::size_t fds_of_links(const wire::SubscriberUpdate& update);
+
 /// Gathers one endpoint's updates.
 class UpdateQueue {
  public:
@@ -111,6 +132,7 @@ class UpdateQueue {
   /// False if it has come before: a restarted daemon may send a link again.
   bool remember_link(std::uint64_t id);
   void set_membership(const wire::PublisherUpdate& update);
+  void close_missed_links(const LinkEnd& newest);
 
   EndpointUpdate merged_;
   std::set<std::uint64_t> seen_links_;

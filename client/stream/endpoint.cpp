@@ -189,7 +189,7 @@ Result<> Endpoint::Waiting::pause(Lock& lock) {
   if (deadline_.passed()) return look_and_check(lock);
   // The daemon wakes us when the publisher dies. If it is gone too, we find out within a second.
   if (!tied && endpoint_.sleep_on_futex(lock, std::min<Timeout>(deadline_.nap(), 1s))) {
-    return endpoint_.closed_ || endpoint_.ready() ? Result<>() : look_and_check(lock);
+    return endpoint_.closed_ || endpoint_.woken_for_something() ? Result<>() : look_and_check(lock);
   }
   if (armed_at_ == endpoint_.changes_) return sleep(lock);
   prepare_to_sleep(lock);

@@ -24,12 +24,20 @@ class Endpoint {
     std::string name;
   };
 
+  /// Which stream of its name an endpoint is on. See Channel in allocator.proto.
+  struct Role {
+    Tensorheap__V1__Channel channel = TENSORHEAP__V1__CHANNEL__FRAMES;
+    std::uint64_t partner = 0;
+  };
+
   /// Makes a Publish or Subscribe call.
   template <typename Request>
   [[nodiscard]] static Result<Place> enter(const std::shared_ptr<Session>& session,
                                            const char* method, const wire::Draft& draft,
-                                           Request& request) {
+                                           Request& request, const Role& role) {
     request.revision = abi::revision;
+    request.channel = role.channel;
+    request.partner = role.partner;
     close_idle_descriptors(nullptr);
     session->state_fd_budget();
     TH_ASSIGN(const Packet reply,
@@ -75,8 +83,16 @@ class Endpoint {
   [[nodiscard]] virtual bool worth_spinning() const { return true; }
   /// Sleeps without any descriptor, which is quicker. False if that is not possible just now.
   [[nodiscard]] virtual bool sleep_on_futex(Lock& /*lock*/, Timeout /*at_most*/) { return false; }
+  /// After that: false if the sockets and the deadline need a look.
+  [[nodiscard]] virtual bool woken_for_something() { return ready(); }
 
   [[nodiscard]] bool has_updates() const { return posted_->load() != posted_seen_; }
+  /// The same for a thread that lets go of the lock within wait(), which keeps the page mapped.
+  [[nodiscard]] auto update_watch() const {
+    return [posted = posted_, seen = posted_seen_] {
+      return posted->load(std::memory_order_relaxed) != seen;
+    };
+  }
   /// Call it before looking at the page or the socket.
   void mark_updates_seen() { posted_seen_ = posted_->load(); }
   [[nodiscard]] EndpointUpdate take_update();
@@ -122,6 +138,8 @@ class Endpoint {
     }
   }
 
+  /// A thread sleeps on it, or an event loop watches it.
+  [[nodiscard]] bool has_waiters() const { return watchers_ > (forwards_ ? 1 : 0); }
   /// Makes this publisher one that other endpoints' waits serve.
   void start_forwarding();
   /// Marks it closed, and ends all waits.

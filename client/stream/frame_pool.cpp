@@ -124,7 +124,7 @@ void FramePool::tidy_free() {
 
 [[gnu::noinline]] void FramePool::settle(std::uint32_t slot) {
   Slot& entry = slots_[slot];
-  if (entry.loan != nullptr) std::exchange(entry.loan, nullptr)->release();
+  if (entry.loan != nullptr) std::exchange(entry.loan, nullptr)->release(entry.reference);
   entry.state = entry.role == Role::outdated ? State::free : State::idle;
   if (entry.role == Role::retiring || (entry.role == Role::forwarded && entry.buffer->retired)) {
     vacate(slot);
@@ -181,34 +181,36 @@ void FramePool::watch_fences(WatchList& list) const {
   }
 }
 
-Result<std::uint32_t> FramePool::enter_forwarded(const Loan& loan) {
-  const auto [first, end] = by_id_.equal_range(loan.buffer->description().number);
+Result<std::uint32_t> FramePool::enter_forwarded(const std::shared_ptr<MappedBuffer>& buffer,
+                                                 bool given) {
+  const auto [first, end] = by_id_.equal_range(buffer->description().number);
   const auto same_memory = [&](const auto& entry) {
     const Slot& known = slots_[entry.second];
     if (known.state != State::lent && known.state != State::idle) return false;
-    return known.buffer == loan.buffer || known.inode == loan.buffer->memory().inode();
+    return known.buffer == buffer || known.inode == buffer->memory().inode();
   };
   const auto found = std::find_if(first, end, same_memory);
   const auto slot = found != end ? found->second : vacant_slot();
   if (!slot) return fail(Code::too_large, "a stream can carry ", abi::max_slots, " buffers");
-  if (found == end) fill(*slot, loan.buffer, Role::forwarded, loan.given);
+  if (found == end) fill(*slot, buffer, Role::forwarded, given);
   Slot& entry = slots_[*slot];
-  if (entry.buffer != loan.buffer && (entry.role == Role::forwarded || !entry.buffer)) {
-    entry.buffer = loan.buffer;
+  if (entry.buffer != buffer && (entry.role == Role::forwarded || !entry.buffer)) {
+    entry.buffer = buffer;
   }
   entry.state = State::lent;
   ++entry.references;
   return *slot;
 }
 
-void FramePool::attach(std::uint32_t slot, Loan& loan) {
+void FramePool::attach(std::uint32_t slot, Loan& loan, Loan::Reference reference) {
   Slot& entry = slots_[slot];
   if (entry.role == Role::forwarded && entry.loan == nullptr) {
     entry.loan = &loan;
+    entry.reference = reference;
   } else {
     // The frame has come round a cycle, or by a second path, and the slot keeps its buffer safe
     // already. Keeping this loan too would make a chain that grows with every lap.
-    loan.release();
+    loan.release(reference);
   }
 }
 
@@ -227,7 +229,7 @@ void FramePool::close() {
   for (Slot& entry : slots_) {
     if (entry.loan != nullptr) {
       entry.loan->spoiled = true;
-      std::exchange(entry.loan, nullptr)->release();
+      std::exchange(entry.loan, nullptr)->release(entry.reference);
     }
     entry.role = Role::retiring;
     if (entry.state != State::acquired) entry.buffer.reset();

@@ -48,6 +48,7 @@ class FramePool {
     std::uint64_t inode = 0;
     /// The received frame that a forwarded slot stands for.
     Loan* loan = nullptr;
+    Loan::Reference reference = Loan::plain;
   };
 
   /// `given_size` is that of a given pool, whose slots are its indices; or 0.
@@ -126,10 +127,13 @@ class FramePool {
 
   // Forwarded frames.
 
-  /// The slot for a received frame's buffer, with one more reference.
-  [[nodiscard]] Result<std::uint32_t> enter_forwarded(const Loan& loan);
+  /// The slot for a buffer that is not the pool's own, with one more reference.
+  [[nodiscard]] Result<std::uint32_t> enter_forwarded(const std::shared_ptr<MappedBuffer>& buffer,
+                                                      bool given);
   /// Takes over a reference to `loan`, and keeps it until the slot's last reference has gone.
-  void attach(std::uint32_t slot, Loan& loan);
+  void attach(std::uint32_t slot, Loan& loan, Loan::Reference reference = Loan::plain);
+  /// Whether sweep_forwarded() may have something to do.
+  [[nodiscard]] bool has_retired_buffers() const { return swept_at_ != retired_buffers.load(); }
   /// Vacates the idle slots whose buffers will not come again.
   void sweep_forwarded();
 

@@ -1,4 +1,4 @@
-// LinkReceiver: Mail, fences, and the loans of a driver's buffers.
+// LinkReceiver: Mail, fences, retained frames, and the loans of a driver's buffers.
 #include "stream/link_receiver.hpp"
 
 #include "os/unix_socket.hpp"
@@ -12,9 +12,65 @@ constexpr int max_packets_at_once = 4096;
 }  // namespace
 
 LinkReceiver::LinkReceiver(LinkEnd link, std::uint32_t& changes)
-    : end(std::move(link)), ring(end.mapping.data(), end.capacity), changes_(changes) {
+    : end(std::move(link)),
+      ring(end.mapping.data(), end.capacity, end.revision),
+      changes_(changes) {
   if (end.revision >= 1) ring.link().spare_buffers = spare_.count();
+  if (end.starts_with_retained) accept_retained();
   ++changes_;
+}
+
+void LinkReceiver::accept_retained() {
+  // Without them here, the publisher queues them in its next call.
+  std::vector<RetainedFrame> frames = unpack_retained(std::exchange(end.retained, {}));
+  if (frames.size() > end.depth) frames.erase(frames.begin(), frames.end() - end.depth);
+  if (frames.empty()) return;
+  std::uint64_t position = 0;
+  for (RetainedFrame& one : frames) {
+    one.frame.position = position++;
+    if (!set_sizes(*one.buffer, one.frame)) return;
+  }
+  abi::Link& link = ring.link();
+  std::uint64_t zero = 0;
+  if (!link.retained.compare_exchange_strong(zero,
+                                             (frames.back().frame.sequence + 1) << 8 | position))
+    return;
+  link.sent.compare_exchange_strong(zero, position);
+  retained_ = std::move(frames);
+}
+
+[[gnu::noinline]] bool LinkReceiver::has_retained() {
+  // The publisher can drop them like any others.
+  const std::uint64_t head = ring.link().head;
+  std::erase_if(retained_, [&](const RetainedFrame& one) { return one.frame.position < head; });
+  return !retained_.empty();
+}
+
+[[gnu::noinline]] bool LinkReceiver::take_retained(Loan& loan) {
+  while (has_retained()) {
+    RetainedFrame one = std::move(retained_.front());
+    retained_.erase(retained_.begin());
+    loan.frame = one.frame;
+    loan.given = one.given;
+    if (one.given) ++end.driver_loans().loans[one.frame.slot];
+    if (!ring.take_at(one.frame.position)) {
+      end_loan(loan);
+      continue;
+    }
+    wake_sender(abi::waits_for_room);
+    // It is in no slot, so whoever forwards it must not keep it for a next time.
+    one.buffer->retired = true;
+    loan.buffer = std::move(one.buffer);
+    loan.fence = std::move(one.fence);
+    return true;
+  }
+  return false;
+}
+
+[[gnu::noinline]] Result<> LinkReceiver::set_sizes(MappedBuffer& buffer, const FrameCopy& frame) {
+  if (buffer.varies()) TH_TRY(buffer.set_lengths(frame.extras.lengths()));
+  if (frame.used <= buffer.description().size) return {};
+  return fail(Code::protocol, "it is malformed: its used size is beyond its size");
 }
 
 [[gnu::noinline]] bool LinkReceiver::take_given(std::uint32_t slot) {
@@ -38,9 +94,15 @@ LinkReceiver::LinkReceiver(LinkEnd link, std::uint32_t& changes)
   }
 }
 
-[[gnu::noinline]] Failure LinkReceiver::refuse(Loan& loan) {
+[[gnu::noinline]] Failure LinkReceiver::refuse(Loan& loan, std::optional<Error> cause) {
+  if ((loan.frame.marks & abi::failure) != 0 && end.peer_id != 0) {
+    end_loan(loan);
+    const auto why = loan.frame.metadata();
+    return fail(Code::request_failed, "the worker ", end.peer, " failed the request: ",
+                printable({reinterpret_cast<const char*>(why.data()), why.size()}));
+  }
   give_back(loan);
-  const Error why = trouble_.value_or(Error{Code::protocol, "it is malformed"});
+  const Error why = cause.value_or(trouble_.value_or(Error{Code::protocol, "it is malformed"}));
   return fail(why.code, "cannot receive a frame from ", end.peer, ": ", why.message);
 }
 
@@ -140,11 +202,7 @@ void LinkReceiver::open_mail(const wire::Mail& mail, std::span<UniqueFd> fds) {
 Result<> LinkReceiver::introduce(const wire::Introduction& entry, std::span<UniqueFd>& fds) {
   if (entry.slot >= abi::max_slots) return fail(Code::protocol, "its slot is out of range");
   retire(entry.slot);
-  TH_ASSIGN(Description description, wire::read(entry.buffer));
-  TH_ASSIGN(Memory memory, MappedBuffer::take_memory(description, fds));
-  auto buffer = std::make_shared<StreamBuffer>(std::move(description), std::move(memory),
-                                               MappedBuffer::Options{});
-  buffer->count_fds();
+  TH_ASSIGN(auto buffer, StreamBuffer::receive(entry.buffer, fds));
   if (end.revision >= 1 && buffer->open_fds() > 1) {
     ring.link().spare_buffers = spare_.count() / buffer->open_fds();
   }
@@ -161,6 +219,7 @@ void LinkReceiver::retire(std::uint32_t slot) {
 
 void LinkReceiver::forget_buffers() {
   for (std::uint32_t slot = 0; slot < slots_.size(); ++slot) retire(slot);
+  retained_.clear();
   fences_.clear();
   mail_socket_.reset();
   counted_ = StreamFds();

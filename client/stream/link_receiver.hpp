@@ -5,6 +5,8 @@
 #include "link/ring.hpp"
 #include "session/updates.hpp"
 #include "stream/loan.hpp"
+#include "stream/retained_packet.hpp"
+#include "stream/spinner.hpp"
 #include "stream/watch_list.hpp"
 
 namespace tensorheap::detail {
@@ -24,11 +26,14 @@ class LinkReceiver {
   RingReceiver ring;
 
   /// Fills in the loan's frame, buffer and fence. False if no frame is waiting. After
-  /// Code::out_of_fds the frame is still in the queue.
-  [[nodiscard]] Result<bool> take(Loan& loan) {
-    ReceivedFrame& frame = loan.frame;
+  /// Code::out_of_fds the frame is still in the queue. So is one with any of the marks in `leave`,
+  /// and the loan's frame then has them.
+  [[nodiscard]] Result<bool> take(Loan& loan, std::uint32_t leave = 0) {
+    if (!retained_.empty() && take_retained(loan)) return true;
+    FrameCopy& frame = loan.frame;
     // Each failure means that the publisher dropped a frame. The bound is against one that lies.
     for (int tries = 0; tries < 64 && ring.peek(frame); ++tries) {
+      if ((frame.marks & leave) != 0) return false;
       if (lacks_mail(frame.mail)) {
         TH_TRY(read_mail(frame.mail));
       }
@@ -40,13 +45,49 @@ class LinkReceiver {
         take_fence(loan);
       }
       if (known == nullptr || !known->buffer || frame.fenced != bool(loan.fence) ||
-          frame.used > known->buffer->description().size)
+          (frame.marks & abi::failure) != 0) {
         return refuse(loan);
+      }
+      if (known->buffer->varies() || frame.used > known->buffer->description().size) {
+        if (const Result<> sized = set_sizes(*known->buffer, frame); !sized) {
+          return refuse(loan, sized.error());
+        }
+      }
       loan.buffer = known->buffer;
       return true;
     }
     return false;
   }
+
+  [[nodiscard]] bool has_frame() {
+    return (!retained_.empty() && has_retained()) || ring.has_frame();
+  }
+  /// Lets go of `lock` until a frame may be waiting, the link ends, or `interrupted()`. False if
+  /// the spinner stopped it.
+  template <typename Lock, typename Interrupted>
+  [[nodiscard]] bool spin(Lock& lock, Spinner& spinner, Interrupted interrupted) const {
+    const abi::Word64& ticket = ring.next_ticket();
+    const std::uint64_t position = ring.position();
+    const abi::Word32& status = ring.link().publisher_status;
+    const auto next_writes = ring.next_writes();
+    lock.unlock();
+    bool goes_on = true;
+    do {
+      for (const void* line : next_writes) claim_line(line);
+      goes_on = spinner.step();
+    } while (goes_on && ticket.load(std::memory_order_relaxed) <= position &&
+             status.load(std::memory_order_relaxed) == abi::publishing && !interrupted());
+    lock.lock();
+    return goes_on;
+  }
+  /// For a group's member. See abi::Link::wants_work.
+  void want_work() const {
+    abi::Word32& wants = ring.link().wants_work;
+    if (wants.load(std::memory_order_relaxed) != 0) return;
+    wants = 1;
+    wake_sender(abi::waits_for_idle);
+  }
+  void want_no_work() const { ring.link().wants_work.store(0, std::memory_order_relaxed); }
 
   /// `fenced` if its fence has been sent. The loan of a given buffer then lasts until end_loan().
   void give_back(Loan& loan, bool fenced = false) {
@@ -107,8 +148,14 @@ class LinkReceiver {
   void retire(std::uint32_t slot);
   [[nodiscard]] bool take_given(std::uint32_t slot);
   void take_fence(Loan& loan);
-  [[nodiscard]] Failure refuse(Loan& loan);
+  [[nodiscard]] static Result<> set_sizes(MappedBuffer& buffer, const FrameCopy& frame);
+  [[nodiscard]] Failure refuse(Loan& loan, std::optional<Error> cause = {});
+  void accept_retained();
+  [[nodiscard]] bool has_retained();
+  [[nodiscard]] bool take_retained(Loan& loan);
 
+  /// They stand for the first positions of the queue.
+  std::vector<RetainedFrame> retained_;
   std::vector<Known> slots_;
   /// By queue position.
   std::map<std::uint64_t, UniqueFd> fences_;

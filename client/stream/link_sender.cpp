@@ -10,8 +10,10 @@ namespace tensorheap::detail {
 LinkSender::LinkSender(LinkEnd link, FramePool& pool, std::uint32_t& changes,
                        std::function<bool(const LinkSender&)> make_room)
     : end_(std::move(link)),
-      ring_(end_.mapping.data(), end_.capacity),
+      ring_(end_.mapping.data(), end_.capacity, end_.revision),
       pool_(pool),
+      gets_every_frame_(end_.group == 0 && end_.peer_id == 0),
+      needs_every_frame_(gets_every_frame_ && lossless()),
       mail_(end_),
       changes_(changes),
       make_room_(std::move(make_room)) {
@@ -56,6 +58,16 @@ bool LinkSender::overdrawn() const {
   } else {
     // It has left. Queues share their buffers, which works only while all hold the newest frames.
     drop_queue();
+  }
+}
+
+void LinkSender::push_failure(std::uint64_t call, std::string_view why) {
+  if (ring_.queued() >= end_.depth) collect();
+  if (!served() || ring_.queued() >= end_.capacity) return;
+  const FrameHeader header{
+      .sequence = call, .slot = abi::max_slots - 1, .mail = mail_.sent(), .marks = abi::failure};
+  if (ring_.push(header, {std::as_bytes(std::span(why))}) && wake_subscriber(ring_.link())) {
+    ping(end_.socket.get());
   }
 }
 
@@ -175,6 +187,7 @@ void LinkSender::dissolve() {
 }
 
 void LinkSender::tell(abi::PublisherStatus status) {
+  if (end_.revision >= 1) ring_.link().ended_ns = monotonic_ns();
   ring_.link().publisher_status = status;
   if (wake_subscriber(ring_.link())) ping(end_.socket.get());
 }

@@ -36,10 +36,22 @@ class LinkSender {
     return !out_of_service_ && !ring_.broken() &&
            ring_.link().subscriber_left.load(std::memory_order_relaxed) == 0;
   }
+  /// The subscriber wrote something impossible.
+  [[nodiscard]] bool broken() const { return ring_.broken(); }
   [[nodiscard]] bool lossless() const { return end_.policy == Policy::lossless; }
+  /// It is no member of a group, and no side of a service.
+  [[nodiscard]] bool gets_every_frame() const { return gets_every_frame_; }
+  /// The publisher must wait for it to have room.
+  [[nodiscard]] bool needs_every_frame() const { return needs_every_frame_; }
   /// Nobody has the other end, and nothing more will come back.
   [[nodiscard]] bool hung_up() const { return hung_up_; }
   [[nodiscard]] std::uint32_t lent() const { return lent_; }
+  /// How many frames in this buffer it has queued or holds.
+  [[nodiscard]] std::uint32_t lent(std::uint32_t slot) const {
+    return slot < places_.size() ? places_[slot].lent : 0;
+  }
+  /// The queue position of the next frame.
+  [[nodiscard]] std::uint64_t position() const { return ring_.position(); }
   [[nodiscard]] std::uint64_t queued() const { return ring_.queued(); }
   [[nodiscard]] std::uint32_t queued_slot(std::uint64_t age) const {
     return ring_.queued_slot(age);
@@ -54,6 +66,21 @@ class LinkSender {
     return ring_.queued() + reserved < end_.depth && lent_ + reserved < allowance_;
   }
 
+  /// How many more frames it could take without dropping any.
+  [[nodiscard]] std::uint64_t room() const {
+    return has_room(0) ? std::min<std::uint64_t>(end_.depth - queued(), allowance_ - lent_) : 0;
+  }
+  /// False if it has as many descriptors unread as it may.
+  [[nodiscard]] bool has_room_for_mail() {
+    return mail_.unread_mails() == 0 || ring_.queued() == 0 || within_unread_limit();
+  }
+  /// The first of its needs that the buffer does not meet, in words.
+  [[nodiscard]] std::optional<std::string> unmet_need(const Description& buffer) const;
+  /// Whether the buffer meets its needs.
+  [[nodiscard]] bool suits(std::uint32_t slot) {
+    return knows(slot) || knowledge_of(slot) != Knowledge::unsuitable;
+  }
+
   /// For a lossless link, before a frame is acquired: sends the buffer's fds unless the subscriber
   /// has them. False if it has too much unread.
   [[nodiscard]] Result<bool> prepare(std::uint32_t slot) {
@@ -66,15 +93,33 @@ class LinkSender {
   void prefetch() const { ring_.prepare(); }
 
   /// Queues the frame, or counts it as dropped. `fence` is borrowed, or -1.
-  void offer(const FrameHeader& frame, std::span<const std::byte> metadata, int fence) {
+  void offer(const FrameHeader& frame, const FrameBody& body, int fence) {
     if (!served()) return pass_by();
     // The publisher has seen to a lossless link's room, and to its Mail.
     const bool ready = lossless() ? knows(frame.slot) && ring_.queued() < end_.capacity
                                   : has_room(0) && knows(frame.slot) && fence < 0;
     if ((ready && !has_more_to_say_) || make_ready(frame.slot, fence)) {
-      push(frame, metadata);
+      push(frame, body);
     }
   }
+  /// For a frame that goes to this link alone: sends what must go ahead, and queues it. False if a
+  /// lossless link cannot take it now, and then nothing is counted.
+  [[nodiscard]] Result<bool> hand_over(FrameHeader frame, const FrameBody& body, int fence) {
+    frame.fenced = fence >= 0;
+    if (lossless()) {
+      if (!served() || !has_room(0) || !suits(frame.slot)) return false;
+      TH_ASSIGN(const bool sent, send_ahead(frame.slot, fence));
+      if (!sent) return false;
+    }
+    offer(frame, body, fence);
+    return true;
+  }
+  /// Queues a retained frame that the subscriber already has from the daemon.
+  void adopt(const FrameCopy& frame);
+  /// The same for one that is no longer retained, and whose buffer is never written again.
+  void adopt_unknown() { std::ignore = ring_.push({.slot = abi::max_slots - 1}, {}); }
+  /// Queues a service's answer that has no buffer.
+  void push_failure(std::uint64_t call, std::string_view why);
 
   /// Takes back what the subscriber has returned.
   void collect() {
@@ -94,8 +139,19 @@ class LinkSender {
   }
 
   /// Takes the oldest frame out of the queue, unless the subscriber is quicker.
-  void drop_oldest() {
-    if (const auto slot = ring_.drop_oldest(); slot && places_[*slot].lent > 0) take_back(*slot);
+  bool drop_oldest() {
+    const auto slot = ring_.drop_oldest();
+    if (slot && lent(*slot) > 0) take_back(*slot);
+    return slot.has_value();
+  }
+  /// The same for a frame that goes elsewhere, and so does not count as dropped.
+  [[nodiscard]] bool take_oldest_back() {
+    abi::Word32& requeueing = ring_.link().requeueing;
+    requeueing |= 1;
+    const bool taken = drop_oldest();
+    if (taken) ring_.unskip();
+    ++requeueing;
+    return taken;
   }
   /// Counts frames that were sent while the link was on its way.
   void count_missed(std::uint64_t frames) { ring_.skip(frames); }
@@ -104,6 +160,10 @@ class LinkSender {
   bool shed_unread();
   /// These slots have become vacant.
   void retire(std::span<const std::uint32_t> slots);
+  /// Tells the subscriber so now, and not with the next frame.
+  void send_retirements() {
+    if (!to_retire_.empty()) std::ignore = send_mail({}, -1);
+  }
 
   void read_socket();
   /// Asks for a packet when the subscriber next returns a frame, or makes room if there is none.
@@ -140,13 +200,13 @@ class LinkSender {
   [[nodiscard]] bool knows(std::uint32_t slot) const {
     return slot < places_.size() && places_[slot].knowledge == Knowledge::introduced;
   }
-  void push(FrameHeader frame, std::span<const std::byte> metadata) {
+  void push(FrameHeader frame, const FrameBody& body) {
     ++places_[frame.slot].lent;
     places_[frame.slot].last_used = ring_.position();
     ++lent_;
     pool_.retain(frame.slot);
     frame.mail = mail_.sent();
-    if (ring_.push(frame, metadata) && wake_subscriber(ring_.link())) ping(end_.socket.get());
+    if (ring_.push(frame, body) && wake_subscriber(ring_.link())) ping(end_.socket.get());
   }
   void take_back(std::uint32_t slot) {
     --places_[slot].lent;
@@ -181,6 +241,8 @@ class LinkSender {
   // link_sender_mail.cpp
   [[nodiscard]] bool send_ahead_or_skip(std::uint32_t slot, int fence);
   [[nodiscard]] Result<bool> introduce_within_limit(std::uint32_t slot);
+  [[nodiscard]] bool within_unread_limit();
+  void note_in_driver_loans(std::uint32_t slot);
   /// One Mail: retirements, those of `slots` that the subscriber lacks, and the next frame's fence.
   [[nodiscard]] Result<bool> send_mail(std::span<const std::uint32_t> slots, int fence);
   [[nodiscard]] Result<bool> try_send_mail(std::span<const std::uint32_t> slots, int fence);
@@ -203,6 +265,8 @@ class LinkSender {
   /// The most frames that it may have, queued ones included.
   std::uint32_t allowance_ = 0;
   std::uint32_t lent_ = 0;
+  const bool gets_every_frame_;
+  const bool needs_every_frame_;
   bool hung_up_ = false;
   /// Paused, or hung up.
   bool out_of_service_ = false;

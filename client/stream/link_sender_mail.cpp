@@ -12,12 +12,6 @@ constexpr std::size_t max_bytes_per_mail = 16 << 10;
 /// A socket holds about 270 small packets.
 constexpr std::size_t max_unread_mails = 200;
 
-bool meets(const Description& buffer, const Needs& needs) {
-  return !unmet_by_heap(needs, buffer.heap, buffer.traits) &&
-         !unmet_by_layout(needs, buffer.layout, buffer.capacity) &&
-         needs.address_alignment <= std::max<std::uint64_t>(buffer.address_alignment, page_size());
-}
-
 /// As the kernel counts them while they are unread. Memory that has no fds of its own travels in a
 /// socket, which counts as well as what is in it.
 std::uint32_t fds_of(const FramePool::Slot& slot) {
@@ -28,13 +22,27 @@ std::uint32_t fds_of(const FramePool::Slot& slot) {
 
 }  // namespace
 
+std::optional<std::string> LinkSender::unmet_need(const Description& buffer) const {
+  const Needs& needs = terms_.needs;
+  if (auto unmet = unmet_by_heap(needs, buffer.heap, buffer.traits)) return unmet;
+  if (auto unmet = unmet_by_layout(needs, buffer.bounds(), buffer.capacity)) return unmet;
+  if (needs.address_alignment <= std::max<std::uint64_t>(buffer.address_alignment, page_size())) {
+    return std::nullopt;
+  }
+  return concat("an address aligned to ", needs.address_alignment, " bytes");
+}
+
 LinkSender::Knowledge LinkSender::knowledge_of(std::uint32_t slot) {
   if (slot >= places_.size()) places_.resize(pool_.size());
   Knowledge& knowledge = places_[slot].knowledge;
   if (knowledge != Knowledge::unknown) return knowledge;
   if (!pool_[slot].buffer) return Knowledge::unsuitable;
   // It may have been acquired from the pool that this subscriber's needs have since replaced.
-  if (!meets(pool_[slot].buffer->description(), terms_.needs)) knowledge = Knowledge::unsuitable;
+  const MappedBuffer& buffer = *pool_[slot].buffer;
+  if (unmet_need(buffer.description()) ||
+      (end_.revision == 0 && needs_revision_1(buffer.bounds()))) {
+    knowledge = Knowledge::unsuitable;
+  }
   return knowledge;
 }
 
@@ -155,12 +163,28 @@ Result<bool> LinkSender::try_send_mail(std::span<const std::uint32_t> slots, int
     place.mail = mail_.sent();
     place.last_used = ring_.position();
     introduced_.insert(slot);
-    if (end_.revision == 0) continue;
-    abi::DriverLoans& loans = end_.driver_loans();
-    if (pool_[slot].given && loans.slots <= slot) loans.slots = slot + 1;
-    if (slot < loans.slots) loans.buffer_ids[slot] = pool_[slot].given ? pool_[slot].id : 0;
+    if (end_.revision >= 1) note_in_driver_loans(slot);
   }
   return true;
+}
+
+void LinkSender::note_in_driver_loans(std::uint32_t slot) {
+  abi::DriverLoans& loans = end_.driver_loans();
+  if (pool_[slot].given && loans.slots <= slot) loans.slots = slot + 1;
+  if (slot < loans.slots) loans.buffer_ids[slot] = pool_[slot].given ? pool_[slot].id : 0;
+}
+
+void LinkSender::adopt(const FrameCopy& frame) {
+  if (frame.slot >= places_.size()) places_.resize(pool_.size());
+  note_in_driver_loans(frame.slot);
+  push(frame, frame.body());
+}
+
+[[gnu::noinline]] bool LinkSender::within_unread_limit() {
+  mail_.refresh();
+  const std::uint32_t like_the_next = ring_.queued_slot(0);
+  return mail_.unread_fds() + fds_of(pool_[like_the_next]) <= unread_limit(like_the_next) &&
+         mail_.unread_mails() < max_unread_mails;
 }
 
 std::vector<std::uint32_t> LinkSender::with_likely_next(std::uint32_t slot) {
@@ -235,7 +259,8 @@ std::vector<std::uint32_t> LinkSender::with_likely_next(std::uint32_t slot) {
 void LinkSender::requeue(std::size_t fds_to_spare) {
   abi::Word32& requeueing = ring_.link().requeueing;
   requeueing |= 1;
-  const std::vector<ReceivedFrame> frames = ring_.take_queue();
+  std::vector<FrameCopy> frames = ring_.take_queue();
+  std::erase_if(frames, [&](const FrameCopy& frame) { return lent(frame.slot) == 0; });
   for (const std::uint32_t slot : mail_.take_back()) {
     introduced_.erase(slot);
     places_[slot].knowledge = Knowledge::unknown;
@@ -244,7 +269,7 @@ void LinkSender::requeue(std::size_t fds_to_spare) {
   std::ranges::sort(to_retire_);
   to_retire_.erase(std::ranges::unique(to_retire_).begin(), to_retire_.end());
   if (pool_.pending_fences() > 0) pool_.collect_fences();
-  const auto fence_of = [&](const ReceivedFrame& frame) {
+  const auto fence_of = [&](const FrameCopy& frame) {
     return frame.fenced ? pool_.fence_of(frame.sequence) : -1;
   };
 
@@ -252,7 +277,7 @@ void LinkSender::requeue(std::size_t fds_to_spare) {
   std::size_t first = frames.size();
   std::vector<std::uint32_t> slots;
   for (std::size_t fds = 0, fences = 0; first > 0; --first) {
-    const ReceivedFrame& frame = frames[first - 1];
+    const FrameCopy& frame = frames[first - 1];
     const std::size_t limit = unread_limit(frame.slot);
     fences += fence_of(frame) >= 0 ? 1 : 0;
     fds += cost_of(frame.slot, fence_of(frame) >= 0);
@@ -269,7 +294,7 @@ void LinkSender::requeue(std::size_t fds_to_spare) {
                        try_send_mail(std::span(slots).subspan(at - first), fence).value_or(false));
     if (kept) {
       ring_.unskip();
-      push(header, frames[at].metadata());
+      push(header, frames[at].body());
     }
     // Its old place in the queue.
     if (places_[header.slot].lent > 0) take_back(header.slot);

@@ -18,14 +18,22 @@ class Loan {
  public:
   Loan(SubscriberState& owner, std::uint32_t position) : subscriber(owner), index(position) {}
 
-  void retain() { references.fetch_add(1, std::memory_order_relaxed); }
+  /// The weight of a reference: the program's own, or that of a call of a service.
+  enum Reference : std::uint64_t { plain = 1, of_call = std::uint64_t{1} << 32 };
+
+  void retain(Reference kind = plain) { references.fetch_add(kind, std::memory_order_relaxed); }
   /// The last one gives the frame back.
-  void release();
+  void release(Reference kind = plain);
+  /// The program has let go of it, so it goes back without the program's help.
+  [[nodiscard]] bool only_in_calls() const { return references.load() % of_call == 0; }
+
+  /// Its own, unless it came with one.
+  [[nodiscard]] OriginView origin() const;
 
   SubscriberState& subscriber;
   /// Among its subscriber's loans.
   const std::uint32_t index;
-  std::atomic<std::uint32_t> references = 0;
+  std::atomic<std::uint64_t> references = 0;
   /// It stays between frames for as long as the link is read, which spares two atomic steps.
   std::shared_ptr<LinkReceiver> link;
   std::shared_ptr<MappedBuffer> buffer;
@@ -40,7 +48,11 @@ class Loan {
   bool given = false;
   /// Someone out of sight may still be reading it.
   bool spoiled = false;
-  ReceivedFrame frame;
+  /// It is a service's request, and its worker must hear when the handle is released.
+  bool owes_answer = false;
+  /// It has gone back, and is kept only for the sake of its views.
+  bool only_mapped = false;
+  FrameCopy frame;
 };
 
 /// Counts the buffers that publishers have taken from this process's subscribers for good, so that

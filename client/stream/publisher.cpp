@@ -6,6 +6,18 @@
 
 namespace tensorheap {
 namespace detail {
+namespace {
+
+[[gnu::noinline]] Result<> check_origin(const SendOptions& options) {
+  if (options.cause != nullptr && !*options.cause) {
+    return fail(Code::closed, "the cause is empty: it was released or forwarded. Give its origin");
+  }
+  if (!options.origin || options.origin->stream.size() <= abi::max_name_size) return {};
+  return fail(Code::too_large, "the origin's stream has a name of ", options.origin->stream.size(),
+              " bytes; the limit is ", abi::max_name_size);
+}
+
+}  // namespace
 
 Result<OutgoingFrame> PublisherState::acquire(Timeout timeout) {
   Lock lock(mutex_);
@@ -36,9 +48,12 @@ Result<bool> PublisherState::can_acquire(bool only_asking) {
     return Failure(only_asking ? *pending_error_ : *std::exchange(pending_error_, std::nullopt));
   if (forward_only_)
     return fail(Code::invalid_argument, "the stream ", quote(name), " only forwards frames");
+  if (!groups_.empty() && full_group() != nullptr) return false;
   if (acquired_ >= hold_ || full_link() != nullptr) return false;
-  if ((links_late_since_ns_ | link_lost_ns_) != 0 && patience_for_links() > Timeout::zero())
+  if ((links_late_since_ns_ | link_lost_ns_) != 0 && !answers_ &&
+      patience_for_links() > Timeout::zero()) {
     return false;
+  }
   if (pool_.pending_fences() > 0 && must_wait_for_fences()) return false;
   // Returns are read late and in bulk, since each look costs a cache miss. A driver wants its own
   // buffers back as soon as may be.
@@ -53,7 +68,7 @@ Result<bool> PublisherState::can_acquire(bool only_asking) {
 
 LinkSender* PublisherState::full_link() {
   for (const auto& link : links_) {
-    if (!link->lossless() || link->has_room(reserved())) continue;
+    if (!link->needs_every_frame() || link->has_room(reserved())) continue;
     link->collect();
     if (link->served() && !link->has_room(reserved())) return link.get();
   }
@@ -62,7 +77,7 @@ LinkSender* PublisherState::full_link() {
 
 Result<bool> PublisherState::prepare_links(std::uint32_t slot) {
   for (const auto& link : links_) {
-    if (!link->lossless() || !link->served()) continue;
+    if (!link->needs_every_frame() || !link->served()) continue;
     TH_ASSIGN(const bool prepared, link->prepare(slot));
     if (!prepared && link->served()) return false;
   }
@@ -72,7 +87,9 @@ Result<bool> PublisherState::prepare_links(std::uint32_t slot) {
 OutgoingFrame PublisherState::take_free() {
   const std::uint32_t slot = pool_.acquire();
   ++acquired_;
-  return {pool_[slot].buffer.get(), this, slot};
+  MappedBuffer* buffer = pool_[slot].buffer.get();
+  if (buffer->varies()) buffer->reset_lengths();
+  return {buffer, this, slot};
 }
 
 void PublisherState::collect_all() {
@@ -91,7 +108,7 @@ Result<std::uint64_t> PublisherState::send(std::uint32_t slot, const SendOptions
   MappedBuffer& buffer = *pool_[slot].buffer;
   TH_TRY(check_sendable(buffer, options));
   TH_TRY(buffer.end_all());
-  auto sequence = offer(slot, options);
+  auto sequence = answers_ ? answer(slot, options) : offer(slot, options);
   if (sequence) {
     --acquired_;
     pool_.end_acquisition(slot);
@@ -100,8 +117,8 @@ Result<std::uint64_t> PublisherState::send(std::uint32_t slot, const SendOptions
   return sequence;
 }
 
-Result<> PublisherState::check_sendable(const MappedBuffer& buffer,
-                                        const SendOptions& options) const {
+Result<> PublisherState::check_sendable(const MappedBuffer& buffer, const SendOptions& options) {
+  if (options.cause != nullptr || options.origin) TH_TRY(check_origin(options));
   if (options.metadata.size() > max_metadata_size) {
     return fail(Code::too_large, "the metadata has ", options.metadata.size(),
                 " bytes; the limit is ", max_metadata_size);
@@ -113,7 +130,27 @@ Result<> PublisherState::check_sendable(const MappedBuffer& buffer,
   return {};
 }
 
-Result<std::uint64_t> PublisherState::offer(std::uint32_t slot, const SendOptions& options) {
+FrameHeader PublisherState::describe(const MappedBuffer& buffer, const SendOptions& options,
+                                     const Loan* source, Extras& extras) const {
+  const Loan* cause = options.cause != nullptr ? options.cause->loan_ : source;
+  if (cause != nullptr || options.origin || buffer.varies()) {
+    std::optional<OriginView> origin;
+    if (cause != nullptr) origin = cause->origin();
+    if (const auto& given = options.origin) origin = {given->stream, given->epoch, given->sequence};
+    extras.assign(origin, buffer.lengths());
+  }
+  FrameHeader frame{.sequence = sequence_};
+  frame.timestamp = options.timestamp  ? *options.timestamp
+                    : cause != nullptr ? cause->frame.timestamp
+                                       : monotonic_ns();
+  frame.used =
+      options.used.value_or(source != nullptr ? source->frame.used : buffer.description().size);
+  frame.fenced = options.fence >= 0;
+  return frame;
+}
+
+Result<std::uint64_t> PublisherState::offer(std::uint32_t slot, const SendOptions& options,
+                                            const Loan* source) {
   // First all that can fail, so that the frame goes to every lossless subscriber or to none.
   Fence pending;
   if (options.fence >= 0) {
@@ -122,25 +159,29 @@ Result<std::uint64_t> PublisherState::offer(std::uint32_t slot, const SendOption
   for (const auto& link : links_) {
     // Prefetch the ring entries now, so that the cache misses overlap with the clock read.
     link->prefetch();
-    if (!link->lossless() || !link->served()) continue;
+    if (!link->needs_every_frame() || !link->served()) continue;
     TH_ASSIGN(const bool sent, link->send_ahead(slot, options.fence));
     if (sent || !link->served()) continue;
     return fail(Code::busy, "the lossless subscriber ", link->end().peer,
                 " has a full socket of fences unread. Send the frame again once it has received");
   }
-  const std::int64_t now = options.timestamp ? coarse_ns() : monotonic_ns();
-  const FrameHeader frame{.sequence = sequence_++,
-                          .timestamp = options.timestamp.value_or(now),
-                          .used = options.used.value_or(pool_[slot].buffer->description().size),
-                          .slot = slot,
-                          .fenced = options.fence >= 0};
+  Extras extras;
+  FrameHeader frame =
+      describe(source != nullptr ? *source->buffer : *pool_[slot].buffer, options, source, extras);
+  frame.slot = slot;
+  const FrameBody body{options.metadata, extras.flags() != 0 ? &extras : nullptr};
+  ++sequence_;
   // The device is still writing, even if nobody ever reads this frame.
   if (pending) {
     pool_.hold_until(slot, std::move(pending), frame.sequence);
     ++changes_;
   }
-  for (const auto& link : links_) link->offer(frame, options.metadata, options.fence);
-  count_frame(now);
+  for (const auto& link : links_) {
+    if (link->gets_every_frame()) link->offer(frame, body, options.fence);
+  }
+  if (!groups_.empty() || retainer_) offer_to_groups_and_retain(frame, body);
+  const bool stamped_now = !options.timestamp && options.cause == nullptr && source == nullptr;
+  count_frame(stamped_now ? frame.timestamp : coarse_ns());
   return frame.sequence;
 }
 
@@ -167,6 +208,7 @@ void PublisherState::give_up(std::uint32_t slot) {
   std::shared_ptr<PublisherState> last_reference;
   const Lock lock(mutex_);
   std::ignore = pool_[slot].buffer->end_all();
+  if (answers_) leave_unanswered(slot);
   --acquired_;
   pool_.end_acquisition(slot);
   if (closed_ && acquired_ == 0) last_reference = std::move(self_);
@@ -226,6 +268,13 @@ Publisher::~Publisher() { detail::drop_handle(state_); }
   return state_->try_acquire();
 }
 
+Result<std::uint64_t> Publisher::send(std::span<const Array> arrays, const SendOptions& options,
+                                      Timeout timeout) {
+  TH_ASSIGN(OutgoingFrame frame, acquire(timeout));
+  TH_TRY(frame.fill(arrays));
+  return frame.send(options);
+}
+
 Result<std::uint64_t> Publisher::forward(Frame& frame, const SendOptions& options,
                                          Timeout timeout) {
   TH_TRY(detail::check_handle(state_.get(), "the publisher"));
@@ -249,6 +298,16 @@ Result<> Publisher::wait_for_subscribers(std::size_t count, Timeout timeout) {
 const std::string& Publisher::name() const {
   static const std::string none;
   return state_ ? state_->name : none;
+}
+
+const Layout& Publisher::layout() const {
+  static const Layout none;
+  return state_ ? state_->layout() : none;
+}
+
+Result<> Publisher::finish(Timeout timeout) {
+  TH_TRY(detail::check_handle(state_.get(), "the publisher"));
+  return state_->finish(timeout);
 }
 
 void Publisher::finish() {

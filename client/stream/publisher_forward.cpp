@@ -18,6 +18,10 @@ Result<std::uint64_t> PublisherState::forward_locked(Lock& lock, Frame& frame,
   Loan& loan = *frame.loan_;
   TH_TRY(catch_up());
   TH_TRY(check_sendable(*loan.buffer, options));
+  if (loan.owes_answer) {
+    return fail(Code::invalid_argument,
+                "a request cannot be forwarded, since its memory is the caller's. Send a copy");
+  }
   if (!matches(frame.layout(), layout_)) {
     return fail(Code::layout_mismatch, "cannot forward ", to_string(frame.layout()), " to ",
                 quote(name), ", which carries ", to_string(layout_));
@@ -38,11 +42,9 @@ Result<std::uint64_t> PublisherState::forward_locked(Lock& lock, Frame& frame,
   TH_TRY(slot);
 
   SendOptions onward = options;
-  onward.used = options.used.value_or(frame.used());
-  onward.timestamp = options.timestamp.value_or(frame.timestamp());
   if (options.fence < 0) onward.fence = frame.fence();
   loan.link->mark_as_forwarding();
-  auto sequence = offer(**slot, onward);
+  auto sequence = offer(**slot, onward, &loan);
   if (sequence) {
     loan.subscriber.hand_on(loan);
     frame.block_ = nullptr;
@@ -56,9 +58,10 @@ Result<std::optional<std::uint32_t>> PublisherState::can_forward(const Loan& loa
   TH_TRY(catch_up());
   // At once, because the frames that have come back are another publisher's.
   pass_on_returns();
-  if (full_link() != nullptr || patience_for_links() > Timeout::zero()) return std::nullopt;
+  if (full_group() != nullptr || full_link() != nullptr) return std::nullopt;
+  if (patience_for_links() > Timeout::zero()) return std::nullopt;
   if (pool_.pending_fences() > 0 && must_wait_for_fences()) return std::nullopt;
-  TH_ASSIGN(const std::uint32_t slot, pool_.enter_forwarded(loan));
+  TH_ASSIGN(const std::uint32_t slot, pool_.enter_forwarded(loan.buffer, loan.given));
   const Result<bool> prepared = prepare_links(slot);
   if (prepared.value_or(false)) return slot;
   pool_.release(slot);
@@ -102,6 +105,7 @@ void PublisherState::pass_on_returns() {
   if (!catch_up()) return;
   pool_.sweep_forwarded();
   collect_all();
+  serve_groups();
 }
 
 }  // namespace tensorheap::detail

@@ -81,6 +81,7 @@ bool PublisherState::shed_unread(const LinkSender& except) {
 }
 
 [[gnu::noinline]] std::string PublisherState::obstacle() {
+  if (const Group* full = full_group()) return full->describe();
   if (const LinkSender* full = full_link()) {
     const std::size_t fenced = full->pending_fences();
     return concat("the lossless subscriber ", full->end().peer, " has ", full->queued(),

@@ -1,17 +1,20 @@
 #pragma once
 
+#include <list>
 #include <set>
 
 #include "stream/endpoint.hpp"
-#include "stream/link_sender.hpp"
+#include "stream/group.hpp"
+#include "stream/retainer.hpp"
 #include "tensorheap/publisher.hpp"
 
 namespace tensorheap::detail {
 
 /// What is behind a Publisher. Acquiring and sending are in publisher.cpp, forwarding is in
-/// publisher_forward.cpp, running short in publisher_shortage.cpp, and the rest of its life in
-/// publisher_updates.cpp.
-class PublisherState final : public Endpoint, public std::enable_shared_from_this<PublisherState> {
+/// publisher_forward.cpp, running short in publisher_shortage.cpp, groups and retained frames in
+/// publisher_groups.cpp, and the rest of its life in publisher_updates.cpp. The two sides of a
+/// service build on it.
+class PublisherState : public Endpoint, public std::enable_shared_from_this<PublisherState> {
  public:
   /// `pool` has the ids of `options.pool`.
   [[nodiscard]] static Result<std::shared_ptr<PublisherState>> open(
@@ -25,14 +28,28 @@ class PublisherState final : public Endpoint, public std::enable_shared_from_thi
                                               Timeout timeout);
   [[nodiscard]] std::size_t subscribers();
   [[nodiscard]] Result<> wait_for_subscribers(std::size_t count, Timeout timeout);
+  [[nodiscard]] const Layout& layout() const { return layout_; }
   void finish() { end(abi::finished); }
+  [[nodiscard]] Result<> finish(Timeout timeout);
   void close() override { end(abi::gone); }
+
+  [[nodiscard]] static Result<> check_sendable(const MappedBuffer& buffer,
+                                               const SendOptions& options);
 
   // For an acquired frame. After the last of them has gone, a closed publisher is destroyed.
   [[nodiscard]] Result<std::uint64_t> send(std::uint32_t slot, const SendOptions& options);
   void give_up(std::uint32_t slot);
 
- private:
+ protected:
+  /// Makes the Publish call. A caller's requests have no `layout`.
+  [[nodiscard]] static Result<Place> enter_as(const Role& role,
+                                              const std::shared_ptr<Session>& session,
+                                              std::string_view name, const Layout* layout,
+                                              const PublishOptions& options,
+                                              const std::vector<std::string>& pool = {});
+  /// The rest of opening. After a failure it is closed.
+  [[nodiscard]] Result<> start(std::uint32_t retain = 0);
+
   /// Links up to `newest` were on their way when frame number `sequence` was next.
   struct LateLinks {
     std::uint64_t newest = 0;
@@ -58,12 +75,32 @@ class PublisherState final : public Endpoint, public std::enable_shared_from_thi
   [[nodiscard]] Result<bool> prepare_links(std::uint32_t slot);
   [[nodiscard]] OutgoingFrame take_free();
   void collect_all();
-  [[nodiscard]] Result<> check_sendable(const MappedBuffer& buffer,
-                                        const SendOptions& options) const;
-  [[nodiscard]] Result<std::uint64_t> offer(std::uint32_t slot, const SendOptions& options);
+  /// The header of the next frame, whose origin and sizes go into `extras`. `source` is the
+  /// received frame that it stands for, or null.
+  [[nodiscard]] FrameHeader describe(const MappedBuffer& buffer, const SendOptions& options,
+                                     const Loan* source, Extras& extras) const;
+  [[nodiscard]] Result<std::uint64_t> offer(std::uint32_t slot, const SendOptions& options,
+                                            const Loan* source = nullptr);
+  /// In place of offer() and after give_up(), if `answers_`.
+  [[nodiscard]] virtual Result<std::uint64_t> answer(std::uint32_t slot,
+                                                     const SendOptions& options) {
+    return offer(slot, options);
+  }
+  virtual void leave_unanswered(std::uint32_t /*slot*/) {}
   /// A copy of the fence, unless it has signalled success already.
   [[nodiscard]] Result<Fence> keep_fence(int fence);
   void count_frame(std::int64_t now_ns);
+
+  // publisher_groups.cpp
+  /// A link has got its first terms; or is about to be dissolved.
+  virtual void link_joins(LinkSender& link);
+  virtual void link_leaves(LinkSender& link);
+  /// Marks the slots that may be sent again.
+  virtual void mark_needed(std::vector<bool>& slots) const;
+  /// The first lossless group that could not take one more frame, or null.
+  [[nodiscard]] Group* full_group();
+  void serve_groups();
+  void offer_to_groups_and_retain(const FrameHeader& frame, const FrameBody& body);
 
   // publisher_updates.cpp
   [[nodiscard]] Result<> apply_updates() override;
@@ -80,6 +117,8 @@ class PublisherState final : public Endpoint, public std::enable_shared_from_thi
   [[nodiscard]] bool ready() override;
   [[nodiscard]] std::size_t count_subscribers() const;
   void end(abi::PublisherStatus status);
+  /// Just before it closes.
+  virtual void ending() {}
 
   // publisher_shortage.cpp
   /// How much longer to wait for links that the daemon holds back; zero for no longer.
@@ -107,6 +146,14 @@ class PublisherState final : public Endpoint, public std::enable_shared_from_thi
   abi::PublisherCounters* counters_;
   FramePool pool_;
   std::vector<std::unique_ptr<LinkSender>> links_;
+  /// How many of those, at the end, have yet to get their terms.
+  std::size_t new_links_ = 0;
+  std::list<Group> groups_;
+  std::optional<Retainer> retainer_;
+  /// Its frames are a service's replies.
+  bool answers_ = false;
+  /// A thread waits in finish().
+  bool finishing_ = false;
   std::uint32_t acquired_ = 0;
   std::uint64_t sequence_ = 0;
   std::int64_t marked_ns_ = 0;

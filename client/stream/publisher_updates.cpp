@@ -9,26 +9,51 @@ using namespace std::chrono_literals;
 Result<std::shared_ptr<PublisherState>> PublisherState::open(
     const std::shared_ptr<Session>& session, std::string_view name, const Layout& layout,
     const PublishOptions& options, const std::vector<std::string>& pool) {
+  if (options.shared) TH_TRY(session->check_daemon_knows("shared streams"));
+  if (options.retain > 0) TH_TRY(session->check_daemon_knows("retained frames"));
+  TH_ASSIGN(const Place place, enter_as({}, session, name, &layout, options, pool));
+  auto state = std::make_shared<PublisherState>(place, layout, options);
+  TH_TRY(state->start(options.retain));
+  return state;
+}
+
+Result<Endpoint::Place> PublisherState::enter_as(const Role& role,
+                                                 const std::shared_ptr<Session>& session,
+                                                 std::string_view name, const Layout* layout,
+                                                 const PublishOptions& options,
+                                                 const std::vector<std::string>& pool) {
   wire::Draft draft;
-  auto request = draft.publish_request(name, layout, options);
+  auto request = draft.publish_request(name, layout != nullptr ? *layout : Layout(), options);
+  if (layout == nullptr) request.layout = nullptr;
   request.max_pool = largest_pool();
   draft.texts(request.n_pool, request.pool, pool);
-  TH_ASSIGN(const Place place, enter(session, "Publish", draft, request));
-  auto state = std::make_shared<PublisherState>(place, layout, options);
-  Result<> opened = state->fetch_first_updates();
-  if (opened && state->pending_error_) opened = Failure(*state->pending_error_);
-  if (opened && state->short_of_fds_) {
-    opened = fail_with_errno(EMFILE, concat("cannot receive the pool of ", quote(name)));
+  return enter(session, "Publish", draft, request, role);
+}
+
+Result<> PublisherState::start(std::uint32_t retain) {
+  const auto prepare = [&]() -> Result<> {
+    if (retain > 0) {
+      TH_ASSIGN(auto sockets, packet_pair());
+      retainer_.emplace(pool_, retain, std::move(sockets));
+      TH_TRY(session_->note_retained(id, retainer_->reading_end()));
+    }
+    TH_TRY(fetch_first_updates());
+    if (pending_error_) return Failure(*pending_error_);
+    if (short_of_fds_) {
+      return fail_with_errno(EMFILE, concat("cannot receive the pool of ", quote(name)));
+    }
+    for (std::uint32_t slot = 0; !pool_.is_given() && slot < pool_.size(); ++slot) {
+      if (const auto& buffer = pool_[slot].buffer) TH_TRY(buffer->commit_pages());
+    }
+    return {};
+  };
+  Result<> prepared = prepare();
+  if (prepared) {
+    add_process_endpoint(weak_from_this());
+  } else {
+    close();
   }
-  for (std::uint32_t slot = 0; opened && pool.empty() && slot < state->pool_.size(); ++slot) {
-    if (const auto& buffer = state->pool_[slot].buffer) opened = buffer->commit_pages();
-  }
-  if (opened) {
-    add_process_endpoint(state);
-    return state;
-  }
-  state->close();
-  return Failure(opened.error());
+  return prepared;
 }
 
 PublisherState::PublisherState(const Place& place, Layout layout, const PublishOptions& options)
@@ -39,6 +64,8 @@ PublisherState::PublisherState(const Place& place, Layout layout, const PublishO
       counters_(&session_->page().publishers[place.counter_slot]),
       pool_(static_cast<std::uint32_t>(options.pool.size())) {
   counters_->sent = 0;
+  counters_->lost = 0;
+  counters_->in_flight = 0;
   counters_->newer.time_ns = 0;
   counters_->newer.sent = 0;
   counters_->older.time_ns = 0;
@@ -74,7 +101,11 @@ void PublisherState::add_links(std::deque<LinkEnd> links) {
     const auto& link = links_.emplace_back(std::make_unique<LinkSender>(
         std::move(end), pool_, changes_,
         [this](const LinkSender& asker) { return shed_unread(asker); }));
-    if (late != late_links_.end()) link->count_missed(sequence_ - late->sequence);
+    ++new_links_;
+    if (late != late_links_.end() && link->gets_every_frame() &&
+        !link->end().starts_with_retained) {
+      link->count_missed(sequence_ - late->sequence);
+    }
   }
 }
 
@@ -93,14 +124,18 @@ void PublisherState::note_late_links(std::uint64_t unsent, std::uint64_t newest_
 
 void PublisherState::apply(Membership& now, BuffersById& fresh) {
   ++changes_;
-  drop_links([&](const LinkSender& link) { return !now.subscribers.contains(link.end().id); });
   std::uint32_t own_shares = 0;
   for (const auto& link : links_) {
-    link->set_terms(std::move(now.subscribers[link->end().id]));
+    const auto terms = now.subscribers.find(link->end().id);
+    if (terms == now.subscribers.end()) continue;
+    link->set_terms(std::move(terms->second));
     own_shares += abi::unread_share(link->end().depth);
   }
   for (const auto& link : links_)
     link->set_unread_limit(session_->page().unread_shares, own_shares);
+  // In this order, so that a group's new member can take over from one that has gone.
+  for (const auto& link : std::span(links_).last(std::exchange(new_links_, 0))) link_joins(*link);
+  drop_links([&](const LinkSender& link) { return !now.subscribers.contains(link.end().id); });
   collect_all();
   const bool any_came = !fresh.empty();
   pool_.update(now, fresh, session_->daemon_revision());
@@ -120,15 +155,21 @@ void PublisherState::close_retiring(bool even_if_queued) {
       queued[link->queued_slot(age)] = true;
     }
   }
+  mark_needed(queued);
   pool_.close_retiring(queued);
 }
 
 void PublisherState::drop_links(const std::function<bool(const LinkSender&)>& gone) {
-  std::erase_if(links_, [&](const std::unique_ptr<LinkSender>& link) {
-    if (!gone(*link)) return false;
-    link->dissolve();
-    return true;
-  });
+  for (std::size_t index = 0; index < links_.size();) {
+    if (!gone(*links_[index])) {
+      ++index;
+      continue;
+    }
+    link_leaves(*links_[index]);
+    links_[index]->dissolve();
+    links_.erase(links_.begin() + static_cast<std::ptrdiff_t>(index));
+  }
+  if (!groups_.empty()) serve_groups();
 }
 
 [[gnu::noinline]] void PublisherState::report() {
@@ -160,12 +201,17 @@ void PublisherState::read_sockets() {
 
 void PublisherState::arm(WatchList& list) {
   // At its hold, only a call of its own lets it acquire again.
-  const bool awaits_returns = forwards_ || acquired_ < hold_;
+  const bool awaits_returns = forwards_ || acquired_ < hold_ || !groups_.empty();
   if (awaits_returns) {
     for (const auto& link : links_) link->arm(reserved());
   }
   collect_all();
   if (!awaits_returns) return;
+  serve_groups();
+  for (Group& group : groups_) {
+    group.arm(list, finishing_);
+    group.serve();
+  }
   for (const auto& link : links_) link->watch(list);
   pool_.watch_fences(list);
   // The daemon tries again once it is told of more room, which takes a look at the updates.
@@ -179,12 +225,14 @@ void PublisherState::arm(WatchList& list) {
 bool PublisherState::ready() {
   if (!forward_only_) return can_acquire(true).value_or(true);
   // It has no try_ call. But an event loop needs to know when to repeat a forward() that failed.
-  return !catch_up() || (forward_waits_ && full_link() == nullptr && !must_wait_for_fences() &&
-                         patience_for_links() == Timeout::zero());
+  return !catch_up() || (forward_waits_ && full_group() == nullptr && full_link() == nullptr &&
+                         !must_wait_for_fences() && patience_for_links() == Timeout::zero());
 }
 
 std::size_t PublisherState::count_subscribers() const {
-  const std::size_t linked = std::ranges::count_if(links_, &LinkSender::served);
+  const auto is_one = [](const auto& link) { return link->gets_every_frame() && link->served(); };
+  const std::size_t linked =
+      std::ranges::count_if(links_, is_one) + std::ranges::count_if(groups_, &Group::served);
   // The next frame waits for those whose links are on their way.
   return links_late_since_ns_ != 0 ? std::max<std::size_t>(linked, counters_->subscribers) : linked;
 }
@@ -194,6 +242,7 @@ std::size_t PublisherState::subscribers() {
   const auto count = [this] { return catch_up().map([] { return false; }); };
   // As a try_ call that finds nothing, so that a caller who polls this learns of deaths too.
   std::ignore = try_once(lock, sequence_, count);
+  if (!closed_) serve_groups();
   return closed_ ? 0 : count_subscribers();
 }
 
@@ -201,6 +250,7 @@ Result<> PublisherState::wait_for_subscribers(std::size_t count, Timeout timeout
   Lock lock(mutex_);
   const auto attempt = [&]() -> Result<bool> {
     TH_TRY(catch_up());
+    serve_groups();
     if (count_subscribers() >= count) return true;
     return session_->lost() ? session_->fail_lost() : Result<bool>(false);
   };
@@ -217,16 +267,24 @@ Result<> PublisherState::wait_for_subscribers(std::size_t count, Timeout timeout
 
 void PublisherState::end(abi::PublisherStatus status) {
   const Lock lock(mutex_);
-  if (closed_) return;
-  // A subscriber that has just joined is owed the end of the stream too.
-  std::ignore = catch_up();
-  collect_all();
-  stop_waits();
-  for (const auto& link : links_) link->tell(status);
-  links_.clear();
+  const bool had_finished = closed_;
+  if (!closed_) {
+    // A subscriber that has just joined is owed the end of the stream too.
+    std::ignore = catch_up();
+    if (!groups_.empty()) read_sockets();
+    collect_all();
+    ending();
+    stop_waits();
+    for (const auto& link : links_) link->tell(status);
+    groups_.clear();
+    links_.clear();
+    if (retainer_ && status == abi::finished) session_->notify(abi::Notice::finished_retaining, id);
+  }
+  if (!session_ || (retainer_ && status == abi::finished)) return;
+  retainer_.reset();
   pool_.close();
   if (acquired_ > 0) self_ = shared_from_this();
-  leave(status == abi::finished ? abi::Notice::finish : abi::Notice::close);
+  leave(had_finished || status == abi::finished ? abi::Notice::finish : abi::Notice::close);
 }
 
 }  // namespace tensorheap::detail

@@ -33,20 +33,23 @@ Result<Frame> SubscriberState::try_receive() {
 Result<Loan*> SubscriberState::take(bool would_wait) {
   if (one_plain_link_ && held_ < hold_ && !has_updates()) {
     auto taken = take_from(links_.front());
-    if (!taken || *taken != nullptr || (!links_.front()->over() && !pending_error_)) return taken;
+    if (!taken || *taken != nullptr) return taken;
+    if (!links_.front()->over() && !pending_error_) {
+      if (is_member_) want_work(true);
+      return taken;
+    }
   }
   return take_from_any_link(would_wait);
 }
 
 Result<Loan*> SubscriberState::take_from(const std::shared_ptr<LinkReceiver>& link) {
-  if (free_loans_.empty()) {
-    free_loans_.push_back(&loans_.emplace_back(*this, loans_.size()));
-  }
-  Loan& loan = *free_loans_.back();
-  Result<bool> taken = link->take(loan);
+  Loan& loan = free_loan();
+  Result<bool> taken = link->take(loan, marks_to_leave_);
   if (!taken) taken = take_again(*link, loan, taken.error());
+  if (is_worker_ && taken.value_or(true)) taken = admit(*link, loan, std::move(taken));
   TH_TRY(taken);
   if (!*taken) return nullptr;
+  if (wants_work_) want_work(false);
   free_loans_.pop_back();
   ++held_;
   ++received_;
@@ -68,27 +71,16 @@ Result<Loan*> SubscriberState::take_from(const std::shared_ptr<LinkReceiver>& li
 bool SubscriberState::spin(Lock& lock, Spinner& spinner) {
   if (!one_plain_link_) return Endpoint::spin(lock, spinner);
   const std::shared_ptr<LinkReceiver> link = links_.front();
-  const abi::Word64& ticket = link->ring.next_ticket();
-  const std::uint64_t position = link->ring.position();
-  const abi::Word32& status = link->ring.link().publisher_status;
-  const auto next_writes = link->ring.next_writes();
-  lock.unlock();
-  bool goes_on = true;
-  do {
-    for (const void* line : next_writes) claim_line(line);
-    goes_on = spinner.step();
-  } while (goes_on && ticket.load(std::memory_order_relaxed) <= position &&
-           status.load(std::memory_order_relaxed) == abi::publishing &&
-           !closed_.load(std::memory_order_relaxed));
-  lock.lock();
-  return goes_on;
+  const auto has_updates = update_watch();
+  return link->spin(lock, spinner, [&] { return closed_ || has_updates(); });
 }
 
 bool SubscriberState::sleep_on_futex(Lock& lock, Timeout at_most) {
   if (!one_plain_link_) return false;
   const std::shared_ptr<LinkReceiver> link = links_.front();
   const std::uint32_t armed = link->ring.arm(abi::wake_by_futex);
-  if (link->ring.ready() || link->over()) return true;
+  // The daemon wakes this link's sleepers when it adds another.
+  if (link->ring.ready() || link->over() || (has_updates() && !session_->stuck())) return true;
   lock.unlock();
   sleep_on_link(link->ring.link(), armed, at_most);
   lock.lock();
@@ -117,7 +109,10 @@ void SubscriberState::hand_on(Loan& loan) {
   const Lock lock(mutex_);
   const bool was_at_limit = loan.held && held_ >= hold_;
   end_hold(loan);
-  if (!loan.return_fence) {
+  if (loan.only_mapped) {
+    loan.only_mapped = false;
+    loan.fence.reset();
+  } else if (!loan.return_fence) {
     loan.link->give_back(loan);
   } else if (!give_back_with_fence(loan)) {
     return end_frame_call();
@@ -135,11 +130,16 @@ void SubscriberState::reuse(Loan& loan) {
   free_loans_.push_back(&loan);
 }
 
-void Loan::release() {
+void Loan::release(Reference kind) {
   // Nobody else can add a reference to the last one, which spares the common case an atomic step.
-  if (references.load(std::memory_order_acquire) == 1 || references.fetch_sub(1) == 1) {
+  if (references.load(std::memory_order_acquire) == kind || references.fetch_sub(kind) == kind) {
     subscriber.give_back(*this);
   }
+}
+
+OriginView Loan::origin() const {
+  return frame.extras.origin().value_or(
+      OriginView{link->end.stream, link->end.epoch, frame.sequence});
 }
 
 namespace {
@@ -180,6 +180,21 @@ std::int64_t Frame::timestamp() const { return loan_ != nullptr ? loan_->frame.t
 std::uint64_t Frame::used() const { return loan_ != nullptr ? loan_->frame.used : 0; }
 int Frame::fence() const { return loan_ != nullptr ? loan_->fence.get() : -1; }
 
+bool Frame::redelivered() const {
+  return loan_ != nullptr && (loan_->frame.marks & abi::redelivered) != 0;
+}
+
+const std::string& Frame::stream() const {
+  static const std::string none;
+  return loan_ != nullptr ? loan_->link->end.stream : none;
+}
+
+Origin Frame::origin() const {
+  if (loan_ == nullptr) return {};
+  const OriginView origin = loan_->origin();
+  return {std::string(origin.stream), origin.epoch, origin.sequence};
+}
+
 std::span<const std::byte> Frame::metadata() const {
   return loan_ != nullptr ? loan_->frame.metadata() : std::span<const std::byte>();
 }
@@ -196,7 +211,9 @@ std::span<const std::byte> Frame::metadata() const {
 void Frame::release() {
   detail::Loan* loan = std::exchange(loan_, nullptr);
   const detail::MappedBuffer* buffer = std::exchange(block_, nullptr);
-  if (loan != nullptr && !buffer->fork_guard.inherited()) loan->release();
+  if (loan == nullptr || buffer->fork_guard.inherited()) return;
+  if (loan->owes_answer) return loan->subscriber.release_request(*loan);
+  loan->release();
 }
 
 void Frame::release(UniqueFd fence) {
@@ -225,6 +242,29 @@ Subscriber::~Subscriber() { detail::drop_handle(state_); }
 [[gnu::flatten]] Result<Frame> Subscriber::try_receive() {
   TH_TRY(detail::check_handle(state_.get(), "the subscriber"));
   return state_->try_receive();
+}
+
+Result<std::vector<Frame>> Subscriber::receive_batch(std::size_t most, Timeout linger,
+                                                     Timeout timeout) {
+  TH_TRY(detail::check_handle(state_.get(), "the subscriber"));
+  return state_->receive_batch(most, linger, timeout);
+}
+
+Frame Subscriber::try_receive_more() {
+  return detail::check_handle(state_.get(), "the subscriber") ? state_->try_receive_more()
+                                                              : Frame();
+}
+
+bool Subscriber::batch_is_over() const {
+  return !detail::check_handle(state_.get(), "the subscriber") || state_->batch_is_over();
+}
+
+bool Subscriber::connected() const {
+  return detail::check_handle(state_.get(), "the subscriber") && state_->connected();
+}
+
+std::optional<Layout> Subscriber::layout() const {
+  return detail::check_handle(state_.get(), "the subscriber") ? state_->layout() : std::nullopt;
 }
 
 Result<int> Subscriber::fd() {

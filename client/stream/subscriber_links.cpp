@@ -7,22 +7,36 @@ namespace tensorheap::detail {
 Result<std::shared_ptr<SubscriberState>> SubscriberState::open(
     const std::shared_ptr<Session>& session, std::string_view name,
     const SubscribeOptions& options) {
-  wire::Draft draft;
-  auto request = draft.subscribe_request(name, options);
-  TH_ASSIGN(Place place, enter(session, "Subscribe", draft, request));
+  if (options.pattern) TH_TRY(session->check_daemon_knows("patterns"));
+  if (!options.group.empty()) TH_TRY(session->check_daemon_knows("groups"));
+  TH_ASSIGN(Place place, enter_as({}, session, name, options));
   auto state = std::make_shared<SubscriberState>(std::move(place), options);
-  if (const auto fetched = state->fetch_first_updates(); !fetched) {
-    state->close();
-    return Failure(fetched.error());
-  }
+  TH_TRY(state->start());
   add_process_endpoint(state);
   return state;
+}
+
+Result<Endpoint::Place> SubscriberState::enter_as(const Role& role,
+                                                  const std::shared_ptr<Session>& session,
+                                                  std::string_view name,
+                                                  const SubscribeOptions& options) {
+  wire::Draft draft;
+  auto request = draft.subscribe_request(name, options);
+  return enter(session, "Subscribe", draft, request, role);
+}
+
+Result<> SubscriberState::start() {
+  Result<> fetched = fetch_first_updates();
+  if (!fetched) close();
+  return fetched;
 }
 
 SubscriberState::SubscriberState(Place place, const SubscribeOptions& options)
     : Endpoint(std::move(place), options.wait),
       hold_(options.hold),
-      promised_(options.depth + options.hold) {
+      promised_(options.depth + options.hold),
+      endless_(options.pattern),
+      is_member_(!options.group.empty()) {
   for (std::uint32_t index = 0; index < hold_; ++index) loans_.emplace_back(*this, index);
   for (Loan& loan : loans_) free_loans_.push_back(&loan);
 }
@@ -31,19 +45,9 @@ SubscriberState::SubscriberState(Place place, const SubscribeOptions& options)
   mark_updates_seen();
   EndpointUpdate update = take_update();
   for (LinkEnd& link : update.links) {
-    if (!link.claim()) continue;
-    // Of publishers that have come and gone unheard, only the one being drained is kept.
-    if (link.policy == Policy::latest && links_.size() > 1 && links_.back()->over()) {
-      const abi::Link& missed = links_.back()->ring.link();
-      dropped_on_old_links_ += missed.sent + missed.skipped - missed.received;
-      update.missed_links.push_back(links_.back()->end.id);
-      links_.pop_back();
-    }
-    links_.push_back(std::make_shared<LinkReceiver>(std::move(link), changes_));
-    ended_ = false;
-    pending_error_.reset();
-    refusal_.clear();
+    if (link.claim()) add_link(std::move(link), update.missed_links);
   }
+  any_may_be_over_ = true;
   choose_path();
   for (const std::uint64_t link : update.missed_links) session_->notify(abi::Notice::drained, link);
   skipped_ = update.skipped;
@@ -55,30 +59,28 @@ SubscriberState::SubscriberState(Place place, const SubscribeOptions& options)
   return {};
 }
 
-[[gnu::noinline]] Result<Loan*> SubscriberState::take_from_any_link(bool would_wait) {
-  if (closed_) return fail(Code::closed, "the subscriber is closed");
-  if (would_wait && held_ >= hold_) return fail_at_hold_limit();
-  // Frames that are here already come before the failure to receive another link.
-  const Result<> updated = has_updates() ? apply_updates() : Result<>();
-  collect_fences();
-  // A frame can be dropped between finding and taking it.
-  for (int tries = 0; tries < 8; ++tries) {
-    const auto found = find_frame();
-    if (!found) break;
-    if (held_ >= hold_) return fail_at_hold_limit();
-    next_link_ = *found + 1;
-    auto taken = take_from(links_[*found]);
-    if (!taken || *taken != nullptr) return taken;
-  }
-  // The end of a stream is told once, even if the next publisher is there already.
-  if (!std::exchange(end_untold_, false)) {
-    TH_TRY(updated);
-    if (pending_error_) return Failure(*std::exchange(pending_error_, std::nullopt));
-    if (!ended_)
-      return links_.empty() && session_->lost() ? session_->fail_lost() : Result<Loan*>();
-  }
-  choose_path();
-  return fail(Code::end_of_stream, "the stream ", quote(name), " has ended");
+void SubscriberState::add_link(LinkEnd link, std::vector<std::uint64_t>& missed) {
+  // A daemon of revision 0 does not say.
+  if (link.stream.empty()) link.stream = name;
+  // Of publishers that have come and gone unheard, those being drained are kept.
+  std::size_t ended = 0;
+  std::erase_if(links_, [&](const std::shared_ptr<LinkReceiver>& old) {
+    if (link.policy != Policy::latest || old->end.stream != link.stream || !old->over() ||
+        ++ended <= link.ended_to_keep()) {
+      return false;
+    }
+    const abi::Link& shared = old->ring.link();
+    dropped_on_old_links_ += shared.sent + shared.skipped - shared.received;
+    missed.push_back(old->end.id);
+    return true;
+  });
+  links_.push_back(std::make_shared<LinkReceiver>(std::move(link), changes_));
+  busy_links_.clear();
+  ended_ = false;
+  // What a pattern or a shared stream was refused is about another publisher.
+  if (endless_ || links_.back()->end.shared_stream) return;
+  pending_error_.reset();
+  refusal_.clear();
 }
 
 [[gnu::noinline]] Result<bool> SubscriberState::take_again(LinkReceiver& link, Loan& loan,
@@ -86,33 +88,28 @@ SubscriberState::SubscriberState(Place place, const SubscribeOptions& options)
   const bool still_queued = link.ring.position() == loan.frame.position;
   if (error.code != Code::out_of_fds || !still_queued) return Failure(error);
   close_idle_descriptors(this);
-  return link.take(loan);
+  return link.take(loan, marks_to_leave_);
 }
 
-std::optional<std::size_t> SubscriberState::find_frame() {
-  // Links that have ended come first, so that a restarted publisher's frames follow the old one's.
-  for (std::size_t index = 0; index < links_.size() && !end_untold_;) {
-    // Before looking at the queue, since the publisher says so only after its last frame.
-    if (!links_[index]->over()) {
-      ++index;
-    } else if (links_[index]->ring.has_frame()) {
-      return index;
-    } else {
-      drop_link(index);
-    }
+void SubscriberState::note_end(const LinkReceiver& link) {
+  if (endless_) return;
+  if (!link.end.shared_stream) {
+    end_untold_ = link.finished();
+  } else {
+    // Links are drained in another order than their publishers ended in.
+    const std::uint64_t said = link.ring.link().ended_ns;
+    last_end_ = std::max(last_end_, {said != 0 ? said : monotonic_ns(), link.finished()});
+    end_untold_ = links_.empty() && std::exchange(last_end_, {}).second;
   }
-  for (std::size_t step = 0; step < links_.size() && !end_untold_; ++step) {
-    const std::size_t index = (next_link_ + step) % links_.size();
-    if (links_[index]->ring.has_frame()) return index;
-  }
-  return std::nullopt;
+  ended_ = end_untold_ && links_.empty();
 }
 
 void SubscriberState::drop_link(std::size_t index) {
   const std::shared_ptr<LinkReceiver> link = links_[index];
   links_.erase(links_.begin() + static_cast<std::ptrdiff_t>(index));
-  end_untold_ = link->finished();
-  ended_ = end_untold_ && links_.empty();
+  busy_links_.clear();
+  any_may_be_over_ = true;
+  note_end(*link);
   choose_path();
   dropped_on_old_links_ += link->dropped();
   link->forget_buffers();
@@ -127,14 +124,16 @@ void SubscriberState::read_sockets() {
   // What is stuck is reported by the next call.
   std::ignore = apply_updates();
   for (const auto& link : links_) link->read_socket();
+  any_may_be_over_ = true;
 }
 
 void SubscriberState::arm(WatchList& list) {
   collect_fences();
+  any_may_be_over_ = true;
   for (const auto& link : links_) link->arm(list, held_ < hold_);
   for (const Loan* loan : fenced_) {
     // A publisher that has the fence sees it signal by itself.
-    if (!loan->returned || loan->link->over()) list.add(loan->return_fence.fd());
+    if (!loan->returned || loan->link->over() || keeps_fenced_) list.add(loan->return_fence.fd());
   }
 }
 
@@ -153,7 +152,7 @@ bool SubscriberState::ready() {
   loan.returned = pending && link.send_return_fence(loan);
   if (loan.returned) link.give_back(loan, true);
   // It waits here if the publisher cannot be made to wait, or if the daemon reads who has it.
-  if (pending && !closed_ && (loan.given || (!loan.returned && !link.over()))) {
+  if (pending && !closed_ && (loan.given || keeps_fenced_ || (!loan.returned && !link.over()))) {
     loan.fence.reset();
     fenced_.push_back(&loan);
     choose_path();
@@ -202,10 +201,19 @@ Failure SubscriberState::fail_at_hold_limit() const {
 }
 
 [[gnu::noinline]] std::string SubscriberState::why_no_frame() const {
-  if (links_.empty()) {
-    return refusal_.empty() ? "it has no publisher. See `tensorheap streams`"
-                            : "this subscriber is not served until that is possible: " + refusal_;
+  if (held_ >= hold_) {
+    return concat("this subscriber holds ", held_,
+                  " frames, which is its hold, and waits for a service's worker to let go of one");
   }
+  if (is_worker_)
+    return links_.empty() ? "it has no caller" : "no caller has a call for this worker";
+  if (links_.empty() && refusal_.empty()) {
+    return endless_ ? "no stream matches. See `tensorheap streams`"
+                    : "it has no publisher. See `tensorheap streams`";
+  }
+  if (links_.empty()) return "this subscriber is not served until that is possible: " + refusal_;
+  if (is_member_) return "no publisher has had a frame for this member of the group";
+  if (links_.size() > 1) return concat("none of its ", links_.size(), " publishers has sent one");
   const LinkReceiver& link = *links_.back();
   const abi::Link& shared = link.ring.link();
   const std::string publisher = concat("its publisher, ", link.end.peer, ", ");
@@ -241,7 +249,31 @@ std::uint64_t SubscriberState::dropped() {
 
 bool SubscriberState::at_hold_limit() {
   const Lock lock(mutex_);
-  return held_ >= hold_;
+  return held_ >= hold_ && !awaits_calls();
+}
+
+bool SubscriberState::connected() {
+  const Lock lock(mutex_);
+  if (closed_) return false;
+  // A death shows only on the sockets while the daemon is down.
+  read_sockets();
+  end_frame_call();
+  return !std::ranges::all_of(links_, &LinkReceiver::over);
+}
+
+std::optional<Layout> SubscriberState::layout() {
+  const Lock lock(mutex_);
+  if (closed_) return std::nullopt;
+  if (has_updates()) std::ignore = apply_updates();
+  end_frame_call();
+  const bool any_live = !std::ranges::all_of(links_, &LinkReceiver::over);
+  std::optional<Layout> common;
+  for (const auto& link : links_) {
+    if (link->over() && (any_live || !link->has_frame())) continue;
+    if (!link->end.layout || (common && *common != *link->end.layout)) return std::nullopt;
+    common = link->end.layout;
+  }
+  return common;
 }
 
 void SubscriberState::close() {

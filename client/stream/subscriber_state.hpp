@@ -5,10 +5,10 @@
 
 namespace tensorheap::detail {
 
-/// What is behind a Subscriber. Receiving and releasing are in subscriber.cpp, and the rest of its
-/// life is in subscriber_links.cpp.
-class SubscriberState final : public Endpoint,
-                              public std::enable_shared_from_this<SubscriberState> {
+/// What is behind a Subscriber. Receiving and releasing are in subscriber.cpp, choosing among
+/// links in subscriber_choice.cpp, batches in subscriber_batch.cpp, and the rest of its life in
+/// subscriber_links.cpp. The two sides of a service build on it.
+class SubscriberState : public Endpoint, public std::enable_shared_from_this<SubscriberState> {
  public:
   [[nodiscard]] static Result<std::shared_ptr<SubscriberState>> open(
       const std::shared_ptr<Session>& session, std::string_view name,
@@ -17,6 +17,12 @@ class SubscriberState final : public Endpoint,
 
   [[nodiscard]] Result<Frame> receive(Timeout timeout);
   [[nodiscard]] Result<Frame> try_receive();
+  [[nodiscard]] Result<std::vector<Frame>> receive_batch(std::size_t most, Timeout linger,
+                                                         Timeout timeout);
+  [[nodiscard]] Frame try_receive_more();
+  [[nodiscard]] bool batch_is_over() const { return batch_is_over_; }
+  [[nodiscard]] bool connected();
+  [[nodiscard]] std::optional<Layout> layout();
   [[nodiscard]] std::uint64_t dropped();
   [[nodiscard]] bool at_hold_limit();
   /// It stays with the daemon until its last frame is back, so that the publisher reuses none.
@@ -30,25 +36,61 @@ class SubscriberState final : public Endpoint,
   /// The frame no longer counts against the hold.
   void hand_on(Loan& loan);
   void give_back(Loan& loan);
+  /// In place of Loan::release(), for the handle of a loan that owes an answer.
+  virtual void release_request(Loan& /*loan*/) {}
 
- private:
+ protected:
+  /// Makes the Subscribe call.
+  [[nodiscard]] static Result<Place> enter_as(const Role& role,
+                                              const std::shared_ptr<Session>& session,
+                                              std::string_view name,
+                                              const SubscribeOptions& options);
+  /// The rest of opening. After a failure it is closed.
+  [[nodiscard]] Result<> start();
+
   // These need `mutex_`. A null loan means that no frame is waiting.
 
   // subscriber.cpp
   /// A call that would wait fails at the hold limit even if no frame is there yet.
   [[nodiscard]] Result<Loan*> take(bool would_wait);
   [[nodiscard]] Result<Loan*> take_from(const std::shared_ptr<LinkReceiver>& link);
+  /// The one that take_from() fills next.
+  [[nodiscard]] Loan& free_loan() {
+    if (free_loans_.empty()) free_loans_.push_back(&loans_.emplace_back(*this, loans_.size()));
+    return *free_loans_.back();
+  }
+  /// If `is_worker_`, it judges what a link has given. False if the program is not to see it.
+  [[nodiscard]] virtual Result<bool> admit(LinkReceiver& /*link*/, Loan& /*loan*/,
+                                           Result<bool> taken) {
+    return taken;
+  }
   [[nodiscard]] bool spin(Lock& lock, Spinner& spinner) override;
   [[nodiscard]] bool worth_spinning() const override { return !links_.empty(); }
   [[nodiscard]] bool sleep_on_futex(Lock& lock, Timeout at_most) override;
   void end_hold(Loan& loan);
   void reuse(Loan& loan);
 
-  // subscriber_links.cpp
+  // subscriber_batch.cpp
+  /// As take(), for a batch that has begun. It may set `batch_is_over_`.
+  [[nodiscard]] Loan* take_more();
+
+  // subscriber_choice.cpp
   [[nodiscard]] Result<Loan*> take_from_any_link(bool would_wait);
   /// The index of a link on which a frame waits. It removes links that have ended and are drained.
   [[nodiscard]] std::optional<std::size_t> find_frame();
+  /// Whether a later link is of a publisher that has replaced this link's.
+  [[nodiscard]] bool has_successor(std::size_t index) const;
+  /// As find_frame(), for a pattern with many links, most of which are idle.
+  [[nodiscard]] std::optional<std::size_t> find_among_many();
+  /// For a group's member: tells its publishers whether it is free.
+  void want_work(bool wants);
+  /// A frame that counts against the hold will go back without the program's help.
+  [[nodiscard]] bool awaits_calls() const;
+
+  // subscriber_links.cpp
+  void add_link(LinkEnd link, std::vector<std::uint64_t>& missed);
   void drop_link(std::size_t index);
+  void note_end(const LinkReceiver& link);
   [[nodiscard]] Result<> apply_updates() override;
   [[nodiscard]] bool is_publisher() const override { return false; }
   void read_sockets() override;
@@ -65,12 +107,29 @@ class SubscriberState final : public Endpoint,
 
   const std::uint32_t hold_;
   const PromisedFds promised_;
+  /// A pattern and a service have no end.
+  bool endless_;
+  bool is_member_;
+  bool is_worker_ = false;
+  /// A frame that is released with a fence stays in `fenced_`, even if the publisher has the fence.
+  bool keeps_fenced_ = false;
   /// Oldest first.
   std::vector<std::shared_ptr<LinkReceiver>> links_;
   /// Nothing but that link's queue needs looking at, which is the common case.
   bool one_plain_link_ = false;
   /// Where to look first, so that busy publishers take turns.
   std::size_t next_link_ = 0;
+  /// For find_among_many(): the links that last had frames, least recent first; which link to ask
+  /// next whether it has ended; and whether one may have.
+  std::vector<std::size_t> busy_links_;
+  std::size_t next_to_check_ = 0;
+  bool any_may_be_over_ = true;
+  bool wants_work_ = false;
+  /// Marks of frames that are to stay in the queue for now.
+  std::uint32_t marks_to_leave_ = 0;
+  std::atomic<bool> batch_is_over_ = false;
+  /// Of the shared stream's publishers that have ended: when the last did, and whether it finished.
+  std::pair<std::uint64_t, bool> last_end_;
   std::deque<Loan> loans_;
   std::vector<Loan*> free_loans_;
   /// Released, and waiting for their return fences.

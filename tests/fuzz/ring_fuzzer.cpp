@@ -25,7 +25,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   Rings rings(capacity);
   RingSender& sender = rings.sender;
   std::set<std::uint32_t> not_dropped;
-  ReceivedFrame frame;
+  FrameCopy frame;
   for (std::uint32_t slot = 0; !input.empty() && slot < abi::max_slots; ++slot) {
     switch (input.number() % 6) {
       case 0:
@@ -33,7 +33,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
         break;
       case 1:
         if (sender.queued() == capacity) break;
-        sender.push(header_for(slot, slot), metadata_for(input.number()));
+        sender.push(header_for(slot, slot), {metadata_for(input.number())});
         not_dropped.insert(slot);
         break;
       case 2:

@@ -70,6 +70,7 @@ class MemoryHandle {
   MemoryHandle& operator=(const MemoryHandle&) = delete;
 
  protected:
+  friend detail::MappedBuffer* mapped_of(const MemoryHandle& handle) { return handle.block_; }
   explicit MemoryHandle(detail::MappedBuffer* block = nullptr) : block_(block) {}
   ~MemoryHandle() = default;
 

@@ -86,7 +86,8 @@ class OutgoingFrame : public MemoryHandle {
   [[nodiscard]] Result<ReadView> read() const;
 
   /// Sets the sizes that may vary. `shape` is a tensor's whole shape, or an image's height and
-  /// width. Shortening only the first axis keeps the contents. Views that are open keep their size.
+  /// width. Shortening only the first axis keeps the contents. A view that is open keeps its
+  /// bytes(), but its layout, planes and fields follow.
   Result<> resize(std::span<const std::uint64_t> shape) { return resize({}, shape); }
   Result<> resize(std::initializer_list<std::uint64_t> shape) {
     return resize({}, std::span(shape));
@@ -154,7 +155,7 @@ class Publisher {
   /// on.
   [[nodiscard]] Result<int> fd();
 
-  /// How many subscribers the next frame would be offered to.
+  /// How many subscribers the next frame would be offered to. A group counts as one.
   [[nodiscard]] std::size_t subscribers();
   /// Waits until there are at least `count`.
   Result<> wait_for_subscribers(std::size_t count, Timeout timeout = forever);

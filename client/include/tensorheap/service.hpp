@@ -67,6 +67,7 @@ class Service {
                                                                   Timeout linger = Timeout::zero(),
                                                                   Timeout timeout = forever);
   [[nodiscard]] ServiceRequest try_receive_more();
+  [[nodiscard]] bool batch_is_over() const;
   [[nodiscard]] Result<int> fd();
   [[nodiscard]] bool at_hold_limit() const;
 

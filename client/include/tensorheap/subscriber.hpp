@@ -18,6 +18,7 @@ class PublisherState;
 class SubscriberState;
 class CallerState;
 class ServiceState;
+class ReplyReceiver;
 }  // namespace detail
 
 enum class Policy : std::uint32_t {
@@ -104,6 +105,7 @@ class Frame : public MemoryHandle {
   friend class detail::SubscriberState;
   friend class detail::CallerState;
   friend class detail::ServiceState;
+  friend class detail::ReplyReceiver;
   Frame(detail::MappedBuffer* block, detail::Loan* loan) : MemoryHandle(block), loan_(loan) {}
   detail::Loan* loan_ = nullptr;
 };
@@ -131,6 +133,8 @@ class Subscriber {
   /// For a batch that an event loop gathers: as try_receive(), but it leaves a redelivered frame in
   /// the queue, and gives nothing in place of an error that the next call will report.
   [[nodiscard]] Frame try_receive_more();
+  /// The last try_receive_more() gave nothing for a reason that waiting will not change.
+  [[nodiscard]] bool batch_is_over() const;
 
   /// It has a live publisher.
   [[nodiscard]] bool connected() const;
@@ -144,7 +148,8 @@ class Subscriber {
 
   /// Frames that were offered to this subscriber and that it will never receive.
   [[nodiscard]] std::uint64_t dropped() const;
-  /// It holds as many frames as SubscribeOptions::hold allows.
+  /// It holds as many frames as SubscribeOptions::hold allows. If one of them is held only by a
+  /// call of a service, this is false, and receive() waits for the worker to let go.
   [[nodiscard]] bool at_hold_limit() const;
   [[nodiscard]] const std::string& name() const;
 

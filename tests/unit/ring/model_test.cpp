@@ -48,7 +48,7 @@ class RingModel {
       rings_.sender.skip();
       ++dropped_;
     } else {
-      rings_.sender.push(header_for(next_, slot_of(next_)), metadata_for(next_));
+      rings_.sender.push(header_for(next_, slot_of(next_)), {metadata_for(next_)});
       queue_.push_back(next_);
     }
     ++next_;
@@ -110,7 +110,7 @@ class RingModel {
   Rings rings_;
   std::mt19937 chance_;
   std::uint64_t sender_share_ = 5;
-  ReceivedFrame frame_;
+  FrameCopy frame_;
   bool peeked_ = false;
 
   std::deque<std::uint64_t> queue_;
@@ -162,7 +162,7 @@ TEST(Ring, ReceiverBoundsTheMetadataOfAScribbledEntry) {
   Rings rings(1);
   rings.sender.push({}, {});
   reinterpret_cast<abi::Entry&>(rings.bytes()[sizeof(abi::Link)]).packed = ~std::uint64_t{0};
-  ReceivedFrame frame;
+  FrameCopy frame;
   ASSERT_TRUE(rings.receiver.peek(frame));
   EXPECT_EQ(frame.metadata().size(), 256U);
 }

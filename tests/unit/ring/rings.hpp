@@ -61,7 +61,7 @@ inline std::vector<std::byte> metadata_for(std::uint64_t sequence) {
   return bytes;
 }
 
-inline bool is_whole(const ReceivedFrame& frame) {
+inline bool is_whole(const FrameCopy& frame) {
   const FrameHeader expected = header_for(frame.sequence, frame.slot);
   return frame.timestamp == expected.timestamp && frame.used == expected.used &&
          frame.mail == expected.mail && frame.fenced == expected.fenced &&

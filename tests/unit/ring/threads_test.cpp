@@ -38,7 +38,7 @@ class ThreadedStream {
       const std::uint32_t slot = free_.back();
       free_.pop_back();
       contents_[slot] = sequence;
-      if (ring.push(header_for(sequence, slot), metadata_for(sequence)))
+      if (ring.push(header_for(sequence, slot), {metadata_for(sequence)}))
         wake_subscriber(ring.link());
       // Lets the receiver catch up at times, even on one core.
       if (chance() % 16 == 0) std::this_thread::yield();
@@ -47,9 +47,9 @@ class ThreadedStream {
 
   void subscribe() {
     std::mt19937 chance(2);
-    std::vector<ReceivedFrame> held;
+    std::vector<FrameCopy> held;
     for (std::uint64_t least = 0; least < frames; ++received_) {
-      const ReceivedFrame& frame = held.emplace_back(receive());
+      const FrameCopy& frame = held.emplace_back(receive());
       EXPECT_TRUE(is_whole(frame));
       EXPECT_TRUE(setting_.lossless ? frame.sequence == least : frame.sequence >= least);
       least = frame.sequence + 1;
@@ -87,9 +87,9 @@ class ThreadedStream {
     }
   }
 
-  ReceivedFrame receive() {
+  FrameCopy receive() {
     RingReceiver& ring = rings_.receiver;
-    ReceivedFrame frame;
+    FrameCopy frame;
     while (!ring.peek(frame) || !ring.take()) {
       if (!setting_.sleeps) {
         std::this_thread::yield();

@@ -1,0 +1,433 @@
+// CallerState: making calls, and waiting for them.
+#include "buffer/buffer_table.hpp"
+#include "service/caller_state.hpp"
+
+namespace tensorheap {
+namespace detail {
+namespace {
+
+constexpr std::uint32_t max_in_flight = abi::max_hold / 2;
+
+/// A buffer's memory as workers get it. When the buffer goes, callers retire it from their links.
+class LendableCopy final : public Attachment {
+ public:
+  explicit LendableCopy(std::shared_ptr<MappedBuffer> copy) : memory(std::move(copy)) {}
+  ~LendableCopy() override {
+    memory->retired = true;
+    ++retired_buffers;
+  }
+
+  const std::shared_ptr<MappedBuffer> memory;
+};
+
+}  // namespace
+
+Result<std::shared_ptr<CallerState>> CallerState::open(const std::shared_ptr<Session>& session,
+                                                       std::string_view name,
+                                                       const CallerOptions& options) {
+  TH_TRY(session->check_daemon_knows("services"));
+  if (options.in_flight < 1 || options.in_flight > max_in_flight) {
+    return fail(Code::invalid_argument, "in_flight must be from 1 to ", max_in_flight, ", not ",
+                options.in_flight);
+  }
+  // Each worker may lend it `depth + hold` replies, and has_place() keeps it within that.
+  TH_ASSIGN(auto replies, ReplyReceiver::open(session, name,
+                                              {.policy = Policy::lossless,
+                                               .depth = options.in_flight,
+                                               .hold = options.in_flight,
+                                               .heap = options.heap,
+                                               .devices = options.devices,
+                                               .needs = options.needs}));
+  const PublishOptions requests{
+      .hold = options.in_flight, .wait = options.wait, .forward_only = true, .shared = true};
+  const auto place =
+      enter_as({TENSORHEAP__V1__CHANNEL__REQUESTS, replies->id}, session, name, nullptr, requests);
+  if (!place) {
+    replies->close();
+    return Failure(place.error());
+  }
+  auto state = std::make_shared<CallerState>(*place, requests, std::move(replies));
+  TH_TRY(state->start());
+  return state;
+}
+
+CallerState::CallerState(const Place& place, const PublishOptions& options,
+                         std::shared_ptr<ReplyReceiver> replies)
+    : PublisherState(place, Layout(), options), replies_(std::move(replies)) {
+  in_flight_.reserve(hold_);
+  // It takes the locks of subscribers, as a forwarding publisher does.
+  start_forwarding();
+}
+
+// Making a call.
+
+Result<CallerState::Lent> CallerState::find_memory(CallArgument argument) {
+  if (argument.frame_ != nullptr) {
+    TH_TRY(check_handle(argument.frame_->block_, "the frame"));
+    return Lent{&argument.frame_->loan_->buffer, argument.frame_->loan_};
+  }
+  const Buffer& buffer = *argument.buffer_;
+  MappedBuffer* const mapped = mapped_of(buffer);
+  TH_TRY(check_handle(mapped, "the buffer"));
+  if (mapped->revoked()) return fail(Code::closed, "the buffer was released");
+  TH_TRY(mapped->end_all());
+  static constexpr char key = 0;
+  const auto make = [&buffer]() -> Result<std::unique_ptr<Attachment>> {
+    TH_ASSIGN(auto copy, BufferTable::lendable_copy(buffer));
+    return std::make_unique<LendableCopy>(std::move(copy));
+  };
+  TH_ASSIGN(const Attachment* const copy, mapped->attachment(&key, make));
+  return Lent{&static_cast<const LendableCopy*>(copy)->memory};
+}
+
+Result<bool> CallerState::has_place() {
+  progress();
+  if (closed_) return fail(Code::closed, "the caller is closed");
+  if (in_flight_.size() >= hold_) return false;
+  if (pool_.pending_fences() > 0 && must_wait_for_fences()) return false;
+  const auto [held, behind_fences] = replies_->kept();
+  if (held + behind_fences + in_flight_.size() < std::size_t{2} * hold_) return true;
+  // The replies of calls that were given up are discarded, and so make room by themselves.
+  if (behind_fences > 0 || std::ranges::any_of(in_flight_, &Call::abandoned)) return false;
+  return fail(Code::hold_limit, "the caller of ", quote(name), " holds ", held,
+              " replies, and has ", in_flight_.size(), " calls in flight: together twice its ",
+              "in_flight. Release a reply, or raise in_flight. A released reply is still held "
+              "while any of its views or arrays is alive");
+}
+
+Result<> CallerState::await_place(Lock& lock, Timeout timeout) {
+  Result<bool> found = has_place();
+  if (found && !*found) found = wait(lock, timeout, [this] { return has_place(); });
+  if (found) return {};
+  if (found.error().code != Code::timeout) return Failure(found.error());
+  return fail(Code::timeout, "no place for a call of ", quote(name), " came free in ",
+              human_time(timeout), ": ",
+              in_flight_.empty() ? "fences have not signalled"
+                                 : concat(in_flight_.size(), " are in flight, and of the oldest, ",
+                                          whereabouts(*in_flight_.front())));
+}
+
+[[gnu::noinline]] Result<> CallerState::tie_to(SubscriberState& source) {
+  if (!source.belongs_to(session_.get())) {
+    return fail(Code::invalid_argument,
+                "a frame can be lent only by a caller of the client that received it");
+  }
+  sources_.insert(source.id);
+  session_->ties.add(id, weak_from_this(), source.name);
+  session_->waiters.wake_all();
+  source.wake_sleepers();
+  return {};
+}
+
+Result<CallerState::Call*> CallerState::begin(const Lent& lent, const SendOptions& options) {
+  Loan* const loan = lent.loan;
+  const MappedBuffer& buffer = **lent.buffer;
+  TH_TRY(check_sendable(buffer, options));
+  if (loan != nullptr &&
+      (!sources_.contains(loan->subscriber.id) || !loan->subscriber.belongs_to(session_.get()))) {
+    TH_TRY(tie_to(loan->subscriber));
+  }
+  const int fence = options.fence < 0 && loan != nullptr ? loan->fence.get() : options.fence;
+  Fence pending;
+  if (fence >= 0) {
+    TH_ASSIGN(pending, keep_fence(fence));
+  }
+  if (pool_.has_retired_buffers() || pool_.has_reports()) pass_on_returns();
+  TH_ASSIGN(const std::uint32_t slot,
+            pool_.enter_forwarded(*lent.buffer, loan != nullptr && loan->given));
+  if (loan != nullptr) {
+    loan->link->mark_as_forwarding();
+    loan->retain(Loan::of_call);
+    pool_.attach(slot, *loan, Loan::of_call);
+  }
+
+  if (free_calls_.empty()) free_calls_.push_back(&calls_.emplace_back(calls_.size()));
+  Call& call = *free_calls_.back();
+  free_calls_.pop_back();
+  call.ended = call.abandoned = false;
+  call.worker = nullptr;
+  Extras extras;
+  FrameHeader header = describe(buffer, options, loan, extras);
+  header.slot = slot;
+  header.fenced = bool(pending);
+  call.request.assign(header, {options.metadata, &extras});
+  if (pending) pool_.hold_until(slot, std::move(pending), header.sequence);
+  in_flight_.push_back(&call);
+  ++waiting_;
+  ++sequence_;
+  dispatch(call);
+
+  wants_place_ = false;
+  report_in_flight();
+  count_frame(coarse_ns());
+  if (has_waiters()) ++changes_;
+  if (call.ended) return Failure(take_result(call).error());
+  return &call;
+}
+
+Result<Frame> CallerState::call(CallArgument argument, const SendOptions& options,
+                                Timeout timeout) {
+  TH_ASSIGN(const Lent lent, find_memory(argument));
+  Lock lock(mutex_);
+  const auto make_call = [&]() -> Result<Frame> {
+    Timeout left = timeout;
+    if (!has_place().value_or(false)) {
+      const Deadline deadline(timeout);
+      TH_TRY(await_place(lock, timeout));
+      left = deadline.remaining();
+    }
+    TH_ASSIGN(Call* const call, begin(lent, options));
+    const Result<> ended = await_end(lock, *call, left, timeout);
+    if (ended) return take_result(*call);
+    give_up_on(*call);
+    return Failure(ended.error());
+  };
+  Result<Frame> reply = make_call();
+  end_call(lock);
+  return reply;
+}
+
+Result<PendingCall> CallerState::submit(CallArgument argument, const SendOptions& options,
+                                        std::optional<Timeout> timeout) {
+  TH_ASSIGN(const Lent lent, find_memory(argument));
+  Lock lock(mutex_);
+  const auto begin_call = [&]() -> Result<Call*> {
+    if (timeout) TH_TRY(await_place(lock, *timeout));
+    TH_ASSIGN(const bool found, timeout ? Result<bool>(true) : has_place());
+    wants_place_ = !found;
+    return found ? begin(lent, options) : nullptr;
+  };
+  TH_ASSIGN(const Call* const call, try_once(lock, sequence_, begin_call));
+  if (call == nullptr) return PendingCall();
+  return PendingCall(std::static_pointer_cast<CallerState>(shared_from_this()), call->place);
+}
+
+// Its result.
+
+Result<> CallerState::await_end(Lock& lock, Call& call, Timeout timeout, Timeout stated) {
+  if (call.ended) return {};
+  const Result<bool> ended = wait(lock, timeout, [&]() -> Result<bool> {
+    progress();
+    return call.ended;
+  });
+  if (ended) return {};
+  if (ended.error().code != Code::timeout) return Failure(ended.error());
+  return fail(Code::timeout, "no reply came from the service ", quote(name), " in ",
+              human_time(stated), ": ", whereabouts(call));
+}
+
+Result<Frame> CallerState::take_result(Call& call) {
+  if (std::exchange(call.unseen, false)) --unseen_;
+  free_calls_.push_back(&call);
+  return std::move(call.outcome);
+}
+
+void CallerState::give_up_on(Call& call) {
+  if (call.ended) {
+    std::ignore = take_result(call);
+    return;
+  }
+  call.abandoned = true;
+  if (call.worker == nullptr) end_call_with(call, Frame());
+}
+
+Result<Frame> CallerState::result(std::uint32_t place, std::optional<Timeout> timeout,
+                                  bool& taken) {
+  Lock lock(mutex_);
+  Call& call = calls_[place];
+  return try_once(lock, sequence_ - in_flight_.size(), [&]() -> Result<Frame> {
+    if (!call.ended) progress();
+    if (timeout) TH_TRY(await_end(lock, call, *timeout, *timeout));
+    taken = call.ended;
+    return taken ? take_result(call) : Frame();
+  });
+}
+
+bool CallerState::done(std::uint32_t place) {
+  const Lock lock(mutex_);
+  return calls_[place].ended;
+}
+
+void CallerState::abandon(std::uint32_t place) {
+  Lock lock(mutex_);
+  give_up_on(calls_[place]);
+  end_call(lock);
+}
+
+Result<> CallerState::poll() {
+  Lock lock(mutex_);
+  // As a try_ call that finds nothing, so that it does all that an event loop was woken for.
+  const auto outcome = try_once(lock, sequence_ - in_flight_.size(), [&]() -> Result<bool> {
+    progress();
+    if (closed_) return fail(Code::closed, "the caller is closed");
+    for (Call& call : calls_) call.unseen = false;
+    unseen_ = 0;
+    if (wants_place_ && has_place().value_or(true)) wants_place_ = false;
+    return false;
+  });
+  TH_TRY(outcome);
+  return {};
+}
+
+std::size_t CallerState::workers() {
+  Lock lock(mutex_);
+  std::ignore = try_once(lock, sequence_ - in_flight_.size(), [this]() -> Result<bool> {
+    progress();
+    return false;
+  });
+  return std::ranges::count_if(workers_.all(), &LinkSender::served, &Members::Member::link);
+}
+
+// Waiting.
+
+bool CallerState::ready() {
+  progress();
+  const bool has_place_now = wants_place_ && has_place().value_or(true);
+  return unseen_ > 0 || has_place_now;
+}
+
+bool CallerState::spin(Lock& lock, Spinner& spinner) {
+  const std::shared_ptr<LinkReceiver> link = waiting_ == 0 ? replies_->only_link() : nullptr;
+  if (!link || workers_.all().size() != 1 || pool_.pending_fences() > 0)
+    return Endpoint::spin(lock, spinner);
+  const auto has_updates = update_watch();
+  return link->spin(lock, spinner, [&] { return closed_ || has_updates(); });
+}
+
+bool CallerState::sleep_on_futex(Lock& lock, Timeout at_most) {
+  if (waiting_ > 0 || workers_.all().size() != 1 || pool_.pending_fences() > 0) return false;
+  const std::shared_ptr<LinkReceiver> link = replies_->only_link();
+  if (!link || session_->stuck()) return false;
+  const std::uint32_t armed = link->ring.arm(abi::wake_by_futex);
+  if (replies_->has_news()) return true;
+  ++futex_sleepers_;
+  lock.unlock();
+  sleep_on_link(link->ring.link(), armed, at_most);
+  lock.lock();
+  --futex_sleepers_;
+  return true;
+}
+
+void CallerState::read_sockets() {
+  if (replies_->look_at_sockets()) ++changes_;
+  PublisherState::read_sockets();
+  progress();
+}
+
+void CallerState::arm(WatchList& list) {
+  replies_->watch(list);
+  workers_.collect();
+  workers_.arm(list);
+  // A worker wakes it for each step of a request only if that can matter.
+  for (const auto& link : links_) {
+    const auto is_with_it = [&](const Call* call) { return call->worker == link.get(); };
+    const bool has_answered_ones = link->lent() > std::ranges::count_if(in_flight_, is_with_it);
+    if (waiting_ > 0 || has_answered_ones) link->arm(0);
+    link->watch(list);
+  }
+  pool_.watch_fences(list);
+  if (waiting_ > 0 && !links_.empty()) list.look_again_in(descriptor_retry);
+  if (short_of_fds_ || link_lost_ns_ != 0) list.look_again_in(descriptor_retry);
+  pass_on_returns();
+}
+
+void CallerState::pass_on_returns() {
+  progress();
+  if (closed_) return;
+  collect_all();
+  pool_.sweep_forwarded();
+  if (pool_.has_reports()) report();
+  for (const auto& link : links_) link->send_retirements();
+}
+
+void CallerState::ending() {
+  while (!in_flight_.empty()) {
+    end_call_with(*in_flight_.front(), fail(Code::closed, "the caller is closed"));
+  }
+  while (!workers_.all().empty()) lose_worker(*workers_.all().front().link);
+  replies_->close();
+}
+
+}  // namespace detail
+
+namespace {
+
+using detail::CallerState;
+
+Result<Frame> result_of(std::shared_ptr<CallerState>& caller, std::uint32_t place,
+                        std::optional<Timeout> timeout) {
+  TH_TRY(detail::check_handle(caller.get(), "the call"));
+  bool taken = false;
+  Result<Frame> outcome = caller->result(place, timeout, taken);
+  if (taken) caller.reset();
+  return outcome;
+}
+
+}  // namespace
+
+PendingCall& PendingCall::operator=(PendingCall&& other) noexcept {
+  if (this == &other) return *this;
+  release();
+  caller_ = std::move(other.caller_);
+  place_ = other.place_;
+  return *this;
+}
+
+Result<Frame> PendingCall::result(Timeout timeout) { return result_of(caller_, place_, timeout); }
+Result<Frame> PendingCall::try_result() { return result_of(caller_, place_, std::nullopt); }
+
+bool PendingCall::done() const {
+  return !detail::check_handle(caller_.get(), "the call") || caller_->done(place_);
+}
+
+void PendingCall::release() {
+  if (caller_ && caller_->fork_guard.inherited()) detail::leak(std::move(caller_));
+  if (caller_) std::exchange(caller_, nullptr)->abandon(place_);
+}
+
+Caller& Caller::operator=(Caller&& other) noexcept {
+  if (this != &other) detail::drop_handle(state_);
+  state_.swap(other.state_);
+  return *this;
+}
+
+Caller::~Caller() { detail::drop_handle(state_); }
+
+Result<Frame> Caller::call(CallArgument argument, const SendOptions& options, Timeout timeout) {
+  TH_TRY(detail::check_handle(state_.get(), "the caller"));
+  return state_->call(argument, options, timeout);
+}
+
+Result<PendingCall> Caller::submit(CallArgument argument, const SendOptions& options,
+                                   Timeout timeout) {
+  TH_TRY(detail::check_handle(state_.get(), "the caller"));
+  return state_->submit(argument, options, timeout);
+}
+
+Result<PendingCall> Caller::try_submit(CallArgument argument, const SendOptions& options) {
+  TH_TRY(detail::check_handle(state_.get(), "the caller"));
+  return state_->submit(argument, options, std::nullopt);
+}
+
+Result<int> Caller::fd() {
+  TH_TRY(detail::check_handle(state_.get(), "the caller"));
+  return state_->fd();
+}
+
+Result<> Caller::poll() {
+  TH_TRY(detail::check_handle(state_.get(), "the caller"));
+  return state_->poll();
+}
+
+std::size_t Caller::workers() {
+  return detail::check_handle(state_.get(), "the caller") ? state_->workers() : 0;
+}
+
+const std::string& Caller::name() const {
+  static const std::string none;
+  return state_ ? state_->name : none;
+}
+
+void Caller::close() { detail::close_handle(state_); }
+
+}  // namespace tensorheap
