@@ -74,7 +74,10 @@ void bind_memory(nb::module_& module) {
       .def_prop_ro("heap", [](Self self) { return to_python(self.memory().heap()); })
       .def_prop_ro(
           "layout", [](Self self) { return layout_to_python(Layout(self.memory().layout())); },
-          "Complete, with strides and plane offsets.")
+          "Complete, with strides and offsets, and with actual sizes in place of bounds.")
+      .def_prop_ro(
+          "bounds", [](Self self) { return layout_to_python(Layout(self.memory().bounds())); },
+          "The layout as it was allocated, with its UpTo sizes.")
       .def_prop_ro(
           "size", [](Self self) { return self.memory().size(); },
           "The bytes that the layout and the needs call for.")
@@ -143,20 +146,22 @@ void bind_buffer(nb::module_& module) {
       "One client's hold on a buffer. The memory goes when its last holder lets go.");
   define_with(type, release_buffer);
   type.def_prop_ro("id", [](Self self) { return to_python(self.id()); })
-      .def("read", open_buffer_scope<false>, nb::kw_only(), option("region", nb::none()),
+      .def("read", open_buffer_scope<false>, nb::kw_only(), optional("region"),
            "A scope with a read-only array of the buffer, or of a Region or its name.")
-      .def("write", open_buffer_scope<true>, nb::kw_only(), option("region", nb::none()),
+      .def("write", open_buffer_scope<true>, nb::kw_only(), optional("region"),
            "A scope with an array that is writable until the scope ends.")
       .def(
           "map",
-          [](Self self) { return ArrayScope(open_view(self, self.memory().writable())).end(); },
+          [](Self self) {
+            return ArrayScope::shown(ArrayScope(open_view(self, self.memory().writable())).end());
+          },
           "An array outside any scope, for runtimes that keep a pointer. Nothing syncs its caches.")
       .def(
           "share",
           [](Self self, bool writable, nb::handle keep) {
             return share(self.get(), writable, keep.is_none() ? Timeout::zero() : to_timeout(keep));
           },
-          nb::kw_only(), nb::arg("writable") = false, option("keep", nb::none()),
+          nb::kw_only(), nb::arg("writable") = false, optional("keep"),
           "A token for Client.open(). It holds the buffer only for `keep` seconds or until opened.")
       .def_prop_rw(
           "used", [](Self self) { return self.get()->used(); },

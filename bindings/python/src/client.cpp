@@ -13,7 +13,7 @@ std::string optional_text(Value value, std::string_view what) {
   return value.is_none() ? std::string() : to_text(value, what);
 }
 
-/// Fills in what the options of allocate, keep, publish and subscribe have in common.
+/// Fills in what the options of allocate, keep and the endpoints have in common.
 template <typename Options>
 Options with_needs(Options options, Value heap, Value devices, Value needs) {
   options.heap = optional_text(heap, "heap");
@@ -82,12 +82,41 @@ PyPublisher publish(ClientSelf self, Value name, Value layout, PublishOptions op
                      nb::borrow(self.h));
 }
 
-PySubscriber subscribe(ClientSelf self, Value name, SubscribeOptions options, Value layout) {
-  const std::string stream = to_text(name, "a stream's name");
+PySubscriber subscribe(ClientSelf self, Value name, Value pattern, Value group,
+                       SubscribeOptions options, Value layout) {
+  if (name.is_none() == pattern.is_none()) {
+    throw nb::type_error("subscribe() takes either a stream's name or a `pattern`");
+  }
+  options.pattern = name.is_none();
+  const std::string stream =
+      options.pattern ? to_text(pattern, "a pattern") : to_text(name, "a stream's name");
+  options.group = optional_text(group, "a group");
+  if (options.group.empty() && !group.is_none()) {
+    raise(Code::invalid_argument, "a group's name cannot be empty");
+  }
   if (!layout.is_none()) options.layout = to_layout(layout);
   return PySubscriber(blocking([&] { return self.p->handle.subscribe(stream, options); }),
                       nb::borrow(self.h));
 }
+
+PyService serve(ClientSelf self, Value name, Value reply, ServeOptions options, Value request) {
+  const std::string service = to_text(name, "a service's name");
+  const Layout offered = to_layout(reply);
+  if (!request.is_none()) options.request = to_layout(request);
+  return PyService(blocking([&] { return self.p->handle.serve(service, offered, options); }),
+                   nb::borrow(self.h));
+}
+
+PyCaller make_caller(ClientSelf self, Value name, const CallerOptions& options) {
+  const std::string service = to_text(name, "a service's name");
+  return PyCaller(blocking([&] { return self.p->handle.caller(service, options); }),
+                  nb::borrow(self.h));
+}
+
+constexpr auto serve_keywords =
+    std::tuple_cat(std::tuple{TH_FIELD(hold, NumberField{})}, detail::wait_field);
+constexpr auto caller_keywords =
+    std::tuple_cat(std::tuple{TH_FIELD(in_flight, NumberField{})}, detail::wait_field);
 
 // Each row of a table of options becomes a keyword argument.
 
@@ -113,8 +142,6 @@ Options read_keywords(const std::tuple<Rows...>& table, Argument<Rows>... values
   return options;
 }
 
-auto none(const char* name) { return option(name, nb::none()); }
-
 template <typename... Rows>
 void bind_publish(nb::class_<PyClient>& type, const std::tuple<Rows...>& table) {
   type.def(
@@ -125,22 +152,54 @@ void bind_publish(nb::class_<PyClient>& type, const std::tuple<Rows...>& table) 
         return publish(self, name, layout, with_needs(options, heap, devices, needs), pool);
       },
       nb::arg("name"), nb::arg("layout").none(), nb::kw_only(),
-      keyword<PublishOptions>(std::get<Rows>(table))..., none("heap"), none("devices"),
-      none("needs"), none("pool"), "Becomes the publisher of a stream.");
+      keyword<PublishOptions>(std::get<Rows>(table))..., optional("heap"), optional("devices"),
+      optional("needs"), optional("pool"), "Becomes the publisher of a stream.");
 }
 
 template <typename... Rows>
 void bind_subscribe(nb::class_<PyClient>& type, const std::tuple<Rows...>& table) {
   type.def(
       "subscribe",
-      [&table](ClientSelf self, Value name, Argument<Rows>... values, Value layout, Value heap,
-               Value devices, Value needs) {
+      [&table](ClientSelf self, Value name, Value pattern, Value group, Argument<Rows>... values,
+               Value layout, Value heap, Value devices, Value needs) {
         const auto options = read_keywords<SubscribeOptions>(table, values...);
-        return subscribe(self, name, with_needs(options, heap, devices, needs), layout);
+        return subscribe(self, name, pattern, group, with_needs(options, heap, devices, needs),
+                         layout);
       },
-      nb::arg("name"), nb::kw_only(), keyword<SubscribeOptions>(std::get<Rows>(table))...,
-      none("layout"), none("heap"), none("devices"), none("needs"),
-      "Joins a stream, which need not have a publisher yet.");
+      optional("name"), nb::kw_only(), optional("pattern"), optional("group"),
+      keyword<SubscribeOptions>(std::get<Rows>(table))..., optional("layout"), optional("heap"),
+      optional("devices"), optional("needs"),
+      "Joins a stream, which need not have a publisher yet, or all that match a `pattern`. Each "
+      "frame goes to one member of a `group`.");
+}
+
+template <typename... Rows>
+void bind_serve(nb::class_<PyClient>& type, const std::tuple<Rows...>& table) {
+  type.def(
+      "serve",
+      [&table](ClientSelf self, Value name, Value reply, Argument<Rows>... values, Value request,
+               Value heap, Value devices, Value needs) {
+        const auto options = read_keywords<ServeOptions>(table, values...);
+        return serve(self, name, reply, with_needs(options, heap, devices, needs), request);
+      },
+      nb::arg("name"), nb::arg("reply").none(), nb::kw_only(),
+      keyword<ServeOptions>(std::get<Rows>(table))..., optional("request"), optional("heap"),
+      optional("devices"), optional("needs"),
+      "Becomes one of a service's workers, which must agree on the layout of a `reply`.");
+}
+
+template <typename... Rows>
+void bind_make_caller(nb::class_<PyClient>& type, const std::tuple<Rows...>& table) {
+  type.def(
+      "caller",
+      [&table](ClientSelf self, Value name, Argument<Rows>... values, Value heap, Value devices,
+               Value needs) {
+        const auto options = read_keywords<CallerOptions>(table, values...);
+        return make_caller(self, name, with_needs(options, heap, devices, needs));
+      },
+      nb::arg("name"), nb::kw_only(), keyword<CallerOptions>(std::get<Rows>(table))...,
+      optional("heap"), optional("devices"), optional("needs"),
+      "Becomes a caller of a service, which need not have a worker yet.");
 }
 
 void let_queues_send() { imported("tensorheap._queues", "let_queues_send")(); }
@@ -151,8 +210,8 @@ void close_client(ClientSelf self) {
 }
 
 void bind_buffer_calls(nb::class_<PyClient>& type) {
-  type.def("allocate", allocate, nb::arg("layout").none(), nb::kw_only(), none("name"),
-           none("heap"), none("devices"), none("needs"), nb::arg("zero") = false,
+  type.def("allocate", allocate, nb::arg("layout").none(), nb::kw_only(), optional("name"),
+           optional("heap"), optional("devices"), optional("needs"), nb::arg("zero") = false,
            option("timeout", 0.0),
            "A buffer for a layout or a size in bytes. `timeout` is how long to wait for room.")
       .def(
@@ -176,19 +235,19 @@ void bind_buffer_calls(nb::class_<PyClient>& type) {
             return hold_buffer(self, [&](Client& client) { return client.open_id(key); });
           },
           nb::arg("id"), "Opens any buffer read-only, for those who may read its contents.")
-      .def("import_fds", import_fds, nb::arg("fds"), nb::arg("layout"), nb::kw_only(), none("name"),
-           nb::arg("contiguous") = false, nb::arg("below_4gib") = false,
+      .def("import_fds", import_fds, nb::arg("fds"), nb::arg("layout"), nb::kw_only(),
+           optional("name"), nb::arg("contiguous") = false, nb::arg("below_4gib") = false,
            "As import_fd(), with an fd for each plane.")
       .def(
           "import_fd",
           [](ClientSelf self, Value fd, Value layout, Value name, bool contiguous, bool low) {
             return import_fds(self, nb::make_tuple(fd), layout, name, contiguous, low);
           },
-          nb::arg("fd"), nb::arg("layout"), nb::kw_only(), none("name"),
+          nb::arg("fd"), nb::arg("layout"), nb::kw_only(), optional("name"),
           nb::arg("contiguous") = false, nb::arg("below_4gib") = false,
           "Adopts a dma-buf, or a memfd that is sealed against shrinking. `fd` is borrowed.")
-      .def("keep", keep, nb::arg("name"), nb::arg("layout"), nb::kw_only(), none("heap"),
-           none("devices"), none("needs"), option("timeout", 0.0), none("fill_timeout"),
+      .def("keep", keep, nb::arg("name"), nb::arg("layout"), nb::kw_only(), optional("heap"),
+           optional("devices"), optional("needs"), option("timeout", 0.0), optional("fill_timeout"),
            "The kept buffer with this machine-wide name. If it is `created`, fill and commit it.")
       .def(
           "open_kept",
@@ -225,6 +284,8 @@ void bind_client(nb::module_& module) {
   bind_buffer_calls(type);
   bind_publish(type, detail::publish_fields);
   bind_subscribe(type, detail::subscribe_fields);
+  bind_serve(type, serve_keywords);
+  bind_make_caller(type, caller_keywords);
   type.def_prop_ro(
           "dir", [](const PyClient& self) { return to_python(self.handle.dir()); },
           "The runtime directory of the daemon that it found.")
@@ -232,7 +293,7 @@ void bind_client(nb::module_& module) {
 
   const ClientOptions defaults;
   const auto seconds = [](Timeout time) { return std::chrono::duration<double>(time).count(); };
-  module.def("connect", connect_client, nb::kw_only(), none("name"), none("dir"),
+  module.def("connect", connect_client, nb::kw_only(), optional("name"), optional("dir"),
              option("timeout", seconds(defaults.timeout)),
              option("call_timeout", seconds(defaults.call_timeout)),
              nb::arg("cache_bytes") = defaults.cache_bytes,

@@ -13,11 +13,6 @@ constexpr auto any_size = std::numeric_limits<std::uint64_t>::max();
 
 nb::object value_class(const char* name) { return imported("tensorheap._layout", name); }
 
-[[noreturn]] void wrong_type(nb::handle value, std::string_view what, std::string_view wanted) {
-  const auto message = concat(what, " must be ", wanted, ", not ", Py_TYPE(value.ptr())->tp_name);
-  throw nb::type_error(message.c_str());
-}
-
 double to_double(nb::handle value) {
   const double number = PyFloat_AsDouble(value.ptr());
   if (PyErr_Occurred() != nullptr) throw nb::python_error();
@@ -38,13 +33,35 @@ nb::list to_list(const std::vector<Item>& items) {
   return list;
 }
 
+/// An integer or an UpTo.
+template <typename Length>
+Length to_length(nb::handle value, std::string_view what) {
+  const bool is_bound =
+      PyIndex_Check(value.ptr()) == 0 && nb::isinstance(value, value_class("UpTo"));
+  const nb::object number = is_bound ? value.attr("most") : nb::borrow(value);
+  const auto length =
+      static_cast<Length>(to_unsigned(number, what, std::numeric_limits<Length>::max()));
+  // The top bit would make a bound of it.
+  if (varies(length)) {
+    raise(Code::too_large, what, " is too large: it overflows ", sizeof(Length) * 8 - 1, " bits");
+  }
+  return is_bound ? static_cast<Length>(UpTo{length}) : length;
+}
+
+template <typename Length>
+nb::object describe_length(Length length) {
+  return varies(length) ? value_class("UpTo")(at_most(length)) : nb::int_(length);
+}
+
 Tensor to_tensor(nb::handle layout) {
-  Tensor tensor{
-      .shape = to_vector(layout.attr("shape"),
-                         [](nb::handle length) { return to_unsigned(length, "a dimension"); }),
-      .dtype = unwrap(parse_dtype(to_text(layout.attr("dtype"), "dtype"))),
-      .strides = to_vector(layout.attr("strides"),
-                           [](nb::handle stride) { return to_unsigned(stride, "a stride"); })};
+  Tensor tensor{.shape = to_vector(layout.attr("shape"),
+                                   [](nb::handle length) {
+                                     return to_length<std::uint64_t>(length, "a dimension");
+                                   }),
+                .dtype = unwrap(parse_dtype(to_text(layout.attr("dtype"), "dtype"))),
+                .strides = to_vector(layout.attr("strides"), [](nb::handle stride) {
+                  return to_unsigned(stride, "a stride");
+                })};
   if (const nb::object quantization = layout.attr("quantization"); !quantization.is_none()) {
     tensor.quantization = {
         to_vector(quantization.attr("scales"),
@@ -62,12 +79,37 @@ Plane to_plane(nb::handle plane) {
 }
 
 Image to_image(nb::handle layout) {
-  return {to_text(layout.attr("format"), "format"), to_uint32(layout.attr("width"), "width"),
-          to_uint32(layout.attr("height"), "height"), to_vector(layout.attr("planes"), to_plane),
+  return {to_text(layout.attr("format"), "format"),
+          to_length<std::uint32_t>(layout.attr("width"), "width"),
+          to_length<std::uint32_t>(layout.attr("height"), "height"),
+          to_vector(layout.attr("planes"), to_plane),
           to_unsigned(layout.attr("modifier"), "modifier")};
 }
 
-nb::object describe(const Blob& blob) { return value_class("Blob")(blob.size); }
+Blob to_record(nb::handle layout) {
+  Blob record{to_unsigned(layout.attr("size"), "a record's size")};
+  const nb::tuple offsets(layout.attr("offsets"));
+  for (const nb::handle name : layout) {
+    const std::size_t index = record.fields.size();
+    record.fields.push_back(
+        {to_text(name, "a field's name"), to_layout(nb::object(layout[name])),
+         index < offsets.size() ? to_unsigned(offsets[index], "a field's offset") : 0});
+  }
+  if (record.fields.empty()) raise(Code::invalid_argument, "a record needs at least one field");
+  return record;
+}
+
+nb::object describe(const Blob& blob) {
+  if (blob.fields.empty()) return value_class("Blob")(blob.size);
+  nb::dict fields;
+  nb::list offsets;
+  for (const Field& field : blob.fields) {
+    fields[to_python(field.name)] = layout_to_python(field.layout);
+    offsets.append(field.offset);
+  }
+  const nb::object record = value_class("Record")(fields);
+  return blob.size == 0 ? record : record.attr("at")(offsets, blob.size);
+}
 
 nb::object describe(const Tensor& tensor) {
   const auto& [scales, zero_points, axis] = tensor.quantization;
@@ -75,7 +117,9 @@ nb::object describe(const Tensor& tensor) {
       scales.empty() ? nb::none()
                      : value_class("Quantization")(to_list(scales), to_list(zero_points),
                                                    nb::arg("axis") = axis);
-  return value_class("Tensor")(to_list(tensor.shape), to_python(to_string(tensor.dtype)),
+  nb::list shape;
+  for (const std::uint64_t length : tensor.shape) shape.append(describe_length(length));
+  return value_class("Tensor")(shape, to_python(to_string(tensor.dtype)),
                                nb::arg("strides") = to_list(tensor.strides),
                                nb::arg("quantization") = quantization);
 }
@@ -83,11 +127,17 @@ nb::object describe(const Tensor& tensor) {
 nb::object describe(const Image& image) {
   nb::list planes;
   for (const Plane& plane : image.planes) planes.append(nb::make_tuple(plane.offset, plane.stride));
-  return value_class("Image")(to_python(image.format), image.width, image.height,
-                              nb::arg("planes") = planes, nb::arg("modifier") = image.modifier);
+  return value_class("Image")(to_python(image.format), describe_length(image.width),
+                              describe_length(image.height), nb::arg("planes") = planes,
+                              nb::arg("modifier") = image.modifier);
 }
 
 }  // namespace
+
+void wrong_type(nb::handle value, std::string_view what, std::string_view wanted) {
+  const auto message = concat(what, " must be ", wanted, ", not ", Py_TYPE(value.ptr())->tp_name);
+  throw nb::type_error(message.c_str());
+}
 
 std::uint64_t to_unsigned(nb::handle value, std::string_view what, std::uint64_t limit) {
   if (PyIndex_Check(value.ptr()) == 0) wrong_type(value, what, "an integer");
@@ -121,8 +171,7 @@ std::vector<std::string> to_texts(nb::handle value, std::string_view what) {
   return to_vector(value, [&](nb::handle item) { return to_text(item, what); });
 }
 
-Timeout to_timeout(nb::handle seconds) {
-  if (seconds.is_none()) return forever;
+Timeout seconds_to_timeout(nb::handle seconds) {
   if (PyNumber_Check(seconds.ptr()) == 0) wrong_type(seconds, "a timeout", "seconds or None");
   const double nanoseconds = std::ceil(to_double(seconds) * 1e9);
   if (std::isnan(nanoseconds)) raise(Code::invalid_argument, "a timeout cannot be NaN");
@@ -151,10 +200,11 @@ Layout to_layout(nb::handle layout) {
   if (PyIndex_Check(layout.ptr()) != 0) return Blob{to_unsigned(layout, "a size")};
   if (nb::isinstance(layout, value_class("Tensor"))) return to_tensor(layout);
   if (nb::isinstance(layout, value_class("Image"))) return to_image(layout);
+  if (nb::isinstance(layout, value_class("Record"))) return to_record(layout);
   if (nb::isinstance(layout, value_class("Blob"))) {
     return Blob{to_unsigned(layout.attr("size"), "a size")};
   }
-  wrong_type(layout, "a layout", "a Tensor, an Image, a Blob or a size in bytes");
+  wrong_type(layout, "a layout", "a Tensor, an Image, a Record, a Blob or a size in bytes");
 }
 
 Needs to_needs(nb::handle needs) {
@@ -171,6 +221,23 @@ Region to_region(nb::handle region) {
   return {to_text(region.attr("name"), "a region's name"),
           to_unsigned(region.attr("offset"), "a region's offset"),
           to_layout(region.attr("layout"))};
+}
+
+std::vector<std::uint64_t> to_shape(nb::handle shape) {
+  const auto length = [](nb::handle each) { return to_unsigned(each, "a length"); };
+  if (PySequence_Check(shape.ptr()) == 0 && PyIndex_Check(shape.ptr()) != 0) return {length(shape)};
+  return to_vector(shape, length);
+}
+
+Origin to_origin(nb::handle origin) {
+  // It may have been through JSON, which makes a list of it.
+  if ((!nb::isinstance<nb::tuple>(origin) && !nb::isinstance<nb::list>(origin)) ||
+      nb::len(origin) != 3) {
+    wrong_type(origin, "an origin", "a tuple of (stream, epoch, sequence)");
+  }
+  const nb::tuple parts(origin);
+  return {to_text(parts[0], "an origin's stream"), to_unsigned(parts[1], "an origin's epoch"),
+          to_unsigned(parts[2], "an origin's sequence")};
 }
 
 nb::object to_python(std::string_view text) {
@@ -195,6 +262,11 @@ nb::object to_python(const Traits& traits) {
 nb::object to_python(const Region& region) {
   return value_class("Region")(to_python(region.name), region.offset,
                                layout_to_python(region.layout));
+}
+
+nb::object to_python(const Origin& origin) {
+  static const nb::handle type = imported("tensorheap._values", "Origin").release();
+  return type(to_python(origin.stream), origin.epoch, origin.sequence);
 }
 
 }  // namespace tensorheap::python

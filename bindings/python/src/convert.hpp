@@ -13,6 +13,9 @@
 
 namespace tensorheap::python {
 
+/// Raises TypeError: "`what` must be `wanted`, not" the type of `value`.
+[[noreturn]] void wrong_type(nb::handle value, std::string_view what, std::string_view wanted);
+
 /// Any Python integer from 0 to `limit`. `what` names it in errors.
 std::uint64_t to_unsigned(nb::handle value, std::string_view what,
                           std::uint64_t limit = std::numeric_limits<std::uint64_t>::max());
@@ -20,8 +23,11 @@ std::uint32_t to_uint32(nb::handle value, std::string_view what);
 std::string to_text(nb::handle value, std::string_view what);
 /// None, one string or several.
 std::vector<std::string> to_texts(nb::handle value, std::string_view what);
+Timeout seconds_to_timeout(nb::handle seconds);
 /// Seconds, or None for ever.
-Timeout to_timeout(nb::handle seconds);
+inline Timeout to_timeout(nb::handle seconds) {
+  return seconds.is_none() ? forever : seconds_to_timeout(seconds);
+}
 /// An integer, or anything with fileno().
 int to_fd(nb::handle file);
 
@@ -44,15 +50,19 @@ void set_field(const Row& field, Object& object, nb::handle value) {
   }
 }
 
-/// A Blob, Tensor or Image, or a size in bytes.
+/// A Blob, Tensor, Image or Record, or a size in bytes.
 Layout to_layout(nb::handle layout);
 /// A Needs, or None.
 Needs to_needs(nb::handle needs);
 Region to_region(nb::handle region);
+/// One length, or several.
+std::vector<std::uint64_t> to_shape(nb::handle shape);
+Origin to_origin(nb::handle origin);
 
 nb::object to_python(std::string_view text);
 nb::object layout_to_python(const Layout& layout);
 nb::object to_python(const Traits& traits);
 nb::object to_python(const Region& region);
+nb::object to_python(const Origin& origin);
 
 }  // namespace tensorheap::python

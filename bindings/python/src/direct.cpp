@@ -53,6 +53,12 @@ nb::object make_method(nb::handle type, const PyMethodDef& method) {
   return descriptor;
 }
 
+bool only_timeout(PyObject* keywords) {
+  // Names in source code are interned. Any other goes the long way.
+  static const PyObject* const timeout = PyUnicode_InternFromString("timeout");
+  return PyTuple_GET_SIZE(keywords) == 1 && PyTuple_GET_ITEM(keywords, 0) == timeout;
+}
+
 void make_context_manager(nb::handle type, WithStep enter, WithStep exit) {
   if (Box<BoundStep>::type == nullptr) define_step_types();
   for (const auto& [name, step] : {std::pair("__enter__", enter), std::pair("__exit__", exit)}) {

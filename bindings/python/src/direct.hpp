@@ -18,6 +18,9 @@ template <typename Body>
     return body().release().ptr();
   } catch (nb::python_error& error) {
     error.restore();
+  } catch (const nb::builtin_exception& error) {
+    const bool wrong_type = error.type() == nb::exception_type::type_error;
+    PyErr_SetString(wrong_type ? PyExc_TypeError : PyExc_RuntimeError, error.what());
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
   }
@@ -83,15 +86,36 @@ nb::object make_instance(Arguments&&... arguments) {
   return instance;
 }
 
-/// Has calls of a method without arguments go straight to `Plain`. Others go to nanobind as before.
+/// Whether `keywords`, the names in a call, are just "timeout".
+bool only_timeout(PyObject* keywords);
+
+/// Has the usual calls of a method go straight to `Plain`, and others to nanobind as before. It is
+/// `Plain`(self), `Plain`(self, timeout) or `Plain`(self, argument, timeout); the timeout is a
+/// keyword, and None if it is left out.
 template <auto Plain, typename Class>
 void add_shortcut(Class& type, const char* name) {
   using T = typename Class::Type;
+  using Self = nb::pointer_and_handle<T>;
+  static constexpr bool timed = !std::is_invocable_v<decltype(Plain), Self>;
+  static constexpr Py_ssize_t positional =
+      std::is_invocable_v<decltype(Plain), Self, nb::handle, nb::handle> ? 1 : 0;
   static const nb::handle general = nb::object(type.attr(name)).release();
   const auto call = [](PyObject* self, PyObject* const* arguments, Py_ssize_t count,
                        PyObject* keywords) -> PyObject* {
-    if (count == 0 && keywords == nullptr && nb::inst_ready(self)) {
-      return for_python([&] { return Plain({nb::inst_ptr<T>(self), self}); });
+    if (count == positional && (keywords == nullptr || (timed && only_timeout(keywords))) &&
+        nb::inst_ready(self)) {
+      return for_python([&] {
+        const Self target{nb::inst_ptr<T>(self), self};
+        [[maybe_unused]] const nb::handle timeout =
+            keywords != nullptr ? arguments[count] : Py_None;
+        if constexpr (positional == 1) {
+          return Plain(target, arguments[0], timeout);
+        } else if constexpr (timed) {
+          return Plain(target, timeout);
+        } else {
+          return Plain(target);
+        }
+      });
     }
     const nb::object bound = nb::steal(PyMethod_New(general.ptr(), self));
     return bound ? PyObject_Vectorcall(bound.ptr(), arguments, count, keywords) : nullptr;

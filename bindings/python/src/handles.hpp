@@ -5,13 +5,14 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "direct.hpp"
 #include "tensorheap/tensorheap.hpp"
 
 namespace tensorheap::python {
 
-/// A Client, Publisher or Subscriber, and the Python object that must outlive it.
+/// A Client or an endpoint, and the Python object that must outlive it.
 template <typename Handle>
 struct Owned {
   explicit Owned(Handle made, nb::object owner = {})
@@ -35,9 +36,32 @@ struct Owned {
   bool moved_from = false;
 };
 
+/// A Subscriber or a Service.
+template <typename Handle>
+struct PyReceiver : Owned<Handle> {
+  using Owned<Handle>::Owned;
+  PyReceiver(PyReceiver&&) noexcept = default;
+  ~PyReceiver() {
+    if (!put_back.empty()) close();
+  }
+
+  /// In this order, so that requests go to other workers rather than fail.
+  void close() {
+    closed = true;
+    Owned<Handle>::close();
+    brief([leaving = std::exchange(put_back, {})]() mutable { leaving.clear(); });
+  }
+
+  /// What a batch had gathered when it was cancelled or interrupted. It comes before the queue.
+  std::vector<Frame> put_back;
+  bool closed = false;
+};
+
 using PyClient = Owned<Client>;
 using PyPublisher = Owned<Publisher>;
-using PySubscriber = Owned<Subscriber>;
+using PySubscriber = PyReceiver<Subscriber>;
+using PyService = PyReceiver<Service>;
+using PyCaller = Owned<Caller>;
 
 /// What buffers and frames have in common.
 class PyMemory {
@@ -78,6 +102,8 @@ auto option(const char* name, Default value) {
   return nb::arg(name).none() = value;
 }
 
+inline auto optional(const char* name) { return option(name, nb::none()); }
+
 /// Makes `Class` a context manager that calls `finish`, which captures nothing, at the end.
 template <typename Class, typename Finish>
 void define_with(Class& type, Finish finish) {
@@ -94,8 +120,11 @@ void define_with(Class& type, Finish finish) {
 }
 
 void bind_buffer(nb::module_& module);
-void bind_frames(nb::module_& module);
+void bind_received_frame(nb::module_& module);
+void bind_outgoing_frame(nb::module_& module);
 void bind_streams(nb::module_& module);
+void bind_service(nb::module_& module);
+void bind_caller(nb::module_& module);
 void bind_client(nb::module_& module);
 void bind_arena(nb::module_& module);
 

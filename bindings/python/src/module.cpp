@@ -36,8 +36,11 @@ NB_MODULE(_native, module) {
   bind_layout_rules(module);
   bind_scope(module);
   bind_buffer(module);
-  bind_frames(module);
+  bind_received_frame(module);
+  bind_outgoing_frame(module);
   bind_streams(module);
+  bind_service(module);
+  bind_caller(module);
   bind_client(module);
   nb::module_ arena = module.def_submodule("arena");
   imported("sys", "modules")["tensorheap._arena"] = arena;

@@ -4,19 +4,12 @@
 #include <array>
 
 #include <nanobind/ndarray.h>
-#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
-#include <numpy/arrayobject.h>
 
 #include "convert.hpp"
+#include "numpy.hpp"
 
 namespace tensorheap::python {
 namespace {
-
-// Indexed by DType. NumPy has no bfloat16, so that one is its bits.
-constexpr auto numpy_types =
-    std::to_array<int>({NPY_UINT8, NPY_UINT8, NPY_INT8, NPY_UINT16, NPY_INT16, NPY_UINT32,
-                        NPY_INT32, NPY_UINT64, NPY_INT64, NPY_FLOAT16, NPY_UINT16, NPY_FLOAT32,
-                        NPY_FLOAT64, NPY_BOOL, NPY_COMPLEX64, NPY_COMPLEX128});
 
 /// The base of a view's arrays.
 struct HeldView {
@@ -52,16 +45,25 @@ struct ArrayMaker {
     nb::object array = nb::steal(PyArray_NewFromDescr(
         &PyArray_Type, descriptor(dtype), static_cast<int>(rank), lengths.data(), steps.data(),
         const_cast<std::byte*>(data + offset), writable ? NPY_ARRAY_WRITEABLE : 0, nullptr));
-    if (!array || PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()),
-                                        owner.inc_ref().ptr()) != 0) {
+    if (!array || PyArray_SetBaseObject(as_numpy(array), owner.inc_ref().ptr()) != 0) {
       throw nb::python_error();
     }
     return array;
   }
 
   nb::object operator()(const Blob& blob) const {
+    if (!blob.fields.empty()) return fields(blob);
     const std::uint64_t stride = 1;
     return make(0, DType::uint8, 1, &blob.size, &stride);
+  }
+
+  [[nodiscard, gnu::noinline]] nb::object fields(const Blob& record) const {
+    nb::dict views;
+    for (const Field& field : record.fields) {
+      views[to_python(field.name)] =
+          std::visit(ArrayMaker{data + field.offset, owner, writable, bits}, field.layout);
+    }
+    return views;
   }
 
   nb::object operator()(const Tensor& tensor) const {
@@ -122,7 +124,7 @@ nb::object import_dlpack(nb::handle source) {
 }
 
 PyObject* enter_scope(PyObject* self, PyObject* /*arguments*/) {
-  return for_python([&] { return Box<ArrayScope>::of(self).arrays(); });
+  return for_python([&] { return ArrayScope::shown(Box<ArrayScope>::of(self).arrays()); });
 }
 
 PyObject* exit_scope(PyObject* self, PyObject* /*arguments*/) {
@@ -152,7 +154,7 @@ ArrayScope::ArrayScope(AnyView view, const Region* region, bool bits) {
     arrays_ = std::visit(maker, *layout);
     return;
   }
-  const Layout part = unwrap(complete(region->layout));
+  const Layout part = largest(unwrap(complete(region->layout)));
   if (region->offset > bytes.size() || byte_size(part) > bytes.size() - region->offset) {
     raise(Code::invalid_argument, "region ", quote(region->name), " (", to_string(part),
           " at offset ", region->offset, ") does not fit in a buffer of ", bytes.size(), " bytes");
@@ -164,6 +166,12 @@ ArrayScope::ArrayScope(AnyView view, const Region* region, bool bits) {
 const nb::object& ArrayScope::arrays() const {
   if (!arrays_) raise(Code::closed, "this scope has ended. Call read() or write() for a new one");
   return arrays_;
+}
+
+nb::object ArrayScope::shown(const nb::object& arrays) {
+  if (!PyDict_CheckExact(arrays.ptr())) return arrays;
+  static const nb::handle fields = imported("tensorheap._values", "Fields").release();
+  return fields(arrays);
 }
 
 nb::object ArrayScope::end() {
@@ -181,6 +189,12 @@ nb::object ArrayScope::to_dlpack(const nb::kwargs& options) const {
     throw nb::buffer_error(
         "a planar image is several tensors. Enter read() or write(), and export each plane");
   }
+  if (nb::isinstance<nb::dict>(arrays_)) {
+    const auto message =
+        concat("a record is several tensors. Enter read() or write(), and pick a field: ",
+               printable(join(to_texts(arrays_, "a field's name"))));
+    throw nb::buffer_error(message.c_str());
+  }
   nb::object capsule = arrays_.attr("__dlpack__")(**options);
   if (bits_of_bfloat16_) {
     tensor_in(capsule).dtype.code = static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bfloat);
@@ -191,17 +205,19 @@ nb::object ArrayScope::to_dlpack(const nb::kwargs& options) const {
 void freeze(nb::handle arrays) {
   if (nb::isinstance<nb::tuple>(arrays)) {
     for (const nb::handle plane : arrays) freeze(plane);
+  } else if (nb::isinstance<nb::dict>(arrays)) {
+    for (const auto [name, view] : nb::borrow<nb::dict>(arrays)) freeze(view);
   } else {
-    PyArray_CLEARFLAGS(reinterpret_cast<PyArrayObject*>(arrays.ptr()), NPY_ARRAY_WRITEABLE);
+    PyArray_CLEARFLAGS(as_numpy(arrays), NPY_ARRAY_WRITEABLE);
   }
 }
 
 void bind_scope(nb::module_& module) {
-  if (_import_array() < 0) throw nb::python_error();
+  import_numpy();
   Box<HeldView>::define("tensorheap._native.View", "Keeps the memory of arrays mapped.");
   module.attr("Scope") = Box<ArrayScope>::define(
       "tensorheap._native.Scope",
-      "CPU access to a buffer or frame. Entering it gives a NumPy array, or a tuple of planes.");
+      "CPU access to a buffer or frame. Entering it gives an array, a tuple of planes or Fields.");
   make_context_manager(Box<ArrayScope>::type, enter_scope, exit_scope);
   module.def("import_dlpack", import_dlpack);
 }

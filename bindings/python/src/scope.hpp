@@ -16,8 +16,10 @@ class ArrayScope {
   /// Shows all of `view`, or only `region` of it.
   explicit ArrayScope(AnyView view, const Region* region = nullptr);
 
-  /// One array, or a tuple of planes.
+  /// One array, a tuple of planes, or for a record a dictionary of those.
   [[nodiscard]] const nb::object& arrays() const;
+  /// `arrays` as users get them, who must not change that dictionary.
+  [[nodiscard]] static nb::object shown(const nb::object& arrays);
   /// Ends CPU access and lets go of the arrays, which stay as they are.
   nb::object end();
   /// As end(), and makes the arrays read-only.
@@ -36,7 +38,7 @@ class ArrayScope {
   bool bits_of_bfloat16_ = false;
 };
 
-/// Makes an array, or each of a tuple of them, read-only.
+/// Makes each of a scope's arrays read-only.
 void freeze(nb::handle arrays);
 
 void bind_scope(nb::module_& module);

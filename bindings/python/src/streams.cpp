@@ -1,6 +1,6 @@
-// Publisher and Subscriber. Each wait first tries without giving up the GIL.
-#include "convert.hpp"
-#include "frames.hpp"
+// Publisher and Subscriber.
+#include "endpoints.hpp"
+#include "source_arrays.hpp"
 
 namespace tensorheap::python {
 namespace {
@@ -8,91 +8,71 @@ namespace {
 using PublisherSelf = nb::pointer_and_handle<PyPublisher>;
 using SubscriberSelf = nb::pointer_and_handle<PySubscriber>;
 
-nb::object try_acquire(PublisherSelf self) {
-  OutgoingFrame frame = unwrap(brief([&] { return self.p->handle.try_acquire(); }));
-  return frame ? make_instance<PyOutgoingFrame>(std::move(frame), nb::borrow(self.h)) : nb::none();
-}
-
-nb::object acquire(PublisherSelf self, nb::handle seconds) {
-  const Timeout timeout = to_timeout(seconds);
-  OutgoingFrame frame = unwrap(brief([&] { return self.p->handle.try_acquire(); }));
-  if (!frame) frame = blocking([&] { return self.p->handle.acquire(timeout); });
+nb::object wrap_outgoing(PublisherSelf self, OutgoingFrame&& frame) {
   return make_instance<PyOutgoingFrame>(std::move(frame), nb::borrow(self.h));
 }
 
-nb::object plain_acquire(PublisherSelf self) { return acquire(self, nb::none()); }
+nb::object try_acquire(PublisherSelf self) {
+  OutgoingFrame frame = unwrap(brief([&] { return self.p->handle.try_acquire(); }));
+  return frame ? wrap_outgoing(self, std::move(frame)) : nb::none();
+}
 
-std::uint64_t forward(PyPublisher& self, PyFrame& frame, nb::handle used, nb::handle timestamp,
-                      nb::handle metadata, nb::handle fence, nb::handle seconds) {
-  SendArguments arguments;
-  arguments.update(used, timestamp, metadata);
-  const SendOptions options = arguments.options(fence);
+OutgoingFrame wait_for_free_frame(Publisher& publisher, nb::handle seconds) {
   const Timeout timeout = to_timeout(seconds);
-  return frame.exclusively(
-      true, [&](Frame& received) { return self.handle.forward(received, options, timeout); });
+  OutgoingFrame frame = unwrap(brief([&] { return publisher.try_acquire(); }));
+  if (!frame) frame = blocking([&] { return publisher.acquire(timeout); });
+  return frame;
 }
 
-nb::object try_receive(SubscriberSelf self) {
-  Frame frame = unwrap(brief([&] { return self.p->handle.try_receive(); }));
-  return frame ? make_instance<PyFrame>(std::move(frame)) : nb::none();
+nb::object acquire(PublisherSelf self, nb::handle timeout) {
+  return wrap_outgoing(self, wait_for_free_frame(self.p->handle, timeout));
 }
 
-Result<Frame> wait_for_frame(Subscriber& subscriber, Timeout timeout) {
-  Result<Frame> frame = brief([&] { return subscriber.try_receive(); });
-  if (!frame || *frame) return frame;
-  const WithoutGil unlocked;
-  return subscriber.receive(timeout);
+nb::object send_array(PublisherSelf self, nb::handle array, const SendKeywords& keywords,
+                      nb::handle timeout) {
+  const SendArguments arguments(keywords);
+  const SourceArrays sources(array, self.p->handle.layout());
+  PyOutgoingFrame frame(wait_for_free_frame(self.p->handle, timeout), nb::borrow(self.h));
+  frame.fill(sources);
+  return nb::int_(frame.send(arguments.options()));
 }
 
-nb::object receive(SubscriberSelf self, nb::handle timeout) {
-  return make_instance<PyFrame>(unwrap(wait_for_frame(self.p->handle, to_timeout(timeout))));
+nb::object send_async(PublisherSelf self, nb::handle array, const SendKeywords& keywords,
+                      nb::handle timeout) {
+  return start_sending(coroutine("send"), self.h, array, keywords, timeout);
 }
 
-nb::object plain_receive(SubscriberSelf self) { return receive(self, nb::none()); }
+nb::object forward(PublisherSelf self, nb::handle given, const SendKeywords& keywords,
+                   nb::handle seconds) {
+  if (!nb::isinstance<PyFrame>(given)) wrong_type(given, "what is forwarded", "a received Frame");
+  const SendArguments arguments(keywords);
+  const Timeout timeout = to_timeout(seconds);
+  return nb::int_(nb::cast<PyFrame&>(given).hand_over(true, [&](Frame& received) {
+    return self.p->handle.forward(received, arguments.options(), timeout);
+  }));
+}
 
-nb::object next_frame(PySubscriber& self) {
-  Result<Frame> frame = wait_for_frame(self.handle, forever);
-  if (!frame && frame.error().code == Code::end_of_stream && PyErr_Occurred() == nullptr) {
-    throw nb::stop_iteration();
+void finish(PyPublisher& self, nb::handle seconds) {
+  if (seconds.is(nb::ellipsis())) {
+    return blocking([&] {
+      self.handle.finish();
+      return Result<>();
+    });
   }
-  return make_instance<PyFrame>(unwrap(std::move(frame)));
-}
-
-/// What publishers and subscribers have in common.
-template <typename Endpoint>
-nb::class_<Endpoint> bind_endpoint(nb::module_& module, const char* name, const char* doc) {
-  nb::class_<Endpoint> type(module, name, doc);
-  define_with(type, [](auto self) { self.p->close(); });
-  type.def_prop_ro("name", [](const Endpoint& self) { return to_python(self.handle.name()); })
-      .def(
-          "fileno", [](Endpoint& self) { return unwrap(brief([&] { return self.handle.fd(); })); },
-          "For select or epoll. When it is readable, call the try_ method until that gives None.")
-      .def("close", &Endpoint::close, "Leaves the stream, and ends other threads' waits.")
-      .def("__repr__", [name](const Endpoint& self) {
-        return to_python(concat("<", name, " of ", quote(self.handle.name()), ">"));
-      });
-  return type;
-}
-
-/// A method that is a coroutine of tensorheap/_asyncio.py.
-auto coroutine(const char* name) {
-  return [name](nb::handle self, nb::handle timeout) {
-    const Timeout checked = to_timeout(timeout);
-    return imported("tensorheap._asyncio", name)(self, checked == forever ? nb::none() : timeout);
-  };
+  const Timeout timeout = to_timeout(seconds);
+  blocking([&] { return self.handle.finish(timeout); });
 }
 
 void bind_publisher(nb::module_& module) {
   auto type = bind_endpoint<PyPublisher>(module, "Publisher", "The sending end of a stream.");
-  type.def("acquire", acquire, nb::kw_only(), option("timeout", nb::none()),
+  type.def("acquire", acquire, nb::kw_only(), optional("timeout"),
            "A free frame, and a place in every lossless subscriber's queue.")
       .def("try_acquire", try_acquire, "As acquire(), but gives None rather than wait.")
-      .def("acquire_async", coroutine("acquire"), nb::kw_only(), option("timeout", nb::none()),
+      .def("acquire_async", timed_coroutine("acquire"), nb::kw_only(), optional("timeout"),
            "As acquire(), for asyncio.")
-      .def("forward", forward, nb::arg("frame"), nb::kw_only(), option("used", nb::none()),
-           option("timestamp", nb::none()), option("metadata", nb::none()),
-           option("fence", nb::none()), option("timeout", nb::none()),
-           "Sends a received frame on, with new metadata and no copy. Returns its sequence number.")
+      .def_prop_ro(
+          "layout", [](const PyPublisher& self) { return layout_to_python(self.handle.layout()); },
+          "As it was given, with its bounds.")
       .def_prop_ro(
           "subscribers",
           [](PyPublisher& self) { return brief([&] { return self.handle.subscribers(); }); },
@@ -104,45 +84,48 @@ void bind_publisher(nb::module_& module) {
             const Timeout timeout = to_timeout(seconds);
             blocking([&] { return self.handle.wait_for_subscribers(wanted, timeout); });
           },
-          nb::arg("count") = 1, nb::kw_only(), option("timeout", nb::none()))
-      .def(
-          "finish",
-          [](PyPublisher& self) {
-            blocking([&] {
-              self.handle.finish();
-              return Result<>();
-            });
-          },
-          "Closes, and has subscribers get EndOfStream once they have drained their queues.");
-  add_shortcut<plain_acquire>(type, "acquire");
+          nb::arg("count") = 1, nb::kw_only(), optional("timeout"))
+      .def("finish", finish, nb::kw_only(), option("timeout", nb::ellipsis()),
+           "Closes, and has subscribers get EndOfStream once they have drained their queues. With "
+           "a `timeout`, even None, it first waits for lossless groups to release every frame.")
+      .def("finish_async", timed_coroutine("finish"), nb::kw_only(), optional("timeout"),
+           "As finish(timeout=), for asyncio.");
+  define_sending<send_array>(
+      type, "send", "array",
+      "Acquires, resizes, copies and sends an array, or a mapping of them for a record. Returns "
+      "the sequence number.");
+  define_sending<send_async>(type, "send_async", "array", "As send(), for asyncio.");
+  define_sending<forward>(
+      type, "forward", "frame",
+      "Sends a received frame on, with new metadata and no copy. Returns its sequence number.");
+  add_shortcut<acquire>(type, "acquire");
   add_shortcut<try_acquire>(type, "try_acquire");
+  add_shortcut<without_keywords<send_array, PyPublisher>>(type, "send");
+}
+
+nb::object wrap_frame(SubscriberSelf /*self*/, Frame&& frame) {
+  return make_instance<PyFrame>(std::move(frame));
 }
 
 void bind_subscriber(nb::module_& module) {
   auto type = bind_endpoint<PySubscriber>(
       module, "Subscriber", "A receiving end of a stream. `for` and `async for` give its frames.");
-  type.def("receive", receive, nb::kw_only(), option("timeout", nb::none()),
-           "The next frame. Raises Timeout, EndOfStream or HoldLimit.")
-      .def("try_receive", try_receive, "As receive(), but gives None rather than wait.")
-      .def("receive_async", coroutine("receive"), nb::kw_only(), option("timeout", nb::none()),
-           "As receive(), for asyncio.")
-      .def_prop_ro(
+  Receiving<PySubscriber, wrap_frame>::bind(type);
+  type.def_prop_ro(
           "dropped",
           [](const PySubscriber& self) { return brief([&] { return self.handle.dropped(); }); },
           "Frames that were offered to this subscriber and that it will never receive.")
       .def_prop_ro(
-          "at_hold_limit",
+          "connected",
+          [](const PySubscriber& self) { return brief([&] { return self.handle.connected(); }); },
+          "It has a live publisher.")
+      .def_prop_ro(
+          "layout",
           [](const PySubscriber& self) {
-            return brief([&] { return self.handle.at_hold_limit(); });
+            const auto layout = brief([&] { return self.handle.layout(); });
+            return layout ? layout_to_python(*layout) : nb::none();
           },
-          "It holds as many frames as its hold allows.")
-      .def("__iter__", [](nb::handle self) { return self; })
-      .def("__next__", next_frame)
-      .def("__aiter__", [](nb::handle self) { return self; })
-      .def("__anext__",
-           [](nb::handle self) { return imported("tensorheap._asyncio", "next_frame")(self); });
-  add_shortcut<plain_receive>(type, "receive");
-  add_shortcut<try_receive>(type, "try_receive");
+          "What the publisher gave, with its bounds. None if there is none, or if they differ.");
 }
 
 }  // namespace

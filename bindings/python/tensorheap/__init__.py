@@ -1,7 +1,7 @@
 """Shared buffers and zero-copy streams for inference pipelines. Start with connect()."""
 
 # The extension calls these. A process that drops privileges may be unable to load them later.
-from tensorheap import _asyncio, _interop, _queues  # noqa: F401
+from tensorheap import _asyncio, _asyncio_calls, _interop, _queues  # noqa: F401
 from tensorheap._errors import (
     AlreadyPublished,
     BadFile,
@@ -53,12 +53,16 @@ from tensorheap._layout import (
 from tensorheap._native import (
     MAX_METADATA_SIZE,
     Buffer,
+    Caller,
     Client,
     Frame,
     Memory,
     OutgoingFrame,
+    PendingCall,
     Publisher,
+    Request,
     Scope,
+    Service,
     Subscriber,
     connect,
 )
@@ -76,6 +80,7 @@ __all__ = [
     "Blob",
     "Buffer",
     "Busy",
+    "Caller",
     "Client",
     "ClientStalled",
     "Closed",
@@ -100,6 +105,7 @@ __all__ = [
     "Origin",
     "OutOfFds",
     "OutgoingFrame",
+    "PendingCall",
     "PermissionDenied",
     "Placement",
     "Plane",
@@ -110,8 +116,10 @@ __all__ = [
     "ReadOnly",
     "Record",
     "Region",
+    "Request",
     "RequestFailed",
     "Scope",
+    "Service",
     "StateLost",
     "Subscriber",
     "SystemFailure",

@@ -5,9 +5,10 @@ import sys
 from typing import Any
 
 import numpy
+from numpy.typing import NDArray
 
 from tensorheap import _native
-from tensorheap._errors import Unsupported
+from tensorheap._errors import LayoutMismatch, Unsupported
 from tensorheap._layout import Region, Tensor
 
 
@@ -23,9 +24,62 @@ def bfloat16() -> numpy.dtype[Any]:
     return dtype
 
 
-def from_dlpack(client: _native.Client, tensor: Any, **options: Any) -> _native.Buffer:
+def _import_dlpack(tensor: Any) -> tuple[NDArray[Any], str]:
     # PyTorch refuses to export a tensor that records gradients, though a copy does it no harm.
-    source, dtype = _native.import_dlpack(tensor.detach() if hasattr(tensor, "detach") else tensor)
+    return _native.import_dlpack(tensor.detach() if hasattr(tensor, "detach") else tensor)
+
+
+def packed_array(value: Any, dtype: str, target: str) -> NDArray[Any]:
+    """`value` in row-major order. It must have this dtype, unless it is plain numbers or empty."""
+    if isinstance(value, numpy.ndarray | numpy.generic):
+        array, actual = numpy.asarray(value), str(value.dtype)
+    elif isinstance(value, list | tuple | range | int | float | complex):
+        array, actual = _convert_numbers(value, dtype, target), dtype
+    elif hasattr(value, "__dlpack__"):
+        array, actual = _import_dlpack(value)
+    else:
+        array = numpy.asarray(value if _offers_array(value) else _view_of(value, target))
+        actual = str(array.dtype)
+    if actual != dtype and array.size > 0:
+        raise LayoutMismatch(
+            f"{target} was given {actual}, and nothing is cast unasked. Convert it to {dtype}"
+        )
+    return numpy.asarray(array, order="C")
+
+
+def _offers_array(value: Any) -> bool:
+    return hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+
+
+def _view_of(value: Any, target: str) -> memoryview:
+    try:
+        return memoryview(value)
+    except TypeError:
+        raise TypeError(f"{target} takes an array, not {type(value).__name__}") from None
+
+
+def _convert_numbers(numbers: Any, dtype: str, target: str) -> NDArray[Any]:
+    """Floating point rounds, as it does for any literal. No other value may change."""
+    wanted = bfloat16() if dtype == "bfloat16" else numpy.dtype(dtype)
+    try:
+        given = numpy.asarray(numbers)
+    except ValueError as error:
+        raise LayoutMismatch(f"{target} was given a list that is no array: {error}") from None
+    if given.dtype.kind in ("biufc" if wanted.kind == "c" else "biuf"):
+        with numpy.errstate(all="ignore"):
+            converted = given.astype(wanted)
+        if wanted.kind in "biu":
+            # As Python's own numbers: NumPy holds a list's largest integers as floats.
+            kept = converted.astype(object) == numpy.asarray(numbers, object)
+        else:
+            kept = numpy.isfinite(converted) == numpy.isfinite(given)
+        if numpy.all(kept):
+            return converted
+    raise LayoutMismatch(f"{target} was given values that {dtype} cannot hold")
+
+
+def from_dlpack(client: _native.Client, tensor: Any, **options: Any) -> _native.Buffer:
+    source, dtype = _import_dlpack(tensor)
     buffer = client.allocate(Tensor(source.shape, dtype), **options)
     layout = buffer.layout
     assert isinstance(layout, Tensor)

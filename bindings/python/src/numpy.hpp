@@ -1,0 +1,28 @@
+// NumPy's C API. Each file that uses it calls import_numpy() first.
+#pragma once
+
+#include <array>
+
+#include "calls.hpp"
+#include "tensorheap/layout.hpp"
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+namespace tensorheap::python {
+
+/// Indexed by DType. NumPy has no bfloat16, so that one is its bits.
+inline constexpr auto numpy_types =
+    std::to_array<int>({NPY_UINT8, NPY_UINT8, NPY_INT8, NPY_UINT16, NPY_INT16, NPY_UINT32,
+                        NPY_INT32, NPY_UINT64, NPY_INT64, NPY_FLOAT16, NPY_UINT16, NPY_FLOAT32,
+                        NPY_FLOAT64, NPY_BOOL, NPY_COMPLEX64, NPY_COMPLEX128});
+
+/// Static, as is the table of functions that it fills.
+static inline void import_numpy() {
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+}
+
+inline PyArrayObject* as_numpy(nb::handle array) {
+  return reinterpret_cast<PyArrayObject*>(array.ptr());
+}
+
+}  // namespace tensorheap::python
