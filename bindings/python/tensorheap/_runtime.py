@@ -1,64 +1,20 @@
-"""What the adapters for inference runtimes share: checking arguments, and their scopes."""
+"""What the adapters for inference runtimes share: scopes, sizes that vary, and batches."""
 
 import abc
 import contextlib
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+import math
+from dataclasses import replace
+from typing import Any
 
 import numpy
-from numpy.typing import NDArray
 
-from tensorheap._errors import InvalidArgument, LayoutMismatch, NotFound, ReadOnly
-from tensorheap._layout import Tensor
-from tensorheap._native import Buffer, Client, Frame, OutgoingFrame
+from tensorheap._errors import InvalidArgument, LayoutMismatch, TooLarge
+from tensorheap._layout import Record, Tensor
+from tensorheap._native import Buffer, Client
+from tensorheap._ports import Arguments, Array, Binding, Bindings, Port, bind, find_port
 
-Array: TypeAlias = NDArray[Any]
-Argument: TypeAlias = Buffer | Frame | OutgoingFrame | Array
-#: By name. A model with one input, or one output, also takes it bare.
-Arguments: TypeAlias = Mapping[str, Argument] | Argument
-
-
-@dataclass(frozen=True)
-class Port:
-    """One input or output of a model. A dimension that is not an integer is left open."""
-
-    name: str
-    dtype: str
-    shape: tuple[int | str | None, ...]
-
-    def __str__(self) -> str:
-        lengths = ",".join("?" if length is None else str(length) for length in self.shape)
-        return f"{self.name!r} ({self.dtype}[{lengths}])"
-
-    def layout(self) -> Tensor:
-        fixed = [length for length in self.shape if isinstance(length, int)]
-        if len(fixed) != len(self.shape):
-            raise InvalidArgument(
-                f"{self} has open dimensions. State them in `dims`, or make its Tensor yourself"
-            )
-        return Tensor(fixed, self.dtype)
-
-    def fit(self, array: Array | tuple[Array, ...]) -> Array:
-        """The same memory in this port's shape. It may lack a batch dimension of 1."""
-        if isinstance(array, tuple):
-            raise LayoutMismatch(f"{self} cannot be a planar image. Convert it into a Tensor")
-        fitted = array[numpy.newaxis] if array.ndim == len(self.shape) - 1 else array
-        if (
-            str(array.dtype) != self.dtype
-            or fitted.ndim != len(self.shape)
-            or any(
-                isinstance(wanted, int) and wanted != actual
-                for wanted, actual in zip(self.shape, fitted.shape, strict=True)
-            )
-        ):
-            raise LayoutMismatch(f"{self} was given {array.dtype}{list(array.shape)}")
-        if not array.flags.c_contiguous:
-            raise LayoutMismatch(
-                f"{self} was given padded or reordered memory (strides {array.strides}), which "
-                "would have to be copied. Ask for Needs(packed_rows=True)"
-            )
-        return fitted
+#: What runtimes ask of an array's address, and how far they may read past its end.
+ALIGNMENT = 64
 
 
 class Model(abc.ABC):
@@ -70,10 +26,17 @@ class Model(abc.ABC):
 
     def input_layout(self, name: str | None = None) -> Tensor:
         """`name` may be left out if there is only one."""
-        return _find(self._inputs, name, "input").layout()
+        return find_port(self._inputs, name, "input").layout()
 
     def output_layout(self, name: str | None = None) -> Tensor:
-        return _find(self._outputs, name, "output").layout()
+        return find_port(self._outputs, name, "output").layout()
+
+    def input_record(self) -> Record:
+        """A field for each input."""
+        return Record({name: port.layout() for name, port in self._inputs.items()})
+
+    def output_record(self) -> Record:
+        return Record({name: port.layout() for name, port in self._outputs.items()})
 
     def allocate_inputs(self, client: Client, **options: Any) -> dict[str, Buffer]:
         """A buffer for each input, named after it. Options as Client.allocate()."""
@@ -83,37 +46,94 @@ class Model(abc.ABC):
         return _allocate(client, self._outputs, options)
 
     def run(self, inputs: Arguments, outputs: Arguments | None = None) -> dict[str, Array]:
-        """Runs once, within read and write scopes. Returns the outputs that were not given."""
-        with contextlib.ExitStack() as scopes:
-            read = self._open(scopes, self._inputs, inputs, "input")
-            written = self._open(
-                scopes, self._outputs, {} if outputs is None else outputs, "output"
+        """Runs within read and write scopes. Returns the outputs that were not given."""
+        read, read_each = bind(self._inputs, inputs, "input")
+        written, written_each = bind(self._outputs, {} if outputs is None else outputs, "output")
+        given = read.keys() | read_each.keys()
+        if missing := [str(port) for name, port in self._inputs.items() if name not in given]:
+            raise InvalidArgument(f"the model also needs the input {', '.join(missing)}")
+        if not read_each and not written_each:
+            return self._run_once(read, written)
+        counts = {len(items) for items in [*read_each.values(), *written_each.values()]}
+        if not read_each or len(counts) != 1 or 0 in counts:
+            raise InvalidArgument(
+                "a batch needs a list for at least one input, and all its lists must have the same "
+                f"length, of 1 or more. They have {sorted(counts)}"
             )
-            if missing := [str(port) for name, port in self._inputs.items() if name not in read]:
-                raise InvalidArgument(f"the model also needs the input {', '.join(missing)}")
-            return self._run(read, written, [name for name in self._outputs if name not in written])
+        return self._run_batch(read, read_each, written, written_each, counts.pop())
 
-    def _open(
-        self, scopes: contextlib.ExitStack, ports: dict[str, Port], given: Arguments, kind: str
+    def _run_once(self, inputs: Bindings, outputs: Bindings) -> dict[str, Array]:
+        with contextlib.ExitStack() as scopes:
+            read = {name: each.open(scopes, write=False) for name, each in inputs.items()}
+            input_ports, output_ports = self._ports_for(read)
+            for name, array in read.items():
+                self._check(inputs[name], input_ports[name].fit(array))
+            written = {}
+            for name, binding in outputs.items():
+                if binding.varies:
+                    if (shape := output_ports[name].fixed_shape()) is None:
+                        continue
+                    binding.resize(shape)
+                written[name] = output_ports[name].fit(binding.open(scopes, write=True))
+                self._check(binding, written[name])
+            others = self._run(
+                read, written, [name for name in self._outputs if name not in written]
+            )
+        return _store(others, outputs)
+
+    def _run_batch(
+        self,
+        inputs: Bindings,
+        each_input: dict[str, list[Binding]],
+        outputs: Bindings,
+        each_output: dict[str, list[Binding]],
+        count: int,
     ) -> dict[str, Array]:
-        named = given if isinstance(given, Mapping) else {_find(ports, None, kind).name: given}
-        arrays = {}
-        for name, argument in named.items():
-            port = _find(ports, name, kind)
-            if isinstance(argument, numpy.ndarray):
-                array = argument
-            else:
-                array = scopes.enter_context(
-                    argument.read() if kind == "input" else argument.write()
+        room = next(iter(self._inputs[next(iter(each_input))].shape), 1)
+        rows = room if isinstance(room, int) else count
+        if rows == 1:
+            runs = [
+                self._run_once(inputs | _item(each_input, index), _item(each_output, index))
+                for index in range(count)
+            ]
+            joined = {name: _join([run[name] for run in runs], name) for name in runs[0]}
+            return _store(joined, outputs)
+        if count > rows:
+            raise TooLarge(f"the batch has {count} items, and the model takes {rows}")
+        stacked = inputs | {name: _stack(items, rows) for name, items in each_input.items()}
+        if count == rows:
+            others = self._run_once(stacked, outputs)
+        else:
+            padded = self._run_once(stacked, {})
+            cut = {name: a[:count] if a.shape[:1] == (rows,) else a for name, a in padded.items()}
+            others = _store(cut, outputs)
+        for name, items in each_output.items():
+            if (values := others.pop(name)).shape[:1] != (count,):
+                raise LayoutMismatch(
+                    f"{items[0].port} came out as {list(values.shape)}, which does not have a row "
+                    f"for each of {count} items"
                 )
-            arrays[name] = port.fit(array)
-            if kind == "output" and not array.flags.writeable:
-                raise ReadOnly(f"the output {port} was given a read-only array")
-            self._check(port, argument, arrays[name])
-        return arrays
+            for index, item in enumerate(items):
+                item.store(values[index : index + 1])
+        return others
+
+    def _ports_for(self, inputs: dict[str, Array]) -> tuple[dict[str, Port], dict[str, Port]]:
+        """The inputs and outputs of a run on these arrays, with the sizes that are known by now."""
+        known: dict[object, int] = {
+            dimension: length
+            for name, array in inputs.items()
+            for dimension, length in zip(self._inputs[name].shape, array.shape, strict=True)
+            if isinstance(dimension, str)
+        }
+        if not known:
+            return self._inputs, self._outputs
+        return self._inputs, {
+            name: replace(port, shape=tuple(known.get(each, each) for each in port.shape))
+            for name, port in self._outputs.items()
+        }
 
     @abc.abstractmethod
-    def _check(self, port: Port, argument: Argument, array: Array) -> None:
+    def _check(self, binding: Binding, array: Array) -> None:
         """Raises if the runtime could not use `array` in place."""
 
     @abc.abstractmethod
@@ -123,15 +143,41 @@ class Model(abc.ABC):
         """Returns the outputs that `others` names."""
 
 
-def _find(ports: dict[str, Port], name: str | None, kind: str) -> Port:
-    if name is None and len(ports) == 1:
-        return next(iter(ports.values()))
-    if name is not None and name in ports:
-        return ports[name]
-    known = ", ".join(map(str, ports.values()))
-    if name is None:
-        raise InvalidArgument(f"say which {kind} by name. The model has: {known}")
-    raise NotFound(f"the model has no {kind} {name!r}. It has: {known}")
+def _store(values: dict[str, Array], outputs: Bindings) -> dict[str, Array]:
+    """Copies those that `outputs` has a place for, and returns the rest."""
+    for name in values.keys() & outputs.keys():
+        outputs[name].store(values.pop(name))
+    return values
+
+
+def _item(batch: dict[str, list[Binding]], index: int) -> Bindings:
+    return {name: items[index] for name, items in batch.items()}
+
+
+def _join(arrays: list[Array], name: str) -> Array:
+    if len({array.shape[1:] for array in arrays}) != 1:
+        raise LayoutMismatch(
+            f"the output {name!r} has another shape for each item. Give a list of frames for it"
+        )
+    return numpy.concatenate([numpy.atleast_1d(array) for array in arrays])
+
+
+def _stack(items: list[Binding], rows: int) -> Binding:
+    """A copy of the items, one to a row. Rows beyond them are zero."""
+    with contextlib.ExitStack() as scopes:
+        arrays = [item.open(scopes, write=False) for item in items]
+        row = arrays[0].shape[1:]
+        if odd := [list(array.shape) for array in arrays if array.shape != (1, *row)]:
+            raise LayoutMismatch(
+                f"each item of a batch for {items[0].port} must be {[1, *row]}, and one is {odd[0]}"
+            )
+        size = rows * math.prod(row) * arrays[0].itemsize
+        memory = numpy.empty(size + 2 * ALIGNMENT, numpy.uint8)
+        start = -memory.ctypes.data % ALIGNMENT
+        stacked = memory[start : start + size].view(arrays[0].dtype).reshape(rows, *row)
+        numpy.concatenate(arrays, out=stacked[: len(arrays)])
+        stacked[len(arrays) :] = 0
+    return Binding(items[0].port, stacked)
 
 
 def _allocate(client: Client, ports: dict[str, Port], options: dict[str, Any]) -> dict[str, Buffer]:

@@ -13,11 +13,11 @@ from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.tensor_buffer import TensorBuffer
 
 from tensorheap._errors import LayoutMismatch, NotFound, SystemFailure
-from tensorheap._runtime import Argument, Array, Model, Port
+from tensorheap._ports import Array, Binding, Port
+from tensorheap._runtime import ALIGNMENT, Model
 
 __all__ = ["Signature"]
 
-_ALIGNMENT = 64
 # XNNPACK reads this far past the end of a tensor.
 _OVERREAD = 16
 
@@ -39,26 +39,42 @@ class Signature(Model):
         self.key: str = model.get_signature_by_index(0)["key"] if key is None else key
         if self.key not in (keys := model.get_signature_list()):
             raise NotFound(f"the model has no signature {self.key!r}. It has: {list(keys)}")
-        super().__init__(
-            _ports(model.get_input_tensor_details(self.key)),
-            _ports(model.get_output_tensor_details(self.key)),
-        )
+        self._read_shapes()
+        super().__init__(list(self._sized_inputs.values()), list(self._sized_outputs.values()))
+
+    def _read_shapes(self) -> None:
+        """Notes the sizes that the model has at present."""
+        self._sized_inputs = _ports(self.model.get_input_tensor_details(self.key))
+        self._sized_outputs = _ports(self.model.get_output_tensor_details(self.key))
         self._input_types = {
-            name: _type_of(model.create_input_buffer_by_name(self.key, name))
-            for name in self._inputs
+            name: _type_of(self.model.create_input_buffer_by_name(self.key, name))
+            for name in self._sized_inputs
         }
-        self._output_types = {name: _type_of(self._own_output(name)) for name in self._outputs}
+        self._output_types = {
+            name: _type_of(self._own_output(name)) for name in self._sized_outputs
+        }
+
+    def _ports_for(self, inputs: dict[str, Array]) -> tuple[dict[str, Port], dict[str, Port]]:
+        changed = [name for name, a in inputs.items() if a.shape != self._sized_inputs[name].shape]
+        for name in changed:
+            # LiteRT refuses if the model does not let that axis vary, and Port.fit() then says so.
+            with contextlib.suppress(RuntimeError):
+                self.model.resize_input_tensor_by_name(self.key, name, inputs[name].shape)
+        if changed:
+            self._read_shapes()
+        return self._sized_inputs, self._sized_outputs
 
     def _own_output(self, name: str) -> TensorBuffer:
         return self.model.create_output_buffer_by_name(self.key, name)
 
-    def _check(self, port: Port, argument: Argument, array: Array) -> None:
-        if array.ctypes.data % _ALIGNMENT != 0:
+    def _check(self, binding: Binding, array: Array) -> None:
+        port, argument, end = binding.port, binding.argument, binding.offset + array.nbytes
+        if array.ctypes.data % ALIGNMENT != 0:
             raise LayoutMismatch(
-                f"{port} was given memory that is not aligned to {_ALIGNMENT} bytes, as LiteRT "
+                f"{port} was given memory that is not aligned to {ALIGNMENT} bytes, as LiteRT "
                 "requires. Use a buffer of its own, or align the region"
             )
-        if not isinstance(argument, numpy.ndarray) and argument.capacity < array.nbytes + _OVERREAD:
+        if not isinstance(argument, numpy.ndarray) and argument.capacity < end + _OVERREAD:
             raise LayoutMismatch(
                 f"{port} was given memory that ends with its data, and XNNPACK reads {_OVERREAD} "
                 "bytes further. Use a Tensor layout, which is always padded"
@@ -77,8 +93,8 @@ class Signature(Model):
         return {name: _read(buffer) for name, buffer in own.items()}
 
 
-def _ports(details: dict[str, Any]) -> list[Port]:
-    return [Port(name, each["dtype"], tuple(each["shape"])) for name, each in details.items()]
+def _ports(details: dict[str, Any]) -> dict[str, Port]:
+    return {name: Port(name, each["dtype"], tuple(each["shape"])) for name, each in details.items()}
 
 
 def _call(function: Any, *arguments: object) -> None:

@@ -6,7 +6,9 @@ from typing import Any
 import onnxruntime
 
 from tensorheap._errors import InvalidArgument, LayoutMismatch
-from tensorheap._runtime import Argument, Array, Model, Port
+from tensorheap._layout import UpTo
+from tensorheap._ports import Array, Binding, Port
+from tensorheap._runtime import Model
 
 __all__ = ["Session"]
 
@@ -15,10 +17,10 @@ _ONNX_BFLOAT16 = 16
 
 
 class Session(Model):
-    """Wraps an InferenceSession. `dims` gives lengths to its named dimensions, such as "batch"."""
+    """Wraps an InferenceSession. `dims` gives a length or an UpTo to dimensions, by name."""
 
     def __init__(
-        self, session: onnxruntime.InferenceSession, *, dims: Mapping[str, int] | None = None
+        self, session: onnxruntime.InferenceSession, *, dims: Mapping[str, int | UpTo] | None = None
     ) -> None:
         self.session = session
         dims = dims or {}
@@ -30,9 +32,11 @@ class Session(Model):
             )
         super().__init__([_port(n, dims) for n in inputs], [_port(n, dims) for n in outputs])
 
-    def _check(self, port: Port, argument: Argument, array: Array) -> None:
+    def _check(self, binding: Binding, array: Array) -> None:
         if not array.flags.aligned:
-            raise LayoutMismatch(f"{port} was given memory that is not aligned to its elements")
+            raise LayoutMismatch(
+                f"{binding.port} was given memory that is not aligned to its elements"
+            )
 
     def _run(
         self, inputs: dict[str, Array], outputs: dict[str, Array], others: list[str]
@@ -50,10 +54,12 @@ class Session(Model):
         return {name: value.numpy() for name, value in zip(others, values, strict=False)}
 
 
-def _port(node: Any, dims: Mapping[str, int]) -> Port:
+def _port(node: Any, dims: Mapping[str, int | UpTo]) -> Port:
     element = node.type.removeprefix("tensor(").removesuffix(")")
-    shape = tuple(dims.get(length, length) for length in node.shape)
-    return Port(node.name, _DTYPES.get(element, element), shape)
+    bounds = {name: length for name, length in dims.items() if isinstance(length, UpTo)}
+    fixed = {name: length for name, length in dims.items() if not isinstance(length, UpTo)}
+    shape = tuple(fixed.get(length, length) for length in node.shape)
+    return Port(node.name, _DTYPES.get(element, element), shape, bounds)
 
 
 def _place(array: Array) -> tuple[object, ...]:
