@@ -105,3 +105,43 @@ def test_litert_example(example, load, corpus):
     (scores,) = run_without_adapter(load(MOBILENET).model, black).values()
     lines = example("with_litert", corpus / "models" / f"{MOBILENET}.tflite")
     assert lines == [f"scores (1, 1001) peak at {scores.argmax()}"]
+
+
+def resnet_scores(load, images):
+    plain = load("mlperf_resnet8_int8").model
+    return np.stack([run_without_adapter(plain, x[None])["Identity_int8"] for x in images])
+
+
+def test_records_of_varying_sizes_resize_the_model_and_its_output(client, load):
+    model = load("mlperf_resnet8_int8")
+    inputs = th.Record(input_1_int8=th.Tensor((th.UpTo(4), 32, 32, 3), "int8"))
+    outputs = th.Record(Identity_int8=th.Tensor((th.UpTo(4), 10), "int8"))
+    publisher, subscriber = client.publish("in", inputs), client.subscribe("in")
+    results = client.publish("out", outputs)
+    for count in (3, 1, 4, 2):
+        images = np.random.default_rng(count).integers(-128, 128, (count, 32, 32, 3), np.int8)
+        publisher.send({"input_1_int8": images})
+        with subscriber.receive() as frame, results.acquire() as result:
+            assert model.run(frame, result) == {}
+            with result.read() as fields:
+                assert np.array_equal(fields["Identity_int8"], resnet_scores(load, images))
+    assert model.output_record() == th.Record(Identity_int8=th.Tensor((1, 10), "int8"))
+    with pytest.raises(th.LayoutMismatch, match=r"given int8\[1, 16, 32, 3\]"):
+        model.run(client.allocate(th.Tensor((16, 32, 3), "int8")))
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_a_list_of_frames_is_a_batch(client, load, rows):
+    compiled = load("mlperf_resnet8_int8").model
+    compiled.resize_input_tensor(0, [rows, 32, 32, 3])
+    model = importlib.import_module("tensorheap.litert").Signature(compiled)
+    images = np.random.default_rng(1).integers(-128, 128, (3, 32, 32, 3), np.int8)
+    publisher = client.publish("in", th.Tensor((32, 32, 3), "int8"))
+    subscriber = client.subscribe("in", hold=3)
+    for image in images:
+        publisher.send(image)
+    frames, expected = subscriber.receive_batch(3), resnet_scores(load, images)
+    assert np.array_equal(model.run(frames)["Identity_int8"], expected)
+    scores = [client.allocate(th.Tensor(10, "int8")) for _ in frames]
+    assert model.run(frames, scores) == {}
+    assert np.array_equal([each.map() for each in scores], expected)

@@ -105,3 +105,71 @@ def test_onnxruntime_example(example, corpus):
     assert example("with_onnxruntime", path) == [
         f"Plus214_Output_0 (1, 10) peaks at {scores.argmax()}"
     ]
+
+
+def images(count):
+    return np.random.default_rng(count).integers(0, 2, (count, 2, 5, 3), np.uint8)
+
+
+def received(client, name, layout, arrays):
+    publisher, subscriber = client.publish(name, layout), client.subscribe(name, hold=4)
+    for array in arrays:
+        publisher.send(array)
+    return subscriber.receive_batch(4)
+
+
+def test_records_bind_by_name_and_outputs_take_their_sizes(client, model_file, inode_behind):
+    session, seen = onnxruntime.InferenceSession(model_file), []
+
+    def run_and_look(binding):
+        type(session).run_with_iobinding(session, binding)
+        seen.append(inode_behind(binding.get_outputs()[-1].data_ptr()))
+
+    session.run_with_iobinding = run_and_look
+    model = Session(session, dims={"batch": th.UpTo(3)})
+    assert model.input_record() == th.Record(x=th.Tensor((th.UpTo(3), 2, 5, 3)))
+    outputs = th.Record(y=model.output_layout("y"), where=th.Tensor((4, th.UpTo(90)), "int64"))
+    results, reader = client.publish("out", outputs), client.subscribe("out")
+    batches = [images(2), images(3), np.zeros((1, 2, 5, 3), np.uint8)]
+    inputs = th.Record(model.input_record(), label=1)
+    frames = received(client, "in", inputs, [{"x": x, "label": b"?"} for x in batches])
+    for frame, x in zip(frames, batches, strict=True):
+        with results.acquire() as result:
+            assert model.run(frame, result) == {}
+            result.send()
+        with reader.receive() as result, result.read() as fields:
+            assert np.array_equal(fields["y"], ~x)
+            assert np.array_equal(fields["where"], np.nonzero(x))
+            assert seen.pop() == os.fstat(result.fileno()).st_ino, "a size known before the run"
+
+
+@pytest.mark.parametrize("dims", [{}, {"batch": 1}, {"batch": 3}, {"batch": 4}], ids=str)
+def test_a_list_of_frames_is_a_batch(client, model_file, dims):
+    model, x = Session(onnxruntime.InferenceSession(model_file), dims=dims), images(3)
+    frames = received(client, "in", th.Image("RGB", 5, 2), x)
+    results = client.publish("out", th.Tensor((th.UpTo(8), 2, 5, 3)), hold=4)
+    whole, *each = (results.acquire() for _ in range(4))
+    assert np.array_equal(model.run(frames)["y"], ~x)
+    assert list(model.run({"x": frames}, {"y": whole})) == ["where"]
+    assert np.array_equal(np.from_dlpack(whole), ~x)
+    assert list(model.run(frames, {"y": each})) == ["where"]
+    assert np.array_equal(np.concatenate(list(map(np.from_dlpack, each))), ~x)
+
+
+def test_records_and_batches_that_do_not_fit_are_refused(client, model_file):
+    session = onnxruntime.InferenceSession(model_file)
+    model, one = Session(session), np.ones((2, 5, 3), np.uint8)
+    small = client.publish("small", th.Tensor((4, th.UpTo(3)), "int64")).acquire()
+    for call, error, message in [
+        (lambda: model.run(client.allocate(th.Record(z=30))), th.InvalidArgument, "input 'x'"),
+        (lambda: model.run(one, client.allocate(th.Record(z=30))), th.NotFound, "no output 'z'"),
+        (lambda: model.run(one, {"where": small}), th.TooLarge, "30: its bound is 3"),
+        (lambda: model.run([]), th.InvalidArgument, "at least one item"),
+        (lambda: model.run([one, one], {"y": [one]}), th.InvalidArgument, "same length"),
+        (lambda: model.run([one, images(2)]), th.LayoutMismatch, "each item"),
+        (lambda: model.run([one, one], {"where": [small] * 2}), th.LayoutMismatch, "row for each"),
+        (lambda: Session(session, dims={"batch": 2}).run([one] * 3), th.TooLarge, "takes 2"),
+        (lambda: model.run([[1]]), TypeError, "not list"),
+    ]:
+        with pytest.raises(error, match=message):
+            call()

@@ -317,3 +317,7 @@ def test_async_waits_are_woken_by_a_late_publisher_and_by_each_other(client):
         return await asyncio.wait_for(asyncio.gather(consume(), produce()), 60)
 
     assert asyncio.run(main())[0] == list(range(200))
+
+
+def test_services_example(example):
+    assert example("with_services") == [str(list(range(10)))]
