@@ -132,5 +132,23 @@ TEST_F(Resizing, FillMindsStridesAndPlanes) {
   EXPECT_THAT(numbers_in(view.plane(1).row(0)), ElementsAre(5, 6));
 }
 
+TEST_F(Resizing, RowsStayAlignedForASubscriberThatJoinsLater) {
+  // At its largest this image is aligned even when packed, but not once it is narrowed.
+  OutgoingFrame frame = acquire(Image{"GRAY8", UpTo{64}, UpTo{8}});
+  frame = {};
+  Client other = daemon.connect();
+  Subscriber subscriber = must(other.subscribe("frames", {.needs = {.stride_alignment = 64}}));
+  for (std::uint64_t width = 1; width <= 64; ++width) {
+    frame = must(publisher.acquire(60s));
+    ASSERT_EQ(to_string(frame.layout()), "GRAY8 64x8");
+    must(fill(frame, {{counting(2 * width), {2, width}}}));
+    must(frame.send());
+    const Frame received = must(subscriber.receive(60s));
+    const ReadView view = must(received.read());
+    ASSERT_EQ(view.plane(0).stride % 64, 0);
+    ASSERT_EQ(numbers_in(view.plane(0).row(1)), numbers_in(counting(2 * width).last(width)));
+  }
+}
+
 }  // namespace
 }  // namespace tensorheap::testing
