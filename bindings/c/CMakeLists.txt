@@ -1,6 +1,7 @@
 include(${PROJECT_SOURCE_DIR}/cmake/adapter.cmake)
 
-tensorheap_adapter(c buffers.cpp convert.cpp errors.cpp streams.cpp)
+tensorheap_adapter(c buffers.cpp convert.cpp errors.cpp frames.cpp layouts.cpp services.cpp
+                   streams.cpp)
 # Its structs say their size or never grow, so programs of every release can load it. The file has
 # the name that the first release gave it, so that an installation replaces that one.
 set_target_properties(tensorheap_c PROPERTIES SOVERSION 0 VERSION ${PROJECT_VERSION})

@@ -13,6 +13,17 @@ const MemoryHandle& handle_of(const tensorheap_memory* memory) {
   return *reinterpret_cast<const MemoryHandle*>(memory);
 }
 
+template <typename Byte>
+tensorheap_plane plane_to_c(const PlaneView<Byte>& plane) {
+  if (plane.data == nullptr) return {};
+  return {.data = const_cast<std::byte*>(plane.data),
+          .stride = plane.stride,
+          .rows = plane.rows,
+          .columns = plane.columns,
+          .channels = plane.channels,
+          .dtype = static_cast<uint32_t>(plane.sample)};
+}
+
 }  // namespace
 
 tensorheap_error* tensorheap_connect(const tensorheap_client_options* options,
@@ -175,6 +186,10 @@ tensorheap_layout tensorheap_memory_layout(const tensorheap_memory* memory) {
   return to_c(handle_of(memory).layout());
 }
 
+tensorheap_layout tensorheap_memory_bounds(const tensorheap_memory* memory) {
+  return to_c(handle_of(memory).bounds());
+}
+
 tensorheap_traits tensorheap_memory_traits(const tensorheap_memory* memory) {
   if (memory == nullptr) return {};
   const Traits& traits = handle_of(memory).traits();
@@ -221,17 +236,25 @@ size_t tensorheap_view_size(const tensorheap_view* view) {
 
 tensorheap_plane tensorheap_view_plane(const tensorheap_view* view, size_t index) {
   if (view == nullptr) return {};
-  const auto describe = [&](const auto& scope) -> tensorheap_plane {
-    const auto plane = scope.plane(index);
-    if (plane.data == nullptr) return {};
-    return {.data = const_cast<std::byte*>(plane.data),
-            .stride = plane.stride,
-            .rows = plane.rows,
-            .columns = plane.columns,
-            .channels = plane.channels,
-            .dtype = static_cast<uint32_t>(plane.sample)};
+  return std::visit([&](const auto& scope) { return plane_to_c(scope.plane(index)); }, view->value);
+}
+
+tensorheap_error* tensorheap_view_field(const tensorheap_view* view, const char* name,
+                                        tensorheap_field_view* out) {
+  const auto describe = [&](const auto& scope) -> Result<tensorheap_field_view> {
+    TH_ASSIGN(const auto field, scope.field(name));
+    tensorheap_field_view found{const_cast<std::byte*>(field.data()), field.size(),
+                                to_c(field.layout())};
+    for (size_t index = 0; index < max_planes; ++index) {
+      found.planes[index] = plane_to_c(field.plane(index));
+    }
+    return found;
   };
-  return std::visit(describe, view->value);
+  return run_into(out, [&]() -> Result<tensorheap_field_view> {
+    TH_REQUIRE(view);
+    TH_REQUIRE(name);
+    return std::visit(describe, view->value);
+  });
 }
 
 void tensorheap_view_free(tensorheap_view* view) { delete view; }

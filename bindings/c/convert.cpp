@@ -9,10 +9,19 @@
 namespace tensorheap::c {
 namespace {
 
-static_assert(TENSORHEAP_MAX_RANK == max_rank && TENSORHEAP_MAX_PLANES == max_planes &&
-              TENSORHEAP_MAX_METADATA_SIZE == max_metadata_size);
+static_assert(TENSORHEAP_MAX_METADATA_SIZE == max_metadata_size);
+// A new field goes past the old end, and never into padding, which an older program leaves unset.
+static_assert(offsetof(tensorheap_publish_options, retain) ==
+              offsetof(tensorheap_publish_options, pool) + sizeof(void*));
+static_assert(offsetof(tensorheap_subscribe_options, group) ==
+              offsetof(tensorheap_subscribe_options, wait) + sizeof(std::uint32_t));
 
 constexpr std::size_t max_struct_size = 4096;
+
+constexpr auto serve_fields =
+    std::tuple_cat(std::tuple{TH_FIELD(hold, NumberField{})}, detail::wait_field);
+constexpr auto caller_fields =
+    std::tuple_cat(std::tuple{TH_FIELD(in_flight, NumberField{})}, detail::wait_field);
 
 /// A copy of `given`, which an older or newer header may have declared shorter or longer.
 template <typename Options>
@@ -68,85 +77,7 @@ Result<> read_needs(const tensorheap_needs* given, Options& options) {
   return read_fields(need_fields, in, options.needs);
 }
 
-Result<Layout> read_tensor(const tensorheap_layout& in) {
-  if (in.rank > max_rank) {
-    return fail(Code::too_large, "a tensor has rank ", in.rank, "; the limit is ", max_rank);
-  }
-  if (in.scale_count > max_quantization_channels) {
-    return fail(Code::too_large, "scale_count is ", in.scale_count, "; the limit is ",
-                max_quantization_channels);
-  }
-  Tensor tensor{{in.shape, in.shape + in.rank}, static_cast<DType>(in.dtype)};
-  if (std::any_of(in.strides, in.strides + in.rank, [](auto stride) { return stride != 0; })) {
-    tensor.strides.assign(in.strides, in.strides + in.rank);
-  }
-  if (in.scale_count != 0) {
-    if (in.scales == nullptr) return fail_null("layout->scales");
-    tensor.quantization.scales.assign(in.scales, in.scales + in.scale_count);
-    tensor.quantization.axis = in.quantization_axis;
-    if (in.zero_points != nullptr) {
-      tensor.quantization.zero_points.assign(in.zero_points, in.zero_points + in.scale_count);
-    }
-  }
-  return tensor;
-}
-
-Result<Layout> read_image(const tensorheap_layout& in) {
-  if (in.format == nullptr) return fail_null("layout->format");
-  if (in.plane_count > max_planes) {
-    return fail(Code::too_large, "an image has ", in.plane_count, " planes; the limit is ",
-                max_planes);
-  }
-  Image image{.format = in.format, .width = in.width, .height = in.height, .modifier = in.modifier};
-  for (std::size_t plane = 0; plane < in.plane_count; ++plane) {
-    image.planes.push_back({in.plane_offsets[plane], in.plane_strides[plane]});
-  }
-  return image;
-}
-
 }  // namespace
-
-Result<Layout> from_c(const tensorheap_layout* layout) {
-  TH_REQUIRE(layout);
-  switch (layout->kind) {
-    case TENSORHEAP_BLOB:
-      return Blob{layout->size};
-    case TENSORHEAP_TENSOR:
-      return read_tensor(*layout);
-    case TENSORHEAP_IMAGE:
-      return read_image(*layout);
-    default:
-      return fail(Code::invalid_argument, "a layout's `kind` is ", layout->kind,
-                  ". Use TENSORHEAP_BLOB, TENSORHEAP_TENSOR or TENSORHEAP_IMAGE");
-  }
-}
-
-tensorheap_layout to_c(const Layout& layout) {
-  tensorheap_layout out{.size = byte_size(layout)};
-  if (const auto* tensor = std::get_if<Tensor>(&layout)) {
-    const auto& [scales, zero_points, axis] = tensor->quantization;
-    out.kind = TENSORHEAP_TENSOR;
-    out.dtype = static_cast<std::uint32_t>(tensor->dtype);
-    out.rank = static_cast<std::uint32_t>(tensor->shape.size());
-    std::ranges::copy(tensor->shape, out.shape);
-    std::ranges::copy(tensor->strides, out.strides);
-    out.scales = scales.empty() ? nullptr : scales.data();
-    out.zero_points = zero_points.empty() ? nullptr : zero_points.data();
-    out.scale_count = static_cast<std::uint32_t>(scales.size());
-    out.quantization_axis = axis;
-  } else if (const auto* image = std::get_if<Image>(&layout)) {
-    out.kind = TENSORHEAP_IMAGE;
-    out.format = image->format.c_str();
-    out.width = image->width;
-    out.height = image->height;
-    out.modifier = image->modifier;
-    for (const Plane& plane : image->planes) {
-      out.plane_offsets[out.plane_count] = plane.offset;
-      out.plane_strides[out.plane_count++] = plane.stride;
-    }
-  }
-  return out;
-}
 
 Result<ClientOptions> from_c(const tensorheap_client_options* given) {
   TH_ASSIGN(const auto in, read_options(given, "tensorheap_client_options"));
@@ -190,12 +121,31 @@ Result<PublishOptions> from_c(const tensorheap_publish_options* given) {
 
 Result<SubscribeOptions> from_c(const tensorheap_subscribe_options* given) {
   TH_ASSIGN(const auto in, read_options(given, "tensorheap_subscribe_options"));
-  SubscribeOptions options;
+  SubscribeOptions options{.pattern = in.pattern, .group = text(in.group)};
   TH_TRY(read_fields(detail::subscribe_fields, in, options));
   TH_TRY(read_needs(in.needs, options));
   if (in.layout != nullptr) {
     TH_ASSIGN(options.layout, from_c(in.layout));
   }
+  return options;
+}
+
+Result<ServeOptions> from_c(const tensorheap_serve_options* given) {
+  TH_ASSIGN(const auto in, read_options(given, "tensorheap_serve_options"));
+  ServeOptions options;
+  TH_TRY(read_fields(serve_fields, in, options));
+  TH_TRY(read_needs(in.needs, options));
+  if (in.request != nullptr) {
+    TH_ASSIGN(options.request, from_c(in.request));
+  }
+  return options;
+}
+
+Result<CallerOptions> from_c(const tensorheap_caller_options* given) {
+  TH_ASSIGN(const auto in, read_options(given, "tensorheap_caller_options"));
+  CallerOptions options;
+  TH_TRY(read_fields(caller_fields, in, options));
+  TH_TRY(read_needs(in.needs, options));
   return options;
 }
 
@@ -206,7 +156,44 @@ Result<SendOptions> from_c(const tensorheap_send_options* given) {
   if (in.used != nullptr) options.used = *in.used;
   if (in.timestamp != nullptr) options.timestamp = *in.timestamp;
   if (in.fence != nullptr) options.fence = *in.fence;
+  if (in.cause != nullptr) options.cause = &in.cause->value;
+  if (in.origin != nullptr) {
+    if (in.origin->stream == nullptr) return fail_null("options->origin->stream");
+    options.origin = Origin{in.origin->stream, in.origin->epoch, in.origin->sequence};
+  }
   return options;
+}
+
+Result<std::span<const std::uint64_t>> shape_from_c(const uint64_t* shape, size_t rank) {
+  if (rank != 0) TH_REQUIRE(shape);
+  if (rank > max_rank) {
+    return fail(Code::too_large, "a shape has rank ", rank, "; the limit is ", max_rank);
+  }
+  return std::span(shape, rank);
+}
+
+Result<std::vector<Array>> arrays_from_c(const tensorheap_array* arrays, size_t count) {
+  TH_REQUIRE(arrays);
+  if (count > max_fields) {
+    return fail(Code::too_large, "there are ", count, " arrays; the limit is ", max_fields);
+  }
+  std::vector<Array> all;
+  for (const tensorheap_array& array : std::span(arrays, count)) {
+    if (array.size != 0) TH_REQUIRE(array.data);
+    TH_ASSIGN(const auto shape, shape_from_c(array.shape, array.rank));
+    all.push_back({{static_cast<const std::byte*>(array.data), array.size},
+                   {shape.begin(), shape.end()},
+                   array.field != nullptr ? array.field : ""});
+  }
+  return all;
+}
+
+Result<CallArgument> from_c(tensorheap_call_argument argument) {
+  if ((argument.frame == nullptr) == (argument.buffer == nullptr)) {
+    return fail(Code::invalid_argument, "a call's argument must set one of `frame` and `buffer`");
+  }
+  if (argument.frame != nullptr) return CallArgument(argument.frame->value);
+  return CallArgument(argument.buffer->value);
 }
 
 }  // namespace tensorheap::c

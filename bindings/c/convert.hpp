@@ -15,6 +15,15 @@ namespace tensorheap::c {
 [[nodiscard]] Result<ShareOptions> from_c(const tensorheap_share_options* given);
 [[nodiscard]] Result<PublishOptions> from_c(const tensorheap_publish_options* given);
 [[nodiscard]] Result<SubscribeOptions> from_c(const tensorheap_subscribe_options* given);
+[[nodiscard]] Result<ServeOptions> from_c(const tensorheap_serve_options* given);
+[[nodiscard]] Result<CallerOptions> from_c(const tensorheap_caller_options* given);
 [[nodiscard]] Result<SendOptions> from_c(const tensorheap_send_options* given);
+
+// These borrow from their arguments.
+[[nodiscard]] Result<CallArgument> from_c(tensorheap_call_argument argument);
+[[nodiscard]] Result<std::span<const std::uint64_t>> shape_from_c(const uint64_t* shape,
+                                                                  size_t rank);
+[[nodiscard]] Result<std::vector<Array>> arrays_from_c(const tensorheap_array* arrays,
+                                                       size_t count);
 
 }  // namespace tensorheap::c

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <new>
+#include <optional>
 #include <variant>
 
 #include "error/fail.hpp"
@@ -24,12 +26,36 @@ struct tensorheap_publisher {
 };
 struct tensorheap_subscriber {
   tensorheap::Subscriber value;
+  /// What tensorheap_subscriber_layout() last lent.
+  std::optional<tensorheap::Layout> layout;
+  std::mutex layout_mutex;
 };
 struct tensorheap_outgoing {
   tensorheap::OutgoingFrame value;
 };
 struct tensorheap_frame {
-  tensorheap::Frame value;
+  tensorheap_frame() = default;
+  explicit tensorheap_frame(tensorheap::Frame frame) {
+    static_cast<tensorheap::Frame&>(value) = std::move(frame);
+  }
+  explicit tensorheap_frame(tensorheap::ServiceRequest request)
+      : value(std::move(request)), is_request(true) {}
+
+  /// One type serves for both, so that every call for a frame takes a request.
+  tensorheap::ServiceRequest value;
+  bool is_request = false;
+  /// What tensorheap_frame_origin() has lent.
+  mutable std::optional<tensorheap::Origin> origin;
+  mutable std::mutex origin_mutex;
+};
+struct tensorheap_service {
+  tensorheap::Service value;
+};
+struct tensorheap_caller {
+  tensorheap::Caller value;
+};
+struct tensorheap_pending_call {
+  tensorheap::PendingCall value;
 };
 struct tensorheap_view {
   std::variant<tensorheap::ReadView, tensorheap::WriteView> value;
@@ -67,17 +93,37 @@ tensorheap_error* run_into(Value* out, const Call& call) noexcept {
   });
 }
 
-/// As run(), and wraps the value of `call` in a new handle. An empty frame becomes null.
+/// As run(), and wraps the value of `call` in a new handle. An empty one becomes null.
 template <typename Handle, typename Call>
 tensorheap_error* make(Handle** out, const Call& call) noexcept {
   if (out != nullptr) *out = nullptr;
   return run_into(out, [&]() -> Result<Handle*> {
     TH_ASSIGN(auto value, call());
-    if constexpr (std::is_base_of_v<MemoryHandle, decltype(value)>) {
+    if constexpr (std::is_constructible_v<bool, decltype(value)>) {
       if (!value) return nullptr;
     }
     // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): run() catches it.
     return new Handle{std::move(value)};
+  });
+}
+
+/// As make(), for a `call` that gives at most `most` frames.
+template <typename Call>
+tensorheap_error* make_batch(size_t most, tensorheap_frame** out, size_t* count,
+                             const Call& call) noexcept {
+  if (count != nullptr) *count = 0;
+  return run([&]() -> Result<> {
+    TH_REQUIRE(out);
+    TH_REQUIRE(count);
+    if (most != 0) *out = nullptr;
+    TH_ASSIGN(auto frames, call());
+    std::vector<std::unique_ptr<tensorheap_frame>> handles;
+    handles.reserve(frames.size());
+    for (auto& frame : frames) {
+      handles.push_back(std::make_unique<tensorheap_frame>(std::move(frame)));
+    }
+    for (auto& handle : handles) out[(*count)++] = handle.release();
+    return {};
   });
 }
 

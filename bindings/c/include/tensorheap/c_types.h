@@ -2,6 +2,7 @@
 //
 // Zero is the default of every field. Each options struct starts with `struct_size`: set it to the
 // struct's sizeof, so that a program keeps working with a later library that has more fields.
+// The other structs never grow.
 #ifndef TENSORHEAP_C_TYPES_H
 #define TENSORHEAP_C_TYPES_H
 
@@ -16,6 +17,11 @@
 #define TENSORHEAP_MAX_RANK 8
 #define TENSORHEAP_MAX_PLANES 4
 #define TENSORHEAP_MAX_METADATA_SIZE 256
+#define TENSORHEAP_MAX_FIELDS 32
+/// Marks a length that each frame chooses: `.shape = {TENSORHEAP_UP_TO | 100, 6}`.
+#define TENSORHEAP_UP_TO UINT64_C(0x8000000000000000)
+/// The same for an image: `.width = TENSORHEAP_UP_TO_PIXELS | 640`.
+#define TENSORHEAP_UP_TO_PIXELS UINT32_C(0x80000000)
 
 typedef struct tensorheap_error tensorheap_error;
 typedef struct tensorheap_client tensorheap_client;
@@ -30,6 +36,12 @@ typedef struct tensorheap_frame tensorheap_frame;
 typedef struct tensorheap_memory tensorheap_memory;
 /// A read or write scope. It keeps its memory mapped, and a received frame on loan.
 typedef struct tensorheap_view tensorheap_view;
+/// One worker of a service.
+typedef struct tensorheap_service tensorheap_service;
+/// A frame that is owed one answer. Every call for a frame takes it.
+typedef tensorheap_frame tensorheap_request;
+typedef struct tensorheap_caller tensorheap_caller;
+typedef struct tensorheap_pending_call tensorheap_pending_call;
 
 /// The values of tensorheap::Code, which <tensorheap/result.hpp> explains.
 enum tensorheap_code {
@@ -85,7 +97,14 @@ enum tensorheap_dtype {
   TENSORHEAP_COMPLEX128 = 15,
 };
 
-enum tensorheap_layout_kind { TENSORHEAP_BLOB = 0, TENSORHEAP_TENSOR = 1, TENSORHEAP_IMAGE = 2 };
+enum tensorheap_layout_kind {
+  TENSORHEAP_BLOB = 0,
+  TENSORHEAP_TENSOR = 1,
+  TENSORHEAP_IMAGE = 2,
+  /// Made by tensorheap_record(), and read by tensorheap_layout_field(). Such a layout can be
+  /// copied and passed on, but apart from `kind` and `size` its members are the library's own.
+  TENSORHEAP_RECORD = 3,
+};
 
 enum tensorheap_memory_kind {
   TENSORHEAP_MEMFD = 1,
@@ -151,6 +170,38 @@ typedef struct tensorheap_layout {
   uint64_t modifier;
 } tensorheap_layout;
 
+/// One named array of a record.
+typedef struct tensorheap_field {
+  const char* name;
+  tensorheap_layout layout;  ///< Anything but a record.
+  uint64_t offset;           ///< Leave it 0, and the record's `size` too, to have it computed.
+} tensorheap_field;
+
+/// An array to copy into a frame.
+typedef struct tensorheap_array {
+  const void* data;  ///< Packed, in row-major order. An image's planes follow one another.
+  size_t size;       ///< In bytes.
+  /// A tensor's whole shape, or an image's height and width. With a `rank` of 0: the size that the
+  /// frame has, or if only the first axis varies, the size that `data` has.
+  const uint64_t* shape;
+  size_t rank;
+  const char* field;  ///< For a record.
+} tensorheap_array;
+
+/// Names the frame that another was made from, however many stages back.
+typedef struct tensorheap_origin {
+  const char* stream;
+  uint64_t epoch;  ///< It differs for each publisher.
+  uint64_t sequence;
+} tensorheap_origin;
+
+/// What is lent in a call: set one of the two. It is not copied, and is still the caller's, which
+/// must not write to it until the call has ended.
+typedef struct tensorheap_call_argument {
+  const tensorheap_frame* frame;
+  const tensorheap_buffer* buffer;
+} tensorheap_call_argument;
+
 /// Where memory comes from, and what its user requires of it.
 typedef struct tensorheap_needs {
   size_t struct_size;
@@ -188,6 +239,15 @@ typedef struct tensorheap_plane {
   uint32_t channels;
   uint32_t dtype;  ///< enum tensorheap_dtype
 } tensorheap_plane;
+
+/// One field of a record, at its actual size. It borrows from a view, and only a write scope's may
+/// be written.
+typedef struct tensorheap_field_view {
+  void* data;
+  size_t size;
+  tensorheap_layout layout;
+  tensorheap_plane planes[TENSORHEAP_MAX_PLANES];  ///< As from tensorheap_view_plane().
+} tensorheap_field_view;
 
 typedef struct tensorheap_client_options {
   size_t struct_size;
@@ -243,7 +303,26 @@ typedef struct tensorheap_subscribe_options {
   uint32_t depth;                   ///< Frames that may wait in the queue. 0: 4.
   uint32_t hold;                    ///< Received frames held at once. 0: 2.
   uint32_t wait;                    ///< enum tensorheap_wait
+  /// One user's subscribers with the same group count as one, and each frame goes to one of them.
+  const char* group;
+  /// The name has the shell's wildcards, and stands for every stream that matches, now or later.
+  bool pattern;
 } tensorheap_subscribe_options;
+
+typedef struct tensorheap_serve_options {
+  size_t struct_size;
+  const tensorheap_needs* needs;     ///< What the memory of requests must meet.
+  const tensorheap_layout* request;  ///< If set, a call with another layout is an error.
+  uint32_t hold;                     ///< Requests held at once. 0: 2.
+  uint32_t wait;                     ///< enum tensorheap_wait
+} tensorheap_serve_options;
+
+typedef struct tensorheap_caller_options {
+  size_t struct_size;
+  const tensorheap_needs* needs;  ///< What the memory of replies must meet.
+  uint32_t in_flight;             ///< Calls unanswered at once. 0: 4.
+  uint32_t wait;                  ///< enum tensorheap_wait
+} tensorheap_caller_options;
 
 /// Where zero is a value like any other, the field is a pointer, and NULL is the default.
 typedef struct tensorheap_send_options {
@@ -253,6 +332,9 @@ typedef struct tensorheap_send_options {
   const int* fence;          ///< A borrowed sync_file that signals when the contents are ready.
   const void* metadata;
   size_t metadata_size;
+  /// The received frame that this one was made from. It gives its origin and timestamp.
+  const tensorheap_frame* cause;
+  const tensorheap_origin* origin;  ///< Sets the origin outright.
 } tensorheap_send_options;
 
 // NOLINTEND(readability-identifier-naming)
