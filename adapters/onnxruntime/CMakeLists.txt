@@ -19,6 +19,6 @@ set_target_properties(tensorheap_ort PROPERTIES IMPORTED_LOCATION ${ort_library}
                       INTERFACE_INCLUDE_DIRECTORIES ${ort_include}
                       INTERFACE_LINK_DIRECTORIES ${ort_library_dir})
 
-tensorheap_adapter(onnxruntime allocator.cpp api.cpp binding.cpp)
+tensorheap_adapter(onnxruntime allocator.cpp api.cpp binding.cpp frames.cpp side.cpp)
 target_link_libraries(tensorheap_onnxruntime_objects PUBLIC tensorheap_ort tensorheap_pool_objects)
 target_link_libraries(tensorheap_onnxruntime PUBLIC tensorheap::pool $<BUILD_INTERFACE:tensorheap_ort>)

@@ -98,6 +98,7 @@ Result<Tensor> tensor_of_tensor(const Tensor& tensor) {
   if (!tensor.strides.empty() && tensor.strides.size() != tensor.shape.size()) {
     return fail(Code::layout_mismatch, "it needs one stride for each axis");
   }
+  if (byte_size(tensor) == 0) return Tensor{tensor.shape, tensor.dtype};
   for (std::size_t axis = tensor.strides.size(); axis-- > 0; step *= tensor.shape[axis]) {
     if (tensor.shape[axis] > 1 && tensor.strides[axis] != step) {
       return fail(Code::layout_mismatch,
@@ -108,6 +109,9 @@ Result<Tensor> tensor_of_tensor(const Tensor& tensor) {
 }
 
 Result<Tensor> fit_to_port(const Port& port, const Layout& layout) {
+  if (varies(layout) || !fields_of(layout).empty()) {
+    return fail(Code::layout_mismatch, "it is not one array of a known size");
+  }
   if (const auto* blob = std::get_if<Blob>(&layout)) {
     auto tensor = port.layout({});
     if (!tensor) return fail(Code::layout_mismatch, "a blob does not give the open lengths");
@@ -180,6 +184,8 @@ Result<Tensor> Port::interpret(const Layout& given) const {
   return fail(Code::layout_mismatch, "cannot bind ", to_string(given), " as ", label, ", which is ",
               type_text(*this), ": ", tensor.error().message);
 }
+
+bool Port::has_fixed_shape() const { return !shape.empty() && std::ranges::min(shape) >= 0; }
 
 Result<Tensor> Port::layout(const std::vector<std::uint64_t>& open_lengths) const {
   if (!dtype) return fail_not_a_tensor(*this);

@@ -43,6 +43,7 @@ struct Port {
   /// Negative where the model leaves a length open. Empty for a scalar, and for an open rank.
   std::vector<std::int64_t> shape;
 
+  [[nodiscard]] bool has_fixed_shape() const;
   /// The tensor that `layout` is to this port.
   [[nodiscard]] Result<Tensor> interpret(const Layout& layout) const;
   [[nodiscard]] Result<Tensor> layout(const std::vector<std::uint64_t>& open_lengths) const;

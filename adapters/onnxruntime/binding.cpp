@@ -1,66 +1,8 @@
 #include <cstring>
 
-#include "api.hpp"
-#include "error/fail.hpp"
+#include "frames.hpp"
 
 namespace tensorheap::ort {
-
-/// What is bound to one input or output.
-struct Bound {
-  Tensor tensor;
-  /// Set if it stays bound from run to run. `data` is then only set during a run.
-  Buffer* buffer = nullptr;
-  std::string buffer_id;
-  std::uint64_t offset = 0;
-  std::byte* data = nullptr;
-  ReadView reading;
-  WriteView writing;
-};
-
-struct Side {
-  explicit Side(Ports found) : ports(std::move(found)), bound(ports.all.size()) {}
-
-  /// `room` is how many bytes there are, from where `entry` begins.
-  Result<> bind(const std::string& name, const Layout& layout, std::uint64_t room, Bound entry) {
-    TH_ASSIGN(const std::size_t index, ports.find(name));
-    const Port& port = ports.all[index];
-    TH_ASSIGN(entry.tensor, port.interpret(layout));
-    if (byte_size(entry.tensor) > room) {
-      return fail(Code::invalid_argument, port.label, " takes ", byte_size(entry.tensor),
-                  " bytes as ", to_string(entry.tensor), ", and was given ", room);
-    }
-    const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(entry.data) + entry.offset;
-    if (start % element_size(entry.tensor.dtype) != 0) {
-      return fail(Code::invalid_argument, port.label, " is not aligned for ",
-                  to_string(entry.tensor.dtype));
-    }
-    bound[index] = std::move(entry);
-    return {};
-  }
-
-  Result<> bind(const Region& region, const Buffer& buffer) {
-    if (!buffer) {
-      return fail(Code::closed, "the buffer for ", quote(region.name), " was released or moved");
-    }
-    return bind(region.name, region.layout, buffer.size() - std::min(region.offset, buffer.size()),
-                {.buffer = const_cast<Buffer*>(&buffer),
-                 .buffer_id = buffer.id(),
-                 .offset = region.offset});
-  }
-
-  /// Closes the scopes, and forgets what was bound for one run.
-  void end_run() {
-    for (std::optional<Bound>& entry : bound) {
-      if (entry && entry->buffer == nullptr) entry.reset();
-      if (!entry) continue;
-      entry->reading = {};
-      entry->writing = {};
-    }
-  }
-
-  Ports ports;
-  std::vector<std::optional<Bound>> bound;
-};
 
 static Result<> open_scope(const Port& port, Bound& entry, bool is_output) {
   if (entry.buffer->id() != entry.buffer_id) {
@@ -95,7 +37,7 @@ Result<> Binding::State::attach(Side& side) {
   for (std::size_t index = 0; index < side.bound.size(); ++index) {
     const Port& port = side.ports.all[index];
     std::optional<Bound>& entry = side.bound[index];
-    if (!entry && is_output) {
+    if (is_output && (!entry || !entry->targets.empty())) {
       TH_TRY(check(api().BindOutputToDevice(binding.get(), port.name.c_str(), memory_info.get())));
       continue;
     }
@@ -128,8 +70,11 @@ Result<> Binding::State::collect() {
   lists->Free(lists, static_cast<void*>(values));
 
   for (std::size_t index = 0; index < count; ++index) {
-    if (!outputs.bound[index]) continue;
-    TH_TRY(copy_if_elsewhere(index));
+    const std::optional<Bound>& entry = outputs.bound[index];
+    if (!entry) continue;
+    TH_TRY(entry->targets.empty()
+               ? copy_if_elsewhere(index)
+               : fill_targets(outputs.ports.all[index], *entry, results[index].get()));
     results[index].reset();
   }
   return {};
@@ -177,11 +122,13 @@ std::vector<std::string> Binding::input_names() const { return state_->inputs.po
 std::vector<std::string> Binding::output_names() const { return state_->outputs.ports.names(); }
 
 Result<> Binding::bind_input(const std::string& name, const Buffer& buffer) {
-  return bind_input({name, 0, buffer.layout()}, buffer);
+  TH_ASSIGN(const Part part, part_of(buffer, name));
+  return bind_input({name, part.offset, *part.layout}, buffer);
 }
 
 Result<> Binding::bind_output(const std::string& name, Buffer& buffer) {
-  return bind_output({name, 0, buffer.layout()}, buffer);
+  TH_ASSIGN(const Part part, part_of(buffer, name));
+  return bind_output({name, part.offset, *part.layout}, buffer);
 }
 
 Result<> Binding::bind_input(const Region& region, const Buffer& buffer) {
@@ -197,17 +144,51 @@ Result<> Binding::bind_output(const Region& region, Buffer& buffer) {
 }
 
 Result<> Binding::bind_input(const std::string& name, const Frame& frame, Timeout timeout) {
-  TH_ASSIGN(ReadView view, frame.read(timeout));
-  auto* data = const_cast<std::byte*>(view.data());
-  return state_->inputs.bind(name, frame.layout(), frame.used(),
-                             {.data = data, .reading = std::move(view)});
+  return bind_frame(state_->inputs, name, frame, timeout);
 }
 
 Result<> Binding::bind_output(const std::string& name, OutgoingFrame& frame) {
-  TH_ASSIGN(WriteView view, frame.write());
-  std::byte* data = view.data();
-  return state_->outputs.bind(name, frame.layout(), frame.size(),
-                              {.data = data, .writing = std::move(view)});
+  return bind_frame(state_->outputs, name, frame);
+}
+
+Result<> Binding::bind_input(const std::string& name, const Batch& batch, Timeout timeout) {
+  return bind_batch(state_->inputs, name, batch, timeout);
+}
+
+Result<> Binding::bind_output(const std::string& name, std::span<OutgoingFrame> frames) {
+  return bind_batch(state_->outputs, name, frames);
+}
+
+Result<> Binding::bind_inputs(const Buffer& record) {
+  return state_->inputs.bind_fields(record,
+                                    [&](const auto& name) { return bind_input(name, record); });
+}
+
+Result<> Binding::bind_inputs(const Frame& record, Timeout timeout) {
+  return state_->inputs.bind_fields(
+      record, [&](const auto& name) { return bind_input(name, record, timeout); });
+}
+
+Result<> Binding::bind_inputs(const Batch& records, Timeout timeout) {
+  if (records.frames.empty()) return fail_empty_batch();
+  return state_->inputs.bind_fields(
+      *records.frames[0], [&](const auto& name) { return bind_input(name, records, timeout); });
+}
+
+Result<> Binding::bind_outputs(Buffer& record) {
+  return state_->outputs.bind_fields(record,
+                                     [&](const auto& name) { return bind_output(name, record); });
+}
+
+Result<> Binding::bind_outputs(OutgoingFrame& record) {
+  return state_->outputs.bind_fields(record,
+                                     [&](const auto& name) { return bind_output(name, record); });
+}
+
+Result<> Binding::bind_outputs(std::span<OutgoingFrame> records) {
+  if (records.empty()) return fail_empty_batch();
+  return state_->outputs.bind_fields(records[0],
+                                     [&](const auto& name) { return bind_output(name, records); });
 }
 
 Result<> Binding::bind_input(const std::string& name, std::span<const std::byte> bytes,

@@ -9,6 +9,20 @@ pytestmark = pytest.mark.full
 GRAPHS = {
     "square": "square (float[n] x) => (float[n] y) { y = Mul(x, x) }",
     "passthrough": "passthrough (float[2] x) => (float[2] x, float[2] c) <float[2] c = {7, 8}> {}",
+    "pair": """pair (float[n] a, float[n] b) => (float[n] sum, float[1] top) {
+        sum = Add(a, b)
+        top = ReduceMax(sum)
+    }""",
+    "select": """select (float[n] x) => (float[k] y) <float zero = {0}> {
+        positive = Greater(x, zero)
+        y = Compress(x, positive)
+    }""",
+    "gray": "gray (uint8[1, h, w, 1] x) => (uint8[1, h, w, 1] y) { y = Identity(x) }",
+    "rows": """rows (float[b, n] x, float[b, 1] gain) => (float[b, n] y, float[b, 1] top) {
+        y = Mul(x, gain)
+        top = ReduceMax<axes = [1]>(y)
+    }""",
+    "three_rows": "three_rows (float[3, 2] x) => (float[3, 2] y) { y = Neg(x) }",
 }
 
 
@@ -30,6 +44,10 @@ def run_suite(suite, **variables):
 
 def test_the_allocator_and_bindings(models):
     run_suite("Runtime", MODELS=str(models))
+
+
+def test_records_varying_sizes_and_batches(models):
+    run_suite("Frames", MODELS=str(models))
 
 
 def test_a_generated_model_gives_the_same_bits(models):

@@ -4,7 +4,9 @@
 
 #include <onnxruntime_c_api.h>
 
+#include <concepts>
 #include <memory>
+#include <ranges>
 #include <span>
 #include <string>
 #include <vector>
@@ -39,16 +41,28 @@ class Allocator : public OrtAllocator {
 
 /// The shape and type of a session's input or output, to allocate a buffer or publish a stream
 /// with. Dimensions that the model leaves open take their lengths from `open_lengths`, in order.
+/// Those may be UpTo.
 [[nodiscard]] Result<Tensor> input_layout(const OrtSession* session, const std::string& name,
                                           const std::vector<std::uint64_t>& open_lengths = {});
 [[nodiscard]] Result<Tensor> output_layout(const OrtSession* session, const std::string& name,
                                            const std::vector<std::uint64_t>& open_lengths = {});
 
+/// Frames or requests, such as receive_batch() gives; borrowed.
+struct Batch {
+  template <std::ranges::input_range Frames>
+    requires std::derived_from<std::ranges::range_value_t<Frames>, Frame>
+  Batch(const Frames& all) {  // NOLINT(*-explicit-*)
+    for (const Frame& frame : all) frames.push_back(&frame);
+  }
+  std::vector<const Frame*> frames;
+};
+
 /// Runs a session that reads and writes buffers and frames in place. For one thread at a time.
 ///
 /// A tensor must be row-major, and a packed image counts as (height, width, channels). Leading
 /// dimensions of 1 are added as the model needs. A blob takes the model's own shape and type.
-/// Anything else is Code::layout_mismatch: nothing is repacked.
+/// Anything else is Code::layout_mismatch: nothing is repacked. Of a record, the field with the
+/// input's or output's name is bound.
 class Binding {
  public:
   /// `session` is borrowed.
@@ -70,7 +84,25 @@ class Binding {
 
   /// A frame is bound for the next run only, which lets go of it. `timeout` is for its fence.
   Result<> bind_input(const std::string& name, const Frame& frame, Timeout timeout = forever);
+  /// A frame whose size varies gets the output's size. If the model leaves that open and the frame
+  /// has not been resized, the run copies the output in, and so borrows `frame`: do not move it.
   Result<> bind_output(const std::string& name, OutgoingFrame& frame);
+
+  /// Stacks frames of one size along the input's first axis, which copies them unless there is only
+  /// one. If the model fixes a longer batch, the rest is zeros. `timeout` is for all their fences.
+  Result<> bind_input(const std::string& name, const Batch& batch, Timeout timeout = forever);
+  /// The run copies one item of the output's first axis into each frame, and so borrows them.
+  Result<> bind_output(const std::string& name, std::span<OutgoingFrame> frames);
+
+  /// Binds every field of a record to the input or output of its name. After an error none is.
+  Result<> bind_inputs(const Buffer& record);
+  Result<> bind_inputs(const Buffer&& temporary) = delete;
+  Result<> bind_inputs(const Frame& record, Timeout timeout = forever);
+  Result<> bind_inputs(const Batch& records, Timeout timeout = forever);
+  Result<> bind_outputs(Buffer& record);
+  Result<> bind_outputs(OutgoingFrame& record);
+  Result<> bind_outputs(std::span<OutgoingFrame> records);
+
   /// Plain memory, such as a relocated request's, likewise for the next run only.
   Result<> bind_input(const std::string& name, std::span<const std::byte> bytes,
                       const Layout& layout);
