@@ -1,6 +1,6 @@
 if(TARGET example_model_server AND TENSORHEAP_DAEMON)
   pkg_check_modules(bench_grpc REQUIRED IMPORTED_TARGET grpc++ protobuf)
   add_executable(bench_relocation grpc_peer.cpp request.cpp)
-  target_link_libraries(bench_relocation PRIVATE tensorheap::relocation PkgConfig::bench_grpc)
+  target_link_libraries(bench_relocation PRIVATE tensorheap::client PkgConfig::bench_grpc)
   add_dependencies(bench_relocation example_model_server)
 endif()

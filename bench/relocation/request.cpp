@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <tensorheap/tensorheap.hpp>
 
 #include "../../examples/pool/must.hpp"
-#include "../../examples/relocation/protocol.hpp"
 #include "../pool/interleave.hpp"
 #include "grpc_peer.hpp"
 
@@ -27,26 +27,25 @@ pid_t start_child(const std::function<void()>& body) {
 }
 
 void measure(const std::string& what, const th::Tensor& layout, th::Client& client,
-             model_server::Connection& server, const std::string& grpc_address) {
-  auto image = must(client.allocate(layout));
-  std::ranges::fill(must(image.write()).bytes(), std::byte{3});
-  std::array<float, 1> gain{};
-  std::array<float, 10> scores{};
-  auto request = must(th::relocate(
-      client, {.inputs = {{"image", th::BufferRange{&image}}, {"gain", as_bytes(std::span(gain))}},
-               .outputs = {{"scores", as_writable_bytes(std::span(scores))}}}));
-  must(server.load(request));
+             th::Caller& server, const std::string& grpc_address) {
+  auto inputs = must(client.allocate(
+      th::record({{"image", layout}, {"gain", th::Tensor{{1}, th::DType::float32}}})));
+  std::ranges::fill(must(inputs.write()).bytes(), std::byte{3});
+  float gain = 0;
+  th::Timeout inference{};
 
   const auto ours = [&] {
-    ++gain[0];
-    must(server.execute(request));
-    if (scores[9] != 3 * gain[0]) std::abort();
+    must(must(inputs.write()).field("gain")).as<float>()[0] = ++gain;
+    const th::ReadView reply = must(must(server.call(inputs, {}, std::chrono::minutes(1))).read());
+    if (must(reply.field("scores")).as<float>()[9] != 3 * gain) std::abort();
+    inference = th::Timeout(must(reply.field("run_ns")).as<std::int64_t>()[0]);
   };
   const auto inference_aside = [&] {
     ours();
-    return SetAside{server.inference};
+    return SetAside{inference};
   };
-  const auto peer = grpc_caller(grpc_address, image.size());
+  ours();  // It waits for the server to start.
+  const auto peer = grpc_caller(grpc_address, th::byte_size(layout));
   interleave(what + ", inference aside", 200, 1, inference_aside, peer);
   interleave(what + ", with the model's run", 200, 1, ours, peer);
 }
@@ -60,7 +59,7 @@ int main(int argc, char** argv) {
                            start_child([&] { serve_grpc(address); })};
 
   auto client = must(th::connect());
-  auto server = must(model_server::Connection::open(client, "bench"));
+  auto server = must(client.caller("bench"));
   measure("1080p RGB (6.2 MB)", {{1, 1080, 1920, 3}}, client, server, address);
   measure("1080p NV12 (3.1 MB)", {{1, 1620, 1920, 1}}, client, server, address);
 

@@ -19,8 +19,8 @@ ten_samples (uint8[1, h, w, c] image, float[1] gain) => (float[1, 10] scores)
 """
 METHOD = """
 From the client's call to its having the answer, with the server in another process and asleep. Ours
-is `example_model_server` with the image in a shared buffer, and two small pointer arguments that
-are flushed each time. Its model only scales ten samples; "inference aside" takes off the time that
+is a call to `example_model_server`, a service, with a record of the image and a gain that is
+written each time. Its model only scales ten samples; "inference aside" takes off the time that
 the server reports for `Binding::run`. The peer is a synchronous grpc++ server on a Unix socket that
 parses the message and runs nothing. Neither side's time includes filling the image. The ratio is
 the median of 200 rounds, each of which times both.

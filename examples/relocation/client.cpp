@@ -1,39 +1,38 @@
-// Has example_model_server classify three gray images: example_model_client NAME GAIN
+// Has example_model_server classify three gray images: example_model_client SERVICE GAIN
 // The model is that of examples/onnxruntime/make_model.py.
 #include <algorithm>
-#include <array>
 #include <iomanip>
 #include <iostream>
+#include <tensorheap/tensorheap.hpp>
 
 #include "../pool/must.hpp"
-#include "protocol.hpp"
 
 namespace th = tensorheap;
+using namespace std::chrono_literals;
 
 int main(int argc, char** argv) {
   char* end = nullptr;
-  const std::array<float, 1> gain{argc == 3 ? std::strtof(argv[2], &end) : 0};
+  const float gain = argc == 3 ? std::strtof(argv[2], &end) : 0;
   if (argc != 3 || end == argv[2] || *end != '\0') {
-    std::cerr << "usage: example_model_client NAME GAIN, where GAIN is a number\n";
+    std::cerr << "usage: example_model_client SERVICE GAIN, where GAIN is a number\n";
     return 2;
   }
-  auto client = must(th::connect({.name = argv[1]}));
-  auto server = must(model_server::Connection::open(client, argv[1]));
-
-  // The image is in shared memory, and is never copied. The small arguments are plain arrays.
-  auto image = must(client.allocate(th::Tensor{{1, 224, 224, 3}, th::DType::uint8}));
-  std::array<float, 10> scores{};
-  const th::Request request{
-      .inputs = {{"image", th::BufferRange{&image}}, {"gain", std::as_bytes(std::span(gain))}},
-      .outputs = {{"scores", std::as_writable_bytes(std::span(scores))}}};
-  auto relocated = must(th::relocate(client, request));
-  must(server.load(relocated));
+  auto client = must(th::connect());
+  auto classifier = must(client.caller(argv[1]));
+  auto inputs = must(client.allocate(th::record(
+      {{"image", th::Image{"RGB", 224, 224}}, {"gain", th::Tensor{{1}, th::DType::float32}}})));
 
   for (const int gray : {0, 100, 200}) {
-    std::ranges::fill(must(image.write()).bytes(), static_cast<std::byte>(gray));
-    must(server.execute(relocated));
-    for (const float score : scores) std::cout << std::setprecision(9) << score << ' ';
+    {
+      const th::WriteView view = must(inputs.write());
+      std::ranges::fill(must(view.field("image")).bytes(), static_cast<std::byte>(gray));
+      must(view.field("gain")).as<float>()[0] = gain;
+    }
+    // The worker reads these very pages. If there is none yet, the call waits for one.
+    const th::ReadView reply = must(must(classifier.call(inputs, {}, 60s)).read());
+    for (const float score : must(reply.field("scores")).as<float>()) {
+      std::cout << std::setprecision(9) << score << ' ';
+    }
     std::cout << '\n';
   }
-  server.calls.finish();
 }

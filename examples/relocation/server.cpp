@@ -1,105 +1,70 @@
-// Serves one model to the named clients, until each has finished:
-// example_model_server MODEL.onnx CLIENT...
+// One worker of a model's service, until it is killed: example_model_server MODEL.onnx SERVICE
+//
+// A request is a record with a field for each of the model's inputs. The reply has one for each
+// output, and `run_ns` for how long the model ran. Start more workers to share the load.
 #include <onnxruntime_cxx_api.h>
-#include <poll.h>
 
 #include <iostream>
 #include <tensorheap/onnxruntime.hpp>
 
 #include "../pool/must.hpp"
-#include "protocol.hpp"
 
-namespace model_server {
+namespace th = tensorheap;
+using namespace std::chrono_literals;
 
-struct Peer {
-  th::Publisher replies;
-  th::Subscriber calls;
-  th::OpenedRequest request;
-};
+namespace {
 
-th::Layout layout_of(const th::Placement& argument) {
-  if (argument.tensor) return *argument.tensor;
-  return th::Blob{argument.length};
+/// The bound of each length that the model leaves open in an output.
+constexpr th::UpTo open_length{256};
+
+th::Layout reply_layout(const Ort::Session& session) {
+  std::vector<th::Field> fields{{"run_ns", th::Tensor{{}, th::DType::int64}}};
+  for (std::size_t index = 0; const std::string& name : session.GetOutputNames()) {
+    const auto shape = session.GetOutputTypeInfo(index++).GetTensorTypeAndShapeInfo().GetShape();
+    const std::vector<std::uint64_t> bounds(std::ranges::count(shape, -1), open_length);
+    fields.push_back({name, must(th::ort::output_layout(session, name, bounds))});
+  }
+  return th::record(fields);
 }
 
-th::Result<> execute(th::ort::Binding& binding, th::OpenedRequest& request,
-                     th::Timeout& inference) {
-  auto execution = request.begin();
-  if (!execution) return tl::unexpected(execution.error());
-  binding.clear();
-  th::Result<> bound;
-  for (std::size_t index = 0; bound && index < request.inputs().size(); ++index) {
-    const th::Placement& input = request.inputs()[index];
-    bound = binding.bind_input(input.name, execution->inputs[index], layout_of(input));
+th::Result<> answer(th::ort::Binding& binding, th::ServiceRequest& request) {
+  // These timeouts keep one caller, or its fence, from holding up the others.
+  auto reply = request.acquire_reply(1s);
+  if (!reply) return tl::unexpected(reply.error());
+  auto outcome = binding.bind_inputs(request, 1s);
+  for (const std::string& name : binding.output_names()) {
+    if (outcome) outcome = binding.bind_output(name, *reply);
   }
-  for (std::size_t index = 0; bound && index < request.outputs().size(); ++index) {
-    const th::Placement& output = request.outputs()[index];
-    bound = binding.bind_output(output.name, execution->outputs[index], layout_of(output));
-  }
-  if (!bound) return bound;
   const auto start = std::chrono::steady_clock::now();
-  auto outcome = binding.run();
-  inference = std::chrono::steady_clock::now() - start;
-  return outcome;
+  if (outcome) outcome = binding.run();
+  const std::chrono::nanoseconds took = std::chrono::steady_clock::now() - start;
+  binding.clear();
+  if (!outcome) return outcome;
+
+  must(must(reply->write()).field("run_ns")).as<std::int64_t>()[0] = took.count();
+  request.release();
+  return reply->send().map([](std::uint64_t /*sequence*/) {});
 }
 
-/// Answers the calls that are waiting. False once the peer has finished.
-bool serve(th::Client& client, th::ort::Binding& binding, Peer& peer) {
-  while (true) {
-    auto call = peer.calls.try_receive();
-    if (!call && call.error().code == th::Code::end_of_stream) return false;
-    if (!call) std::cerr << call.error().message << '\n';
-    if (!call || !*call) return true;
-
-    th::Timeout inference{};
-    // A bad request is that client's error, and no reason to stop.
-    const auto outcome = text_of(*call).and_then([&](const std::string& text) {
-      if (text.empty()) return execute(binding, peer.request, inference);
-      peer.request = {};
-      return th::open_request(client, text).map([&](th::OpenedRequest opened) {
-        peer.request = std::move(opened);
-      });
-    });
-    const std::string error = outcome ? "" : outcome.error().message.substr(0, message_layout.size);
-    must(send_text(peer.replies, error, call->timestamp(), inference));
-  }
-}
-
-void run(const char* model, const std::vector<std::string>& names) {
-  auto client = must(th::connect());
-  const Ort::Env env;
-  Ort::SessionOptions options;
-  // Idle workers would otherwise spin on the cores that the clients need.
-  options.AddConfigEntry("session.intra_op.allow_spinning", "0");
-  Ort::Session session(env, model, options);
-  auto binding = must(th::ort::Binding::create(session));
-
-  std::vector<Peer> peers;
-  std::vector<pollfd> fds;
-  for (const std::string& name : names) {
-    // No client may stall the server by not reading its replies.
-    peers.push_back({must(client.publish(name + "/replies", message_layout,
-                                         {.lossless = th::Lossless::nobody})),
-                     must(client.subscribe(name + "/calls", {.depth = 1, .hold = 1}))});
-    fds.push_back({must(peers.back().calls.fd()), POLLIN, POLLIN});
-  }
-
-  for (std::size_t left = peers.size(); left > 0;) {
-    for (std::size_t index = 0; index < peers.size(); ++index) {
-      if (fds[index].revents == 0 || serve(client, binding, peers[index])) continue;
-      peers[index] = {};
-      fds[index].fd = -1;
-      --left;
-    }
-    if (left > 0) poll(fds.data(), fds.size(), -1);
-  }
-}
-
-}  // namespace model_server
+}  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc < 3) throw std::invalid_argument("usage: example_model_server MODEL.onnx CLIENT...");
-  model_server::run(argv[1], {argv + 2, argv + argc});
+  if (argc != 3) throw std::invalid_argument("usage: example_model_server MODEL.onnx SERVICE");
+  const Ort::Env env;
+  Ort::SessionOptions options;
+  // Idle threads would otherwise spin on the cores that the callers need.
+  options.AddConfigEntry("session.intra_op.allow_spinning", "0");
+  Ort::Session session(env, argv[1], options);
+  auto binding = must(th::ort::Binding::create(session));
+
+  auto client = must(th::connect());
+  auto service = must(client.serve(argv[2], reply_layout(session), {.hold = 1}));
+  while (true) {
+    auto request = must(service.receive());
+    // A bad request is its caller's error, and no reason to stop.
+    const auto answered = answer(binding, request);
+    if (!answered) std::ignore = request.fail(answered.error().message);
+  }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
