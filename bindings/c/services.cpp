@@ -81,6 +81,10 @@ tensorheap_error* tensorheap_service_fd(tensorheap_service* service, int* out) {
   });
 }
 
+bool tensorheap_service_batch_is_over(const tensorheap_service* service) {
+  return service != nullptr && service->value.batch_is_over();
+}
+
 bool tensorheap_service_at_hold_limit(const tensorheap_service* service) {
   return service != nullptr && service->value.at_hold_limit();
 }

@@ -151,6 +151,10 @@ tensorheap_error* tensorheap_subscriber_layout(tensorheap_subscriber* subscriber
   });
 }
 
+bool tensorheap_subscriber_batch_is_over(const tensorheap_subscriber* subscriber) {
+  return subscriber != nullptr && subscriber->value.batch_is_over();
+}
+
 bool tensorheap_subscriber_at_hold_limit(const tensorheap_subscriber* subscriber) {
   return subscriber != nullptr && subscriber->value.at_hold_limit();
 }

@@ -200,6 +200,8 @@ TENSORHEAP_RESULT tensorheap_subscriber_receive_batch(tensorheap_subscriber* sub
 /// queue, and gives NULL in place of an error that the next call will report.
 TENSORHEAP_RESULT tensorheap_subscriber_try_receive_more(tensorheap_subscriber* subscriber,
                                                          tensorheap_frame** out);
+/// The last try_receive_more gave NULL for a reason that waiting will not change.
+bool tensorheap_subscriber_batch_is_over(const tensorheap_subscriber* subscriber);
 /// It has a live publisher.
 bool tensorheap_subscriber_connected(const tensorheap_subscriber* subscriber);
 /// What the publisher gave, with its bounds. TENSORHEAP_ERROR_NOT_FOUND if there is none, or if
@@ -233,7 +235,8 @@ int tensorheap_frame_fence(const tensorheap_frame* frame);
 /// Waits up to `timeout` for the frame's fence, if it has one.
 TENSORHEAP_RESULT tensorheap_frame_read(const tensorheap_frame* frame, int64_t timeout,
                                         tensorheap_view** out);
-/// The frame goes back once its views are freed too.
+/// The frame goes back once its views are freed too. A request goes back at once: its views stay
+/// mapped, but the caller may write to them again.
 void tensorheap_frame_free(tensorheap_frame* frame);
 /// As tensorheap_frame_free(), but the buffer is not reused before `fence` signals. It takes the
 /// fd over.
@@ -255,6 +258,7 @@ TENSORHEAP_RESULT tensorheap_service_receive_batch(tensorheap_service* service, 
                                                    tensorheap_request** out, size_t* count);
 TENSORHEAP_RESULT tensorheap_service_try_receive_more(tensorheap_service* service,
                                                       tensorheap_request** out);
+bool tensorheap_service_batch_is_over(const tensorheap_service* service);
 TENSORHEAP_RESULT tensorheap_service_fd(tensorheap_service* service, int* out);
 bool tensorheap_service_at_hold_limit(const tensorheap_service* service);
 /// As it was given, with its bounds.
