@@ -1,81 +1,13 @@
 #include <fcntl.h>
-#include <gmock/gmock.h>
 #include <poll.h>
 #include <sys/mman.h>
 
-#include <array>
-#include <cstring>
 #include <thread>
 
-#include "support/daemon.hpp"
-#include "tensorheap/tensorheap.h"
+#include "c_fixture.hpp"
 
 namespace tensorheap::testing {
 namespace {
-
-using ::testing::HasSubstr;
-using ::testing::StartsWith;
-
-/// "ok", or "<name>: <message>".
-std::string said(tensorheap_error* error) {
-  std::string text = tensorheap_error_name(error);
-  if (error != nullptr) text.append(": ").append(tensorheap_error_message(error));
-  tensorheap_error_free(error);
-  return text;
-}
-
-void ok(tensorheap_error* error) {
-  if (error != nullptr) throw std::runtime_error(said(error));
-}
-
-/// A handle that frees itself. out() is for the call that makes it.
-template <typename Handle, void (*free_handle)(Handle*)>
-struct Own {
-  Own() = default;
-  Own(const Own&) = delete;
-  ~Own() { free_handle(handle); }
-  Handle** out() {
-    free_handle(std::exchange(handle, nullptr));
-    return &handle;
-  }
-  operator Handle*() const { return handle; }  // NOLINT(google-explicit-constructor)
-  Handle* handle = nullptr;
-};
-
-constexpr tensorheap_layout page{.size = 4096};
-constexpr std::int64_t long_enough = 30'000'000'000;
-
-class CApi : public ::testing::Test {
- public:
-  CApi() {
-    const tensorheap_client_options options{sizeof options, "c", daemon.dir().c_str()};
-    ok(tensorheap_connect(&options, client.out()));
-  }
-  void open_stream(const tensorheap_subscribe_options* options = nullptr) {
-    ok(tensorheap_publish(client, "s", &page, nullptr, publisher.out()));
-    ok(tensorheap_subscribe(client, "s", options, subscriber.out()));
-  }
-  void send(const tensorheap_send_options* options = nullptr) {
-    ok(tensorheap_publisher_acquire(publisher, long_enough, outgoing.out()));
-    ok(tensorheap_outgoing_write(outgoing, view.out()));
-    std::memset(tensorheap_view_mutable_data(view), 7, tensorheap_view_size(view));
-    view.out();
-    ok(tensorheap_outgoing_send(&outgoing.handle, options, nullptr));
-  }
-  [[nodiscard]] int first_byte() const {
-    return *static_cast<const std::uint8_t*>(tensorheap_view_data(view));
-  }
-
-  Daemon daemon;
-  Own<tensorheap_client, tensorheap_client_free> client;
-  Own<tensorheap_buffer, tensorheap_buffer_free> buffer, same;
-  Own<tensorheap_publisher, tensorheap_publisher_free> publisher;
-  Own<tensorheap_subscriber, tensorheap_subscriber_free> subscriber;
-  Own<tensorheap_outgoing, tensorheap_outgoing_free> outgoing;
-  Own<tensorheap_frame, tensorheap_frame_free> frame;
-  Own<tensorheap_view, tensorheap_view_free> view;
-  Own<char, tensorheap_token_free> token;
-};
 
 TEST_F(CApi, ATensorKeepsItsLayoutAndBytesOnTheWayToCpp) {
   const std::array scales{0.5F, 0.25F};
@@ -296,12 +228,37 @@ TEST_F(CApi, OptionsFromOlderAndNewerHeadersWork) {
               StartsWith("unsupported"));
 }
 
+TEST_F(CApi, OptionsOfTheFirstReleaseSetNothingByTheirPaddingOrWhatFollowsThem) {
+  tensorheap_publish_options publish;
+  std::memset(&publish, 0xff, sizeof publish);
+  publish.struct_size = offsetof(tensorheap_publish_options, retain);
+  std::tie(publish.needs, publish.hold, publish.lossless, publish.wait, publish.forward_only,
+           publish.pool) = std::tuple(nullptr, 0, 0, 0, false, nullptr);
+  ok(tensorheap_publish(client, "s", &page, &publish, publisher.out()));
+  const tensorheap_subscribe_options subscribe{
+      .struct_size = offsetof(tensorheap_subscribe_options, group), .pattern = true};
+  ok(tensorheap_subscribe(client, "*", &subscribe, subscriber.out()));
+  EXPECT_EQ(tensorheap_publisher_subscribers(publisher), 0U);
+  EXPECT_EQ(code_of(daemon.connect().publish("s", Blob{4096}, {.shared = true})),
+            Code::already_published);
+}
+
+TEST(CStructs, ThoseWithoutASizeAreAsInTheFirstRelease) {
+  EXPECT_EQ(sizeof(tensorheap_layout), 272U);
+  EXPECT_EQ(sizeof(tensorheap_plane), 40U);
+  EXPECT_EQ(sizeof(tensorheap_traits), 8U);
+}
+
 TEST(CGetters, GiveNothingForNull) {
   EXPECT_STREQ(tensorheap_memory_id(tensorheap_buffer_memory(nullptr)), "");
   EXPECT_EQ(tensorheap_memory_layout(nullptr).size, 0U);
   EXPECT_EQ(tensorheap_buffer_used(nullptr), 0U);
   EXPECT_EQ(tensorheap_frame_metadata_size(nullptr), 0U);
   EXPECT_EQ(tensorheap_frame_fence(nullptr), -1);
+  EXPECT_STREQ(tensorheap_frame_stream(nullptr), "");
+  EXPECT_FALSE(tensorheap_frame_redelivered(nullptr));
+  EXPECT_EQ(tensorheap_layout_field(nullptr, 0).name, nullptr);
+  EXPECT_EQ(tensorheap_memory_bounds(nullptr).size, 0U);
   EXPECT_EQ(tensorheap_view_data(nullptr), nullptr);
   EXPECT_EQ(tensorheap_error_code(nullptr), TENSORHEAP_OK);
   EXPECT_EQ(tensorheap_version(), version());

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include <csignal>
 #include <filesystem>
 #include <thread>
 
@@ -13,8 +14,11 @@
 namespace tensorheap::testing {
 
 using namespace std::chrono_literals;
+using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::UnorderedElementsAre;
 
 /// For waits that must end well before this.
 inline constexpr Timeout patience = 60s;
@@ -65,14 +69,58 @@ inline std::ptrdiff_t open_fds() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
 }
 
-/// Runs `work` in a forked child, and gives its exit status.
+template <typename T>
+std::string message_of(const Result<T>& result) {
+  return result ? "no error" : result.error().message;
+}
+
+/// Runs `work` in a forked child, whose exit status is what `work` returns.
+class Child {
+ public:
+  template <typename Work>
+  explicit Child(Work work) : pid_(fork()) {
+    if (pid_ != 0) return;
+    try {
+      _exit(work());
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "in the child: %s\n", error.what());
+      _exit(99);
+    }
+  }
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child() {
+    if (pid_ > 0 && kill(pid_, SIGKILL) == 0) waitpid(pid_, nullptr, 0);
+  }
+
+  /// Waits for its exit status, or for minus the signal that ended it.
+  int wait() {
+    int status = 0;
+    waitpid(std::exchange(pid_, -1), &status, 0);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+  }
+
+ private:
+  pid_t pid_;
+};
+
+/// Ends a Child with all that it holds unreleased.
+[[noreturn]] inline int die() { _exit(0); }
+
 template <typename Work>
 int in_child(Work work) {
-  const pid_t child = fork();
-  if (child == 0) _exit(work());
-  int status = 0;
-  waitpid(child, &status, 0);
-  return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+  return Child(work).wait();
+}
+
+/// For what raises no event to wait on.
+template <typename Condition>
+bool eventually(Condition condition) {
+  const auto end = std::chrono::steady_clock::now() + patience;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > end) return false;
+    std::this_thread::sleep_for(1ms);
+  }
+  return true;
 }
 
 }  // namespace tensorheap::testing

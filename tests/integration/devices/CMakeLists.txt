@@ -7,3 +7,5 @@ tensorheap_test(devices_test SOURCES hardware_buffer_test.cpp import_test.cpp ne
                 LIBRARIES tensorheap_test_support on_android)
 tensorheap_test(sync_failure_test SOURCES sync_failure_test.cpp
                 LIBRARIES tensorheap_test_support dma_buf_stand_in)
+tensorheap_test(device_pipeline_test SOURCES pipeline_test.cpp
+                LIBRARIES tensorheap_test_support dma_buf_stand_in on_android)

@@ -149,5 +149,21 @@ TEST(HeapRunsDry, APoolThatDoesNotFitLeavesNothingAllocatedAndARetryWorks) {
   EXPECT_EQ(message_of(client.publish("s", Blob{1 << 20}, six)), "no error");
 }
 
+TEST_F(Devices, AServiceNamesItsDevicesNeedAndSubscribingWithItHelps) {
+  Publisher camera = must(client_.publish("s", Image{"GRAY8", 10, 10}));
+  Service service = must(client_.serve("detect", Blob{8}, {.devices = {"camera"}}));
+  Caller caller = must(client_.caller("detect"));
+  Subscriber plain = must(client_.subscribe("s"));
+  send_filled(camera, 1);
+  const auto refused = caller.call(must(plain.receive(patience)), {}, patience);
+  EXPECT_EQ(code_of(refused), Code::conflict);
+  EXPECT_THAT(message_of(refused), AllOf(HasSubstr("64"), HasSubstr("ubscribe")));
+
+  Subscriber suited = must(client_.subscribe("s", {.devices = {"camera"}}));
+  send_filled(camera, 2);
+  const PendingCall pending = must(caller.submit(must(suited.receive(patience)), {}, patience));
+  EXPECT_EQ(must(must(service.receive(patience)).read()).plane(0).stride, 64);
+}
+
 }  // namespace
 }  // namespace tensorheap::testing

@@ -7,6 +7,8 @@ target_link_libraries(fault_actor PRIVATE tensorheap_test_support Threads::Threa
 
 # It replaces malloc, as the sanitizers do.
 if(NOT TENSORHEAP_SANITIZE)
-  add_executable(polled_frames polled_frames.cpp)
-  target_link_libraries(polled_frames PRIVATE tensorheap_test_support)
+  foreach(program polled_frames polled_pipeline)
+    add_executable(${program} ${program}.cpp counting.cpp)
+    target_link_libraries(${program} PRIVATE tensorheap_test_support)
+  endforeach()
 endif()

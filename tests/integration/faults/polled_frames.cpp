@@ -1,41 +1,15 @@
 // polled_frames publisher|subscriber|both latest|lossless FRAMES: prints how often malloc ran while
-// it handled that many frames. Two calls to write(-1) mark the same stretch for strace.
-#include <cstdio>
+// it handled that many frames.
 #include <cstdlib>
 #include <cstring>
 
+#include "counting.hpp"
 #include "support/daemon.hpp"
-
-namespace {
-std::uint64_t mallocs = 0;
-}
-
-// NOLINTBEGIN(readability-identifier-naming): glibc's names.
-extern "C" {
-void* __libc_malloc(std::size_t size);
-void* __libc_calloc(std::size_t count, std::size_t size);
-void* __libc_realloc(void* old, std::size_t size);
-void* __libc_memalign(std::size_t alignment, std::size_t size);
-
-void* malloc(std::size_t size) noexcept { return ++mallocs, __libc_malloc(size); }
-void* calloc(std::size_t count, std::size_t size) noexcept {
-  return ++mallocs, __libc_calloc(count, size);
-}
-void* realloc(void* old, std::size_t size) noexcept { return ++mallocs, __libc_realloc(old, size); }
-void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
-  return ++mallocs, __libc_memalign(alignment, size);
-}
-}
-// NOLINTEND(readability-identifier-naming)
 
 namespace tensorheap::testing {
 namespace {
 
 constexpr std::uint32_t depth = 256;
-
-void mark(std::string_view word) {
-  if (write(-1, word.data(), word.size()) >= 0) std::abort();
-}
 
 void send_frame(OutgoingFrame frame, std::uint64_t number) {
   must(frame.write()).as<std::uint64_t>()[0] = number;
@@ -44,20 +18,6 @@ void send_frame(OutgoingFrame frame, std::uint64_t number) {
 
 void check_frame(const Frame& frame) {
   if (must(frame.read()).as<std::uint64_t>()[0] != frame.sequence()) std::abort();
-}
-
-/// Calls `step` to warm up, which maps the pool, and then `frames` times more between the marks.
-template <typename Step>
-void count(std::uint64_t frames, Step step) {
-  const std::uint64_t warm_up = 8 * depth;
-  std::uint64_t number = 0;
-  while (number < warm_up) step(number++);
-  if (mallocs == 0) throw std::runtime_error("malloc is not being counted");
-  const std::uint64_t before = mallocs;
-  mark("begin");
-  while (number < warm_up + frames) step(number++);
-  mark("end");
-  std::printf("%llu\n", static_cast<unsigned long long>(mallocs - before));
 }
 
 void run(const std::string& role, Policy policy, std::uint64_t frames) {

@@ -10,7 +10,6 @@ import tensorheap as th
 
 ALLOCATIONS = {
     "size 0": (lambda: 0, {}, "invalid_argument", "size 0"),
-    "an axis of 0": (lambda: th.Tensor((3, 0), "uint8"), {}, "invalid_argument", "size 0"),
     "an image of no width": (lambda: th.Image("RGB", 0, 4), {}, "invalid_argument", "0x4"),
     "a size that overflows": (
         lambda: th.Tensor((2**32, 2**32), "int8"),

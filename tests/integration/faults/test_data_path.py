@@ -1,4 +1,4 @@
-"""No copy, and neither a system call nor a malloc for a polled frame."""
+"""No copy, and neither a system call nor a malloc for a polled frame or call."""
 
 import os
 import subprocess
@@ -89,8 +89,8 @@ def test_a_view_outlives_its_buffer_client_and_daemon(start_daemon):
     assert (view == 9).all()
 
 
-def start_traced(log, *words):
-    command = ["strace", "-f", "-o", log, BIN / "polled_frames", *words, str(FRAMES)]
+def start_traced(log, *words, program="polled_frames"):
+    command = ["strace", "-f", "-o", log, BIN / program, *words, str(FRAMES)]
     return subprocess.Popen(command, stdout=subprocess.PIPE)
 
 
@@ -114,6 +114,24 @@ def test_a_frame_costs_no_system_call_and_no_malloc(daemon, tmp_path, policy):
 def test_nor_does_polling_for_one_from_another_process(daemon, tmp_path):
     logs = [tmp_path / role for role in ("publisher", "subscriber")]
     processes = [start_traced(log, log.name, "lossless") for log in logs]
+    try:
+        assert list(map(cost, processes, logs)) == [([], 0), ([], 0)]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+@needs_own_malloc
+@pytest.mark.parametrize("step", ["call_with_buffer", "call_with_frame", "varying", "group"])
+def test_nor_does_a_step_of_a_pipeline(daemon, tmp_path, step):
+    log = tmp_path / step
+    assert cost(start_traced(log, step, program="polled_pipeline"), log) == ([], 0)
+
+
+@needs_own_malloc
+def test_nor_does_polling_for_calls_and_replies_from_another_process(daemon, tmp_path):
+    logs = [tmp_path / role for role in ("caller", "worker")]
+    processes = [start_traced(log, log.name, program="polled_pipeline") for log in logs]
     try:
         assert list(map(cost, processes, logs)) == [([], 0), ([], 0)]
     finally:
