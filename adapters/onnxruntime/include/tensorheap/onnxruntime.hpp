@@ -83,6 +83,7 @@ class Binding {
   Result<> bind_output(const Region& region, Buffer& buffer);
 
   /// A frame is bound for the next run only, which lets go of it. `timeout` is for its fence.
+  /// A service's request must be kept until then.
   Result<> bind_input(const std::string& name, const Frame& frame, Timeout timeout = forever);
   /// A frame whose size varies gets the output's size. If the model leaves that open and the frame
   /// has not been resized, the run copies the output in, and so borrows `frame`: do not move it.
