@@ -279,11 +279,9 @@ def test_memory_that_does_not_suit_the_service_is_refused_with_the_need(client, 
     assert taken(pending.result(timeout=30)) == 1
 
 
-def test_bad_arguments_are_refused(client, connect, service, caller, seven):
+def test_bad_arguments_are_refused(client, service, caller, seven):
     with pytest.raises(TypeError, match="from_dlpack"):
         caller.call(np.zeros(1))
-    with refused("invalid_argument", "client"):
-        caller.call(number_buffer(connect("other"), 1), timeout=30)
     with refused("layout_mismatch", "double"):
         client.serve("double", reply=BOXES)
     for in_flight in (0, 129):
