@@ -1,5 +1,6 @@
 #include "session/wire.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <charconv>
 #include <cstring>
