@@ -1,6 +1,7 @@
 // CallerState: making calls, and waiting for them.
 #include "buffer/buffer_table.hpp"
 #include "service/caller_state.hpp"
+#include "stream/process_endpoints.hpp"
 
 namespace tensorheap {
 namespace detail {
@@ -15,6 +16,7 @@ class LendableCopy final : public Attachment {
   ~LendableCopy() override {
     memory->retired = true;
     ++retired_buffers;
+    CallerState::retire_everywhere();
   }
 
   const std::shared_ptr<MappedBuffer> memory;
@@ -57,6 +59,18 @@ CallerState::CallerState(const Place& place, const PublishOptions& options,
   in_flight_.reserve(hold_);
   // It takes the locks of subscribers, as a forwarding publisher does.
   start_forwarding();
+}
+
+void CallerState::retire_everywhere() {
+  for (const auto& endpoint : process_endpoints()) {
+    const auto caller = std::dynamic_pointer_cast<CallerState>(endpoint.lock());
+    if (!caller) continue;
+    // One that is locked sees to it in its next call or wait.
+    const Lock lock(caller->mutex_, std::try_to_lock);
+    if (!lock || caller->closed_) continue;
+    caller->pass_on_returns();
+    caller->end_frame_call();
+  }
 }
 
 // Making a call.

@@ -93,12 +93,12 @@ class Channel::Connection {
   Result<> run(std::string_view method, std::string_view request, const Deadline& deadline,
                const std::function<bool(std::string_view)>& on_message) {
     call_ = {.request = with_prefix(request)};
-    const std::array headers = {header(":method", "POST"),
-                                header(":scheme", "http"),
-                                header(":path", method),
-                                header(":authority", "localhost"),
+    const std::array headers = {header(":method", "POST"), header(":scheme", "http"),
+                                header(":path", method), header(":authority", "localhost"),
                                 header("content-type", "application/grpc"),
-                                header("te", "trailers")};
+                                header("te", "trailers"),
+                                // The first release sends none, which is how the daemon knows it.
+                                header("user-agent", "tensorheap/" TENSORHEAP_VERSION)};
     const nghttp2_data_provider body{.read_callback = on_body};
     if (nghttp2_submit_request(session_, nullptr, headers.data(), headers.size(), &body, nullptr) <
         0) {

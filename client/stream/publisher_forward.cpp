@@ -75,6 +75,10 @@ Result<std::optional<std::uint32_t>> PublisherState::can_forward(const Loan& loa
     return fail(Code::invalid_argument,
                 "a frame can be forwarded only by a publisher of the client that received it");
   }
+  if (source.reads(name)) {
+    return fail(Code::invalid_argument, "a frame cannot be forwarded to ", quote(name),
+                ", since its own subscriber, of ", quote(source.name), ", would get it again");
+  }
   auto request = wire::blank<wire::ForwardRequest>();
   request.subscriber = source.id;
   request.publisher = id;

@@ -23,7 +23,7 @@ Result<Endpoint::Place> PublisherState::enter_as(const Role& role,
                                                  const PublishOptions& options,
                                                  const std::vector<std::string>& pool) {
   wire::Draft draft;
-  auto request = draft.publish_request(name, layout != nullptr ? *layout : Layout(), options);
+  auto request = draft.publish_request(name, layout != nullptr ? *layout : Blob{1}, options);
   if (layout == nullptr) request.layout = nullptr;
   request.max_pool = largest_pool();
   draft.texts(request.n_pool, request.pool, pool);

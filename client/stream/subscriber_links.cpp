@@ -1,4 +1,6 @@
 // SubscriberState: its start and end, links that come and go, and its part in waiting.
+#include <fnmatch.h>
+
 #include "stream/process_endpoints.hpp"
 #include "stream/subscriber_state.hpp"
 
@@ -35,6 +37,7 @@ SubscriberState::SubscriberState(Place place, const SubscribeOptions& options)
     : Endpoint(std::move(place), options.wait),
       hold_(options.hold),
       promised_(options.depth + options.hold),
+      is_pattern_(options.pattern),
       endless_(options.pattern),
       is_member_(!options.group.empty()) {
   for (std::uint32_t index = 0; index < hold_; ++index) loans_.emplace_back(*this, index);
@@ -186,6 +189,10 @@ void SubscriberState::collect_fences() {
     return true;
   });
   choose_path();
+}
+
+bool SubscriberState::reads(const std::string& stream) const {
+  return is_pattern_ ? fnmatch(name.c_str(), stream.c_str(), 0) == 0 : !endless_ && name == stream;
 }
 
 void SubscriberState::wake_sleepers() {

@@ -31,6 +31,8 @@ class SubscriberState : public Endpoint, public std::enable_shared_from_this<Sub
   // These need a frame of this subscriber on loan.
   [[nodiscard]] bool belongs_to(const Session* session) const { return session_.get() == session; }
   [[nodiscard]] Deadline deadline(Timeout timeout) const { return session_->deadline(timeout); }
+  /// Whether it would get the frames of that stream.
+  [[nodiscard]] bool reads(const std::string& stream) const;
   /// Makes threads that sleep on a link choose afresh how to wait.
   void wake_sleepers();
   /// The frame no longer counts against the hold.
@@ -107,6 +109,7 @@ class SubscriberState : public Endpoint, public std::enable_shared_from_this<Sub
 
   const std::uint32_t hold_;
   const PromisedFds promised_;
+  const bool is_pattern_;
   /// A pattern and a service have no end.
   bool endless_;
   bool is_member_;

@@ -22,7 +22,7 @@ void scribble(std::span<std::byte> link, FuzzInput& input) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   FuzzInput input(data, size);
   const std::uint32_t capacity = 1U << input.number() % 4;
-  Rings rings(capacity);
+  Rings rings(capacity, input.number() % 2);
   RingSender& sender = rings.sender;
   std::set<std::uint32_t> not_dropped;
   FrameCopy frame;
@@ -51,6 +51,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       case 4:
         if (!rings.receiver.peek(frame)) break;
         require(frame.metadata_size <= sizeof frame.metadata_words, "metadata is bounded");
+        require(frame.extras.words().size() <= abi::overflow_words, "the extras are bounded");
         rings.receiver.take();
         break;
       default:

@@ -12,11 +12,11 @@ namespace tensorheap::testing {
 /// Both ends of one link. An access past its last entry faults.
 class Rings {
  public:
-  explicit Rings(std::uint32_t capacity)
-      : size_((abi::link_size(capacity) + abi::apart - 1) / abi::apart * abi::apart),
+  explicit Rings(std::uint32_t capacity, std::uint32_t revision = 0)
+      : size_((abi::link_size(capacity, revision) + abi::apart - 1) / abi::apart * abi::apart),
         memory_(map_before_guard()),
-        sender(memory_, capacity),
-        receiver(memory_, capacity) {}
+        sender(memory_, capacity, revision),
+        receiver(memory_, capacity, revision) {}
   Rings(const Rings&) = delete;
   Rings& operator=(const Rings&) = delete;
   ~Rings() { munmap(memory_ + size_ - room, room + guard); }
