@@ -4,9 +4,10 @@ happen: in events.py, and in the workers."""
 import time
 from collections import Counter
 
-from . import oracle
+from . import groups, oracle, services
 from .events import REFUSALS
 from .fault import Fault
+from .model import is_pattern
 
 # How the kernel names buffers and links. The daemon's saved state is in a memfd too.
 SHARED_MEMORY = ("/memfd:th:", "/memfd:th-link", "/memfd:gralloc")
@@ -16,16 +17,24 @@ def all_that_is_due(world):
     model = world.model
     daemon_is_the_same(world)
     joins_end(world)
+    services.calls_end(world, model.callers.values())
     for publisher in model.publishers.values():
         if publisher.parked and publisher.open and publisher.process.runs:
             order_frames(world, publisher, 1)
     # Before any new frame, which could hide a lost wake-up.
     frames_are_sent(world, model.publishers.values())
     frames_arrive(world)
+    groups.finishes_end(world)
+    groups.frames_reach_a_member(world)
+    ends_arrive(world)
     hold_limit_means_a_frame_waits(world)
     waits_for_subscribers_end(world)
     freed_buffers_are_gone(world)
     frames_flow(world)
+    services.calls_end(world, model.callers.values())
+    services.requests_go_to_one_worker(world)
+    groups.frames_go_to_one_member(world)
+    late_subscribers_get_no_older_frames(world)
     release_fences_are_kept(world)
     fds_fall_quiet(world)
 
@@ -50,10 +59,10 @@ def joins_end(world):
         world.expect(complaint, extra=5)
 
 
-def order_frames(world, publisher, count, fence=None, pace_ms=0):
+def order_frames(world, publisher, count, fence=None, pace_ms=0, cause=None):
     publisher.ordered += count
     publisher.parked = False
-    world.call(publisher.process, "tell", publisher.name, "send", count, fence, pace_ms)
+    world.call(publisher.process, "tell", publisher.name, "send", count, fence, pace_ms, cause)
 
 
 def frames_are_sent(world, publishers):
@@ -78,7 +87,7 @@ def frames_arrive(world):
 
     def complaint():
         for each in model.subscribers.values():
-            if not oracle.consumes(model, each):
+            if each.group or not oracle.consumes(model, each):
                 continue
             for publisher in model.publishers_of(each.stream):
                 if missing := oracle.missing_frames(model, each, publisher):
@@ -114,12 +123,19 @@ def frames_flow(world, also=()):
                 order_frames(world, publisher, 1)
         next_round, gap = time.monotonic() + gap, min(2 * gap, 0.1)
 
-    def is_starved(subscriber):
-        if subscriber not in also and not oracle.gets_new_frames(model, subscriber):
-            return False
-        publisher = model.publisher_of(subscriber.stream)
-        newest = publisher.sent.get(max(subscriber.got[publisher.name], default=None))
+    def lacks_new_frame(subscriber, publisher):
+        got = (
+            n for each in model.party_of(subscriber, publisher) for n in each.got[publisher.name]
+        )
+        newest = publisher.sent.get(max(got, default=None))
         return newest is None or newest.sending_at < began
+
+    def is_starved(subscriber):
+        return subscriber.open and any(
+            lacks_new_frame(subscriber, publisher)
+            and (subscriber in also or oracle.gets_new_frames(model, subscriber, publisher))
+            for publisher in model.open_publishers_of(subscriber.stream)
+        )
 
     def complaint():
         starved = list(filter(is_starved, model.subscribers.values()))
@@ -139,6 +155,44 @@ def frames_flow(world, also=()):
     frames_are_sent(world, model.publishers.values())
 
 
+def ends_arrive(world):
+    """A stream ends when its last publisher finishes, and for those that it then retains for."""
+    model = world.model
+
+    def end_of(subscriber):
+        publishers = model.publishers_of(subscriber.stream)
+        last = max(publishers, key=lambda each: each.gone_at, default=None)
+        if not last or not last.finished or is_pattern(subscriber.stream):
+            return None
+        if any(each.draining for each in publishers) or oracle.may_pass_by(model, last.stream):
+            return None
+        was_there = subscriber.opened_at < last.gone_at or (last.lingers and last.stays)
+        linked = was_there and oracle.linked_from_start(model, subscriber, last)
+        return last.gone_at if linked else None
+
+    def complaint():
+        for each in model.subscribers.values():
+            if not (oracle.consumes(model, each) and (at := end_of(each))):
+                continue
+            if world.call(each.process, "tell", each.name, "ended_at") < at:
+                return Fault("a stream does not end", f"{each}, which waits by {_way(each)}")
+        return None
+
+    world.expect(complaint, every=0.01)
+
+
+def late_subscribers_get_no_older_frames(world):
+    model = world.model
+    for each in model.subscribers.values():
+        for publisher in model.publishers_of(each.stream):
+            if len(model.party_of(each, publisher)) == 1 and (
+                old := oracle.too_old(each, publisher)
+            ):
+                raise Fault(
+                    "a frame that was not retained arrives", f"{each} got {old} of {publisher}"
+                )
+
+
 def _sole_publisher(model, subscriber):
     """The only one that it has had, if every frame that that one has sent is known."""
     publishers = model.publishers_of(subscriber.stream)
@@ -152,7 +206,8 @@ def hold_limit_means_a_frame_waits(world):
         publisher = _sole_publisher(world.model, each)
         if not (publisher and each.at_hold_limit and each.options.get("threads", 1) == 1):
             continue
-        if max(publisher.sent, default=None) in each.got[publisher.name]:
+        # What another member has left behind comes after newer frames.
+        if not each.group and max(publisher.sent, default=None) in each.got[publisher.name]:
             raise Fault("try_receive raises HoldLimit with no frame waiting", str(each))
 
 
@@ -179,8 +234,10 @@ def waits_for_subscribers_end(world):
             # Forwarding may leave a subscriber paused, and so not counted.
             if model.stages_into(each.stream) and oracle.may_refuse(model, each.stream):
                 continue
-            subscribers = model.subscribers_of(each.stream)
-            count = sum(one.open and oracle.admitted_by(one, each) for one in subscribers)
+            count = sum(
+                any(one.open and oracle.admitted_by(one, each) for one in party)
+                for party in model.parties_of(each.stream)
+            )
             if min(each.awaited) <= count:
                 return Fault("wait_for_subscribers misses a join", f"{each} has {count}")
         return None
@@ -206,13 +263,20 @@ def drops_are_counted(world):
         publisher = _sole_publisher(model, each)
         if not publisher or not oracle.consumes(model, each) or model.state_lost:
             continue
-        got = each.got[publisher.name]
-        if not oracle.admitted_by(each, publisher) or max(publisher.sent, default=None) not in got:
+        party = model.party_of(each, publisher)
+        if not all(oracle.consumes(model, one) and _sole_publisher(model, one) for one in party):
+            continue
+        got = {sequence for one in party for sequence in one.got[publisher.name]}
+        linked = oracle.admitted_by(each, publisher) or oracle.linked_from_start(
+            model, each, publisher
+        )
+        if not linked or max(publisher.sent, default=None) not in got:
             continue
         offered = {n for n, sent in publisher.sent.items() if sent.sending_at > each.opened_at}
 
-        def complaint(each=each, got=got, offered=offered, publisher=publisher):
-            dropped = world.call(each.process, "tell", each.name, "dropped")
+        def complaint(each=each, party=party, offered=offered, publisher=publisher):
+            dropped = sum(world.call(one.process, "tell", one.name, "dropped") for one in party)
+            got = {sequence for one in party for sequence in one.got[publisher.name]}
             least, most = len(offered - got), len(publisher.sent) - len(got)
             if least <= dropped <= most:
                 return None
@@ -257,7 +321,8 @@ def everything_is_given_back(world):
 
     def still_charged():
         for client in world.daemon.list("clients", "clients"):
-            endpoints = client["publishers"] + client["subscribers"]
+            roles = "publishers", "subscribers", "workers", "callers"
+            endpoints = sum(client.get(role, 0) for role in roles)
             if endpoints or client["bytes"] != client["cached_bytes"]:
                 return Fault("a client that has closed everything is still charged", str(client))
         return None

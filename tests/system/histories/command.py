@@ -10,13 +10,17 @@ import signal
 import sys
 import tempfile
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from support.daemon import BUILD
 
-from . import job, sandbox
-from .generate import FEATURES, generate
+import tensorheap as th
+
+from . import job, sandbox, tally
+from .draft import FEATURES, PIPELINE_FEATURES
+from .drills import DRILLS
+from .generate import generate
 from .history import parse, to_text
 
 
@@ -27,6 +31,7 @@ def parse_arguments():
     option("--seed", type=int, help="of the first history; the next has the next (random)")
     option("--count", type=int, help="run at most this many histories")
     option("--replay", type=Path, metavar="FILE", help="run this history, --count times (once)")
+    option("--drill", choices=DRILLS, help="run this pipeline under fire, not random histories")
     option("--jobs", type=int, help="histories at a time (one for each core as root, else 1)")
     option("--keep-going", action="store_true", help="do not stop at the first fault")
     option("--shrink", type=float, default=90, metavar="SECONDS", help="for each kind (90)")
@@ -36,6 +41,9 @@ def parse_arguments():
     option("--always", **features, help=f"give every history these, of: {', '.join(FEATURES)}")
     option("--never", **features, help="give no history these")
     arguments = parser.parse_args()
+    if not hasattr(th, "Record"):
+        # The first release.
+        arguments.never = (*arguments.never, *PIPELINE_FEATURES)
     if arguments.trace:
         arguments.shrink, arguments.jobs = 0, 1
         logging.basicConfig(level=logging.DEBUG, format="%(relativeCreated)7d ms  %(message)s")
@@ -58,6 +66,7 @@ class Search:
         self.began = time.monotonic()
         self.started = self.passed = 0
         self.seeds_by_kind = defaultdict(list)
+        self.tally = Counter()
 
     def next_history(self):
         """(seed, history), or None when it is time to stop."""
@@ -70,7 +79,12 @@ class Search:
         self.started += 1
         if self.replay is not None:
             return seed, self.replay
+        if arguments.drill:
+            return seed, DRILLS[arguments.drill](seed)
         return seed, generate(seed, arguments.always, arguments.never)
+
+    def count(self, what_happened):
+        self.tally.update(what_happened)
 
     def history_passed(self):
         self.passed += 1
@@ -92,6 +106,7 @@ class Search:
 
     def summarize(self):
         seconds = time.monotonic() - self.began
+        print(tally.to_text(self.tally), end="")
         print(f"{self.passed} of {self.started} histories passed, in {seconds:.0f} s")
         for kind, seeds in self.seeds_by_kind.items():
             examples = "" if self.replay else f": seeds {', '.join(map(str, seeds[:5]))}"

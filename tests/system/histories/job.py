@@ -3,6 +3,7 @@
 import ctypes
 import sys
 import time
+from collections import Counter
 
 from . import sandbox
 from .fault import SLOW_CALL
@@ -29,7 +30,9 @@ def work(connection, programs):
     sandbox.die_with_parent()
     while task := ask("next_history"):
         seed, history = task
-        fault = run(history, programs)
+        tally = Counter()
+        fault = run(history, programs, tally=tally)
+        ask("count", tally)
         if fault and fault.kind.startswith(SLOW_CALL) and not _again(history, programs, fault):
             print(f"seed {seed}: not counted, since it did not recur: {fault}", file=sys.stderr)
             fault = None

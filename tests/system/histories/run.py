@@ -9,8 +9,8 @@ from .world import World, log
 PATIENCE = 5.0
 
 
-def run(history, programs, patience=PATIENCE):
-    """The first Fault, or None."""
+def run(history, programs, patience=PATIENCE, tally=None):
+    """The first Fault, or None. What happened is added to `tally`."""
     setup = next((Setup(**step.options) for step in history if step.verb == "setup"), Setup())
     world = World(programs, setup, patience, any("heap" in step.options for step in history))
     effective = []
@@ -31,4 +31,6 @@ def run(history, programs, patience=PATIENCE):
         return fault.with_traceback(None)
     finally:
         world.close()
+        if tally is not None:
+            tally.update(world.model.tally)
     return None

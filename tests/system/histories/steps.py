@@ -4,8 +4,18 @@ history is a history too."""
 import signal
 import time
 
-from . import checks, oracle
-from .model import RELEASE_FENCES, SEND_FENCES, Buffers, Publisher, Subscriber
+from . import checks, groups, oracle, services, tally
+from .model import (
+    RELEASE_FENCES,
+    SEND_FENCES,
+    Buffers,
+    Caller,
+    Publisher,
+    Receiver,
+    Server,
+    Subscriber,
+    overlap,
+)
 
 STEPS = {}
 # How long to wait for what may rightly not happen.
@@ -42,9 +52,10 @@ def start(world, name, files=None):
 @step
 def stop(world, name):
     if (process := world.model.processes.get(name)) and process.runs:
-        _defer_fences(world, process, False)
+        world.defer_fences(process, False)
         process.stopped = True
         world.stop(process.pid)
+        process.stopped_at = time.monotonic()
 
 
 @step
@@ -52,19 +63,16 @@ def continue_(world, name):
     if (process := world.model.processes.get(name)) and process.alive and process.stopped:
         world.send_signal(process.pid, signal.SIGCONT)
         process.stopped, process.resumed_at = False, time.monotonic()
-        _defer_fences(world, process, True)
+        world.defer_fences(process, True)
 
 
 @step
-def kill(world, name):
+def kill(world, name, busy=0):
+    """With `busy`, it first waits a moment for the process to have a call or a frame in hand."""
     if (process := world.model.processes.get(name)) and process.alive:
-        _defer_fences(world, process, False)
+        if busy:
+            world.linger(10 * MOMENT, until=lambda: tally.is_busy(world.model, process))
         world.kill(process)
-
-
-def _defer_fences(world, process, defers):
-    if process.runs and process.makes_fences:
-        world.call(process, "defer_fences", defers)
 
 
 # The daemon
@@ -96,6 +104,7 @@ def kill_daemon(world):
         checks.daemon_is_the_same(world)
         model.daemon_stopped = True
         model.crashes += 1
+        tally.count_daemon_kill(model)
         world.send_signal(world.daemon.pid, signal.SIGKILL)
         world.await_daemon()
         continue_daemon(world)
@@ -115,15 +124,16 @@ def _join(world, kind, endpoints, name, process, stream, options):
     model = world.model
     if model.state_lost or name in endpoints or not (process := _process(world, process)):
         return
-    if not model.sends_fds(process) and (kind is Publisher or "fence" in options):
+    if not model.sends_fds(process) and (kind is not Subscriber or "fence" in options):
         return
     if not world.has_slow_heap:
         options.pop("heap", None)
     process.makes_fences |= "fence" in options
     background, stall = options.pop("background", 0), options.pop("stall", 0)
     endpoint = endpoints[name] = kind(name, process, stream, options, time.monotonic())
-    if kind is Subscriber:
-        endpoint.paused, endpoint.holding = "paused" in options, "holding" in options
+    if isinstance(endpoint, Receiver):
+        endpoint.paused = endpoint.untouched = "paused" in options
+        endpoint.holding = "holding" in options
     command = (process, "join", kind.__name__, name, stream, options)
     if stall and world.has_slow_heap:
         model.heap_stalled = True
@@ -142,24 +152,36 @@ def _join(world, kind, endpoints, name, process, stream, options):
 def publish(world, name, process, stream, **options):
     """Options: those of worker.publisher.Publisher, `background` (do not wait for the join) and
     `stall` (the slow heap takes until continue_daemon over it)."""
-    if all(each.gone for each in world.model.publishers_of(stream)):
+    others = world.model.publishers_of(stream)
+    if "shared" in options and others:
+        options["layout"] = others[-1].layout
+    if all("shared" in options and each.shared for each in others if each.stays):
         _join(world, Publisher, world.model.publishers, name, process, stream, options)
 
 
 @step
 def subscribe(world, name, process, stream, **options):
-    """Options: those of worker.subscriber.Subscriber, `background` and `stall`."""
+    """`stream` may be a pattern. Options: those of worker.subscriber.Subscriber and its base,
+    `background` and `stall`. A group keeps the policy of its first member."""
+    for each in world.model.subscribers.values():
+        if each.group and each.group == options.get("group"):
+            options["policy"] = each.options.get("policy", "latest")
     _join(world, Subscriber, world.model.subscribers, name, process, stream, options)
 
 
 @step
 def leave(world, name, finish=0):
-    """A subscriber that holds frames keeps them until `release`."""
+    """A subscriber that holds frames keeps them until `release`. A publisher that retains frames
+    and has finished stays until it leaves again."""
     model = world.model
-    if endpoint := _usable(model.publishers, name) or _usable(model.subscribers, name):
+    publisher = model.publishers.get(name)
+    if publisher and publisher.lingers and not publisher.draining and publisher.process.runs:
+        publisher.lingers = False
+        world.call(publisher.process, "tell", name, "close")
+    elif endpoint := _usable(model.publishers | model.callers | model.receivers, name):
         endpoint.gone_at = time.monotonic()
-        if finish and name in model.publishers:
-            endpoint.finished = True
+        if finish and publisher:
+            publisher.finished, publisher.lingers = True, bool(publisher.retain)
             world.call(endpoint.process, "tell", name, "finish")
         else:
             world.call(endpoint.process, "tell", name, "close")
@@ -169,15 +191,34 @@ def leave(world, name, finish=0):
 
 
 @step
-def send(world, name, count=1, fence=None, pace_ms=0, background=0):
-    """`fence` is one of SEND_FENCES, or "prompt" for new ones that signal just after each send."""
+def drain(world, name):
+    """Another thread calls finish(timeout=) until it succeeds."""
+    model = world.model
+    publisher = _usable(model.publishers, name)
+    if publisher and publisher.idle:
+        publisher.gone_at = time.monotonic()
+        publisher.finished = publisher.draining = True
+        publisher.lingers = bool(publisher.retain)
+        world.call(publisher.process, "tell", name, "drain")
+        world.linger(MOMENT, until=lambda: not publisher.draining)
+
+
+@step
+def send(world, name, count=1, fence=None, pace_ms=0, background=0, cause=None):
+    """`fence` is one of SEND_FENCES, or "prompt" for new ones that signal just after each send.
+
+    `cause` is a subscriber of the same process that holds frames, or "made_up" for any origin.
+    """
     publisher = _usable(world.model.publishers, name)
     if not publisher or not publisher.has_pool:
         return
+    source = _usable(world.model.subscribers, cause)
+    if cause != "made_up" and not (source and source.process is publisher.process):
+        cause = None
     world.use_fence(fence)
     publisher.process.makes_fences |= fence == "prompt"
     world.model.frames_have_fences |= fence is not None
-    checks.order_frames(world, publisher, count, fence, pace_ms)
+    checks.order_frames(world, publisher, count, fence, pace_ms, cause)
     if background:
         return
     if oracle.can_send(world.model, publisher):
@@ -190,7 +231,7 @@ def send(world, name, count=1, fence=None, pace_ms=0, background=0):
 def acquire(world, name):
     """Acquires the frame that the next `send` begins with."""
     publisher = _usable(world.model.publishers, name)
-    if publisher and publisher.has_pool and not publisher.parked:
+    if publisher and publisher.has_pool and not (publisher.parked or "copies" in publisher.options):
         publisher.parked = True
         world.call(publisher.process, "tell", name, "acquire_ahead")
 
@@ -199,33 +240,34 @@ def acquire(world, name):
 def await_subscriber(world, name):
     """Another thread waits for one subscriber more than there are."""
     if publisher := _usable(world.model.publishers, name):
-        count = 1 + sum(each.open for each in world.model.subscribers_of(publisher.stream))
+        parties = world.model.parties_of(publisher.stream)
+        count = 1 + sum(any(each.open for each in party) for party in parties)
         publisher.awaited.append(count)
         world.call(publisher.process, "tell", name, "await_subscribers", count)
 
 
-# Subscribers
+# Subscribers, and a service's workers
 
 
 @step
 def pause(world, name):
     """It makes no more calls, once the one that it is in has ended."""
-    if subscriber := _usable(world.model.subscribers, name):
+    if subscriber := _usable(world.model.receivers, name):
         subscriber.paused = True
         world.call(subscriber.process, "tell", name, "pause")
 
 
 @step
 def resume(world, name):
-    if (subscriber := _usable(world.model.subscribers, name)) and subscriber.paused:
-        subscriber.paused = False
+    if (subscriber := _usable(world.model.receivers, name)) and subscriber.paused:
+        subscriber.paused = subscriber.untouched = False
         world.call(subscriber.process, "tell", name, "resume")
 
 
 @step
 def hold(world, name):
     """It goes on receiving, and releases nothing."""
-    if subscriber := _usable(world.model.subscribers, name):
+    if subscriber := _usable(world.model.receivers, name):
         subscriber.holding = True
         world.call(subscriber.process, "tell", name, "start_holding")
 
@@ -233,12 +275,12 @@ def hold(world, name):
 @step
 def release(world, name, fence=None):
     """Ends `hold`, from another thread. `fence` is one of RELEASE_FENCES."""
-    subscriber = world.model.subscribers.get(name)
+    subscriber = world.model.receivers.get(name)
     if not subscriber or not subscriber.holding or not subscriber.process.runs:
         return
     if subscriber.opened_at > time.monotonic():
         return
-    if not world.model.sends_fds(subscriber.process):
+    if not world.model.sends_fds(subscriber.process) or isinstance(subscriber, Server):
         fence = None
     if fence:
         world.use_fence(fence)
@@ -254,7 +296,7 @@ def forward(world, name, target):
     publisher = _usable(world.model.publishers, target)
     if not stage or not publisher:
         return
-    if stage.process is publisher.process and stage.stream != publisher.stream:
+    if stage.process is publisher.process and not overlap(stage.stream, publisher.stream):
         stage.targets.append(publisher)
         world.call(stage.process, "tell", name, "forward_to", target)
 
@@ -262,6 +304,59 @@ def forward(world, name, target):
 @step
 def signal_(world, fence):
     world.signal_fence(fence)
+
+
+# Services
+
+
+@step
+def serve(world, name, process, service, **options):
+    """Options: those of worker.server.Server and its base. Replies keep their first layout."""
+    if others := world.model.servers_of(service):
+        options["layout"] = others[0].layout
+    _join(world, Server, world.model.servers, name, process, service, options)
+
+
+@step
+def caller(world, name, process, service, **options):
+    """Options: those of worker.caller.Caller."""
+    _join(world, Caller, world.model.callers, name, process, service, options)
+
+
+@step
+def call(world, name, count=1, background=0, **options):
+    """Makes calls with its own buffers.
+
+    `fate` is what a worker does: reply, slow (a late reply), fail, drop (release it unanswered) or
+    poison (be killed). `submit` is how many to make at once. `fence` is one of SEND_FENCES. Other
+    options: timeout_ms, pace_ms and made_up (with an origin).
+    """
+    model = world.model
+    if not (caller := _usable(model.callers, name)):
+        return
+    world.use_fence(options.get("fence"))
+    model.frames_have_fences |= "fence" in options
+    caller.ordered += count
+    caller.all_timed &= "timeout_ms" in options
+    caller.one_buffer &= "submit" not in options and "threads" not in caller.options
+    world.call(caller.process, "tell", name, "order", count, options)
+    if not background:
+        services.calls_end(world, [caller])
+        world.linger(MOMENT, until=lambda: caller.done == caller.ordered)
+
+
+@step
+def lend(world, name, caller, **options):
+    """From now on the subscriber makes a call with each frame. Options: fate and timeout_ms."""
+    subscriber, caller = (
+        _usable(world.model.subscribers, name),
+        _usable(world.model.callers, caller),
+    )
+    if subscriber and caller and subscriber.process is caller.process:
+        subscriber.callers.append(caller)
+        caller.one_buffer = False
+        caller.all_timed &= "timeout_ms" in options
+        world.call(caller.process, "tell", name, "lend_to", caller.name, options)
 
 
 # Plain buffers
@@ -352,7 +447,7 @@ def end(world):
     for name in model.processes:
         continue_(world, name)
     checks.joins_end(world)
-    for name in model.subscribers:
+    for name in model.receivers:
         release(world, name)
         resume(world, name)
     for fence in RELEASE_FENCES:
@@ -360,12 +455,27 @@ def end(world):
     for name, buffers in model.buffers.items():
         for process in list(buffers.holders):
             free(world, name, process.name)
+    _serve_waiting_calls(world)
     check(world)
     checks.drops_are_counted(world)
+    groups.losses_are_counted(world)
     for subscriber in list(model.subscribers.values()):
         if _is_left_out(world, subscriber):
             checks.frames_flow(world, also=[subscriber])
     checks.everything_is_given_back(world)
+
+
+def _serve_waiting_calls(world):
+    """Calls that have had no worker get one, so that each must end."""
+    model = world.model
+    for each in model.callers.values():
+        # Each poisonous request takes two.
+        for attempt in range(8):
+            services.calls_end(world, model.callers.values())
+            waits = each.open and (each.under_way or each.done < each.ordered)
+            if waits and all(server.gone for server in model.servers_of(each.stream)):
+                name = f"{each.name}-worker{attempt}"
+                serve(world, name, name, each.stream)
 
 
 def _is_left_out(world, subscriber):
@@ -374,8 +484,10 @@ def _is_left_out(world, subscriber):
     The room that the first newcomer gives back may go to someone else, so there are two.
     """
     model = world.model
-    publisher = model.publisher_of(subscriber.stream)
-    if not (subscriber.open and publisher and oracle.is_refused(subscriber, publisher)):
+    publishers = model.open_publishers_of(subscriber.stream)
+    if not subscriber.open or subscriber.group or len(publishers) != 1:
+        return False
+    if not oracle.is_refused(subscriber, publisher := publishers[0]):
         return False
     if subscriber.targets or model.state_lost or not oracle.consumes(model, subscriber):
         return False

@@ -2,13 +2,27 @@
 
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 from support.daemon import ROOT
-from system.histories import oracle
+from system.histories import groups, oracle, services
+from system.histories.drills import KILLS
+from system.histories.fault import Fault
 from system.histories.generate import generate
 from system.histories.history import parse, to_text
-from system.histories.model import Model, Process, Publisher, Sent, Setup, Subscriber
+from system.histories.model import (
+    Call,
+    Caller,
+    Model,
+    Process,
+    Publisher,
+    Sent,
+    Server,
+    Setup,
+    Sighting,
+    Subscriber,
+)
 from system.histories.shrink import shrink
 
 
@@ -55,10 +69,96 @@ def test_only_a_lossless_subscriber_may_stall_its_publisher(policy, can_send):
     assert oracle.can_send(model, publisher) == can_send
 
 
+@pytest.mark.parametrize(("retain", "depth", "first"), [(1, 4, 1), (8, 1, 1), (2, 4, 0)])
+def test_a_late_subscriber_is_owed_the_retained_frames_that_its_depth_allows(retain, depth, first):
+    model, subscriber, publisher = ten_frames(policy="lossless", depth=depth)
+    publisher.options["retain"] = retain
+    assert oracle.missing_frames(model, subscriber, publisher) == list(range(first, 10))
+
+
+def killed(member, at):
+    member.gone_at = member.process.killed_at = at
+
+
+def test_a_lossless_group_is_excused_only_a_frame_that_two_members_died_holding():
+    model, _, publisher = ten_frames()
+    options = {"group": "g", "policy": "lossless"}
+    members = [Subscriber(name, Process(name, 1024), "a", options, 2, 3) for name in "xyz"]
+    model.subscribers = {each.name: each for each in members}
+    x, y, z = members
+    z.sightings = {("P", n): Sighting(z, False, 20, 21, True) for n in range(7)}
+    x.sightings = {("P", n): Sighting(x, False, 20) for n in (7, 8)}
+    y.sightings = {("P", 7): Sighting(y, True, 31)}
+    killed(x, 30)
+    killed(y, 40)
+    assert groups.undone(model, publisher, members) == ([8, 9], [7])
+
+
+@pytest.mark.parametrize(
+    ("deaths", "marked", "fault"),
+    [
+        (0, True, "a frame goes to two members"),
+        (1, False, "a redelivered frame is not marked"),
+        (1, True, "a request fails without cause"),
+        (2, True, None),
+    ],
+)
+def test_a_request_may_fail_only_when_two_workers_have_died_with_it(deaths, marked, fault):
+    caller = Caller("c", Process("p", 1024), "x", {}, 0, 1)
+    caller.calls["c/0"] = Call("c/0", "reply", False, False, 10, 50, "request_failed")
+    servers = [Server(name, Process(name, 1024), "x", {}, 0, 1) for name in "vw"]
+    for index, server in enumerate(servers):
+        server.sightings["c/0"] = Sighting(server, marked and index > 0, 20 + 10 * index)
+        if index < deaths:
+            killed(server, 25 + 10 * index)
+    try:
+        services.check_service([caller], servers)
+    except Fault as found:
+        assert found.kind == fault
+    else:
+        assert fault is None
+
+
+def histories(*arguments):
+    command = [sys.executable, "-m", "system.histories", *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True)
+
+
 def replay(tmp_path, text):
     (tmp_path / "history").write_text(text)
-    command = [sys.executable, "-m", "system.histories", "--replay", tmp_path / "history"]
-    return subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True)
+    return histories("--replay", tmp_path / "history")
+
+
+def drill(name, count):
+    """The figures of the summary, once every history has passed."""
+    done = histories(
+        "--drill", name, "--seed", 1, "--count", count, "--seconds", 1000, "--shrink", 0
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f"{count} of {count} histories passed" in done.stdout
+    rows = (line.split(maxsplit=1) for line in done.stdout.splitlines() if line.startswith(" "))
+    return Counter({what: int(number) for number, what in rows})
+
+
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("count", [1, pytest.param(24, marks=pytest.mark.full)])
+def test_kills_in_mid_work_cost_no_call_and_no_frame_but_what_promise_13_allows(count):
+    figures = drill("kills", count)
+    victims = [f"kills of {each}" for each in ("workers", "callers", "the daemon")]
+    assert all(figures[each] for each in (*victims, "kills of members"))
+    assert sum(figures[each] for each in victims) >= count * KILLS
+    # Kills of idle processes would prove little.
+    assert sum(figures[f"{each} in mid-work"] for each in victims) >= count * KILLS / 3
+    if count > 1:
+        assert figures["redelivered requests"] and figures["redelivered frames"]
+
+
+@pytest.mark.parametrize("count", [1, pytest.param(20, marks=pytest.mark.full)])
+def test_a_poisonous_request_kills_two_workers_and_fails_no_other(count):
+    figures = drill("poison", count)
+    assert figures["kills of workers"] == 2 * count
+    assert figures["calls ended in request_failed"] == count
+    assert figures["calls ended in reply"] >= 96 * count
 
 
 def test_a_plain_history_passes(tmp_path):

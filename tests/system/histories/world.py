@@ -20,6 +20,7 @@ from .daemon import Daemon
 from .events import HANDLERS
 from .fault import Fault
 from .model import NEVER, RELEASE_FENCES, SEND_FENCES, Model, Process
+from .tally import count_kill
 from .worker.main import serve
 from .worker.report import MAX_MESSAGE
 
@@ -161,12 +162,18 @@ class World:
         while thread_states(pid) - {"T", "Z"}:
             self.read_events(0.001)
 
+    def defer_fences(self, process, defers):
+        if process.runs and process.makes_fences:
+            self.call(process, "defer_fences", defers)
+
     def kill(self, process):
+        self.defer_fences(process, False)
         process.killed_at = time.monotonic()
         self.send_signal(process.pid, signal.SIGKILL)
         os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         self._drain(process)
         self._reap(process)
+        count_kill(self.model, process)
         for endpoint in self.model.endpoints():
             if endpoint.process is process:
                 endpoint.gone_at = min(endpoint.gone_at, process.killed_at)

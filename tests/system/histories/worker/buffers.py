@@ -106,14 +106,14 @@ class Buffers:
         return None, refusals[0] if refusals else None
 
     @contextlib.contextmanager
-    def driver_pool(self, stream, count, options):
+    def driver_pool(self, stream, count, layout, options):
         """A driver keeps its buffers, so the stream's next publisher here has the same ones."""
         needs = {key: options[key] for key in ("heap", "needs") if key in options}
-        pool = self._driver_pools.setdefault((stream, repr(needs)), [])
+        pool = self._driver_pools.setdefault((stream, layout, repr(needs)), [])
         had = len(pool)
         try:
             while len(pool) < count:
-                pool.append(self._client.allocate(contents.LAYOUT, **needs))
+                pool.append(self._client.allocate(contents.layout_of(layout), **needs))
             yield pool[:count] or None
         except th.Error:
             while len(pool) > had:

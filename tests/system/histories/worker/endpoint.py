@@ -1,4 +1,4 @@
-"""What a worker's publishers and subscribers share: threads that wait for frames in some way."""
+"""What a worker's endpoints share: threads that wait for frames in some way."""
 
 import contextlib
 import os
@@ -74,11 +74,14 @@ class Endpoint:
         if lasting:
             time.sleep(SHORT_TIMEOUT)
 
-    def close(self, how="close"):
+    def stop_threads(self):
         with self.changed:
             self.closed = True
             self.changed.notify_all()
         self._drop_placeholders()
+
+    def close(self, how="close"):
+        self.stop_threads()
         self.report.timed(f"{self.name}.{how}", 0, getattr(self.handle, how))
 
     def join_threads(self):

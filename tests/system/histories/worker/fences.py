@@ -13,6 +13,9 @@ class Fences:
         self._pending = 0
         self._defers = True
 
+    def named(self, name):
+        return self._named[name]
+
     def is_pending(self, name):
         return name in self._named and not select.select([self._named[name]], [], [], 0)[0]
 

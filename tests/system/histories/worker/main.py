@@ -11,12 +11,14 @@ from support.procfs import open_files
 import tensorheap as th
 
 from .buffers import Buffers
+from .caller import Caller
 from .fences import Fences
 from .publisher import Publisher
 from .report import MAX_MESSAGE, Reporter
+from .server import Server
 from .subscriber import Subscriber
 
-KINDS = {kind.__name__: kind for kind in (Publisher, Subscriber)}
+KINDS = {kind.__name__: kind for kind in (Publisher, Subscriber, Caller, Server)}
 
 
 class Worker:

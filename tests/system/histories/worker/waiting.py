@@ -32,6 +32,12 @@ class Blocking:
         call = getattr(self.endpoint, self.verb)
         return self.report.timed(self.what, self.timeout, call, timeout=self.timeout)
 
+    def next_batch(self, most, linger):
+        call, limit = self.endpoint.receive_batch, self.timeout
+        return self.report.timed(
+            f"{self.what}_batch", limit, call, most, linger=linger, timeout=limit
+        )
+
     def try_once(self):
         return self.report.timed(self.try_what, 0, getattr(self.endpoint, f"try_{self.verb}"))
 
@@ -145,6 +151,9 @@ class Asyncio(Blocking):
     def next(self):
         return self.loop.run_until_complete(getattr(self.endpoint, f"{self.verb}_async")())
 
+    def next_batch(self, most, linger):
+        return self.loop.run_until_complete(self.endpoint.receive_batch_async(most, linger=linger))
+
     def close(self):
         self.loop.close()
 
@@ -159,3 +168,4 @@ WAYS = {
     "asyncio": Asyncio,
 }
 WAYS_FOR_THREADS = ("block", "block", "timed", "poll", "asyncio")
+WAYS_FOR_BATCHES = ("block", "timed", "asyncio")
