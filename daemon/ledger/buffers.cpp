@@ -191,6 +191,10 @@ Result<> set_regions(Ledger& ledger, Client& client, const v1::SetRegionsRequest
       return fail(layout.error().code, "region ", quote(region.name()), ": ",
                   layout.error().message);
     }
+    if (varies(*layout) || !fields_of(*layout).empty()) {
+      return fail(Code::invalid_argument, "region ", quote(region.name()),
+                  " cannot be a record, or have sizes that vary");
+    }
     if (saturating_add(region.offset(), byte_size(*layout)) > buffer->record.size()) {
       return fail(Code::invalid_argument, "region ", quote(region.name()),
                   " ends beyond the buffer's ", buffer->record.size(), " bytes");

@@ -29,8 +29,16 @@ void end_keeps(Ledger& ledger, Buffer& buffer, Predicate ends) {
   reconsider(ledger, buffer);
 }
 
+Result<> check_readable(const Buffer& buffer, bool from_release) {
+  if (!from_release || !needs_revision_1(layout_of(buffer))) return {};
+  return fail(Code::unsupported, "buffer ", buffer.id(), " is ", to_string(layout_of(buffer)),
+              ", and this program's library knows no records, empty arrays or sizes that vary. "
+              "Upgrade the client");
+}
+
 /// A token is "th-ID-SECRET", and then "-SERIAL" if it holds the buffer.
-Result<Grant> open_token(Ledger& ledger, Client& client, const std::string& token) {
+Result<Grant> open_token(Ledger& ledger, Client& client, const std::string& token,
+                         bool from_release) {
   std::array<std::string, 4> parts;
   std::istringstream text(token.substr(0, max_name_bytes));
   for (std::string& part : parts) std::getline(text, part, '-');
@@ -43,6 +51,7 @@ Result<Grant> open_token(Ledger& ledger, Client& client, const std::string& toke
                 "the token is unknown: it was never issued, or its buffer is gone. A token holds "
                 "no reference unless it was shared with `keep`");
   }
+  TH_TRY(check_readable(*buffer, from_release));
   const Grant grant = hold(ledger, client, *buffer, writable && !buffer->record.sealed());
   end_keeps(ledger, *buffer, [&](const auto& keep) { return keep.serial() == parts[3]; });
   return grant;
@@ -73,7 +82,7 @@ Grant hold_kept(Ledger& ledger, Client& client, Buffer& buffer) {
               !buffer.record.sealed() && client.uid() == buffer.record.keeper_uid());
 }
 
-Result<Grant> open_by_id(Ledger& ledger, Client& client, const std::string& id) {
+Result<Grant> open_by_id(Ledger& ledger, Client& client, const std::string& id, bool from_release) {
   Buffer* buffer = find_buffer(ledger, id);
   const Credentials& who = client.record.credentials();
   if (buffer == nullptr)
@@ -86,6 +95,7 @@ Result<Grant> open_by_id(Ledger& ledger, Client& client, const std::string& id) 
     return fail(Code::permission_denied, "buffer ", id, " is another user's, and uid ", who.uid(),
                 " may not read other users' contents");
   }
+  TH_TRY(check_readable(*buffer, from_release));
   return hold(ledger, client, *buffer, false);
 }
 
@@ -115,10 +125,12 @@ Result<std::string> share(Ledger& ledger, Client& client, const v1::ShareRequest
   return concat(token, '-', secrets.serial);
 }
 
-Result<Grant> open_buffer(Ledger& ledger, Client& client, const v1::OpenRequest& request) {
-  if (request.has_id()) return open_by_id(ledger, client, request.id());
-  if (!request.has_name()) return open_token(ledger, client, request.token());
+Result<Grant> open_buffer(Ledger& ledger, Client& client, const v1::OpenRequest& request,
+                          bool from_release) {
+  if (request.has_id()) return open_by_id(ledger, client, request.id(), from_release);
+  if (!request.has_name()) return open_token(ledger, client, request.token(), from_release);
   TH_ASSIGN(Buffer * buffer, reachable_kept(ledger, client, request.name()));
+  TH_TRY(check_readable(*buffer, from_release));
   return hold_kept(ledger, client, *buffer);
 }
 

@@ -14,8 +14,9 @@ struct TokenSecrets {
 [[nodiscard]] Result<std::string> share(Ledger& ledger, Client& client,
                                         const v1::ShareRequest& request, std::int64_t now_ns,
                                         const TokenSecrets& secrets);
+/// `from_release`: the client is refused a layout that the first release does not know.
 [[nodiscard]] Result<Grant> open_buffer(Ledger& ledger, Client& client,
-                                        const v1::OpenRequest& request);
+                                        const v1::OpenRequest& request, bool from_release);
 /// Ends the holds of tokens whose time is up.
 void expire_tokens(Ledger& ledger, std::int64_t now_ns);
 

@@ -58,9 +58,9 @@ Result<> restore_one(Ledger& ledger, state::Endpoint record, Claim& claim) {
     return fail(Code::not_found);
   }
   // The second endpoint of a worker or a caller enters itself as the first one's partner.
-  if (record.channel() != v1::REQUESTS) record.clear_partner();
+  const Endpoint* first = ledger.find_endpoint(record.partner());
+  if (first == nullptr || !fit_together(first->record, record)) record.clear_partner();
   Endpoint endpoint{.record = std::move(record)};
-  if (!check_partner(ledger, endpoint)) endpoint.record.clear_partner();
   if (!endpoint.record.has_subscriber()) {
     state::Publisher& role = *endpoint.record.mutable_publisher();
     const std::set<Id>& others = ledger.stream_of(endpoint).publishers;

@@ -90,7 +90,7 @@ Answer on_import(Context at, const v1::ImportRequest& request) {
 
 Answer on_open(Context at, const v1::OpenRequest& request) {
   TH_TRY(check_reading(at.ledger, at.client));
-  return answer(at.ledger, open_buffer(at.ledger, at.client, request));
+  return answer(at.ledger, open_buffer(at.ledger, at.client, request, at.from_release));
 }
 
 Answer on_release(Context at, const v1::BufferRequest& request) {

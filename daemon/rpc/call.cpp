@@ -78,7 +78,7 @@ Result<TaskPtr<>> begin_call(Ledger& ledger, Client& client, const Call& call,
     if (client.record.last_call().buffer() != 0) TH_TRY(check_reading(ledger, client));
     return nullptr;
   }
-  auto outcome = handler({ledger, client});
+  auto outcome = handler({ledger, client, call.from_release});
   if (Answer* answer = std::get_if<Answer>(&outcome)) {
     TH_TRY(keep_answer(ledger, client, call, std::move(*answer)));
     return nullptr;

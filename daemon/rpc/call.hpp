@@ -13,6 +13,8 @@ namespace tensorheap::daemon {
 struct Context {
   Ledger& ledger;
   Client& client;
+  /// The caller is the library of the first release, which misreads layouts that came later.
+  bool from_release = false;
 };
 
 /// A handler's reply, in the form in which it is saved for a repeat of the call.
@@ -29,6 +31,7 @@ struct Call {
   std::string name;
   /// If it is refused, the client is sent a `retry` once it may succeed.
   bool notify = false;
+  bool from_release = false;
 };
 
 /// Serves a call from api.sock. It takes a Turn.
@@ -47,6 +50,7 @@ template <typename Outcome, typename Request>
     const auto request = parse_request<Request>(bytes);
     if (!request) return respond(Failure(request.error()));
     Call call{name, request->caller().request_id()};
+    call.from_release = peer.anonymous();
     if constexpr (requires { request->name(); }) call.name = request->name();
     if constexpr (requires { request->notify(); }) call.notify = request->notify();
     const auto handle = [&](Context at) {

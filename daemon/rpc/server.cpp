@@ -149,7 +149,8 @@ class UnaryCall {
   void serve() {
     Route& route = route_;
     grpc::Slice bytes;
-    const auto peer = route.peers.of(context_);
+    auto peer = route.peers.of(context_);
+    if (peer) peer->set_anonymous(context_.client_metadata().count("user-agent") == 0);
     if (request_.Length() > max_request_bytes) {
       respond(fail(Code::too_large, "the request has ", human_size(request_.Length()),
                    "; the limit is ", human_size(max_request_bytes)));

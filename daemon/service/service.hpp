@@ -121,6 +121,8 @@ class Service {
   bool retries_due_ = false;
   /// Until then, streams are tried again only for new wants.
   std::int64_t rest_until_ns_ = 0;
+  /// The first publisher that has had to wait for that.
+  Id first_rested_ = 0;
   std::vector<std::function<void()>> replies_;
   /// No Turn has ended yet, so work that is found waiting may be what killed the last daemon.
   bool starting_ = true;

@@ -84,7 +84,10 @@ void Service::retry_streams() {
     if (wanting.empty() || (pass > 0 && !changed && !freed)) return;
     // What was freed must leave the fd store before anyone allocates in its place.
     save();
-    for (const Id id : std::set(wanting)) {
+    // Oldest first, but from where the last round had to rest, or the newest might never be tried.
+    std::vector<Id> round(wanting.begin(), wanting.end());
+    std::ranges::rotate(round, std::ranges::lower_bound(round, std::exchange(first_rested_, 0)));
+    for (const Id id : round) {
       Endpoint* publisher = ledger_.find_endpoint(id);
       if (publisher == nullptr) {
         wanting.erase(id);
@@ -104,7 +107,10 @@ void Service::retry_stream(Endpoint& publisher, std::int64_t now_ns) {
   if (retry.poll_ns != 0 && now_ns >= retry.poll_ns) retry.worthwhile = true;
   if (!retry.fresh && !retry.worthwhile) return wake_by(retry.poll_ns);
   const std::int64_t earliest = std::max(retry.not_before_ns, retry.fresh ? 0 : rest_until_ns_);
-  if (now_ns < earliest) return wake_by(earliest);
+  if (now_ns < earliest) {
+    if (first_rested_ == 0 && earliest == rest_until_ns_) first_rested_ = publisher.id();
+    return wake_by(earliest);
+  }
 
   const Id id = publisher.id();
   retry = {.not_before_ns = retry.not_before_ns};

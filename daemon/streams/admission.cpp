@@ -1,7 +1,6 @@
 #include "streams/admission.hpp"
 
 #include "error/fail.hpp"
-#include "streams/descriptors.hpp"
 #include "streams/driver_loans.hpp"
 #include "streams/links.hpp"
 #include "streams/refusals.hpp"
@@ -90,6 +89,7 @@ std::vector<Pair> pausable_viewers(const Topology& topology, const Endpoints& pu
 
 Result<> Admission::plan(Reservation& reservation, AdmissionRequest request) {
   refused_.clear();
+  free_descriptors_.clear();
   const bool needs_one = request.needs_one_wish && !request.wishes.empty();
   const std::size_t wishes = request.wishes.size();
   TH_TRY(plan_what_fits(reservation, std::move(request)));
@@ -181,7 +181,7 @@ Result<> Admission::reserve(Reservation& reservation, const Proposal& proposal) 
     std::ranges::move(std::exchange(pool.additions, {}), std::back_inserter(memory));
     pools_.push_back(std::move(pool));
   }
-  TH_TRY(check_descriptors(topology, sizes, involved));
+  TH_TRY(check_descriptors(topology, sizes, involved, free_descriptors_));
   for (const auto& [pair, standing] : proposal.standings) {
     if (link_between(ledger_, pair) != nullptr) continue;
     const Client& payer = ledger_.client_of(topology.endpoint(pair.subscriber));
@@ -293,10 +293,12 @@ void Admission::commit_standings(std::map<Pair, Link> new_links, Id newcomer) {
 
 void Admission::commit_refusals(const Reservation& reservation) {
   for (const auto& [wish, error] : refused_) {
-    retry_later(ledger_, ledger_.endpoint(wish.pair.publisher), error.code, reservation);
-    if (wish.kind != Wish::serve) continue;
-    add_refusal(ledger_, ledger_.endpoint(wish.pair.subscriber),
-                ledger_.endpoint(wish.pair.publisher), error);
+    Endpoint& publisher = ledger_.endpoint(wish.pair.publisher);
+    const std::size_t earlier =
+        wish.kind == Wish::serve
+            ? add_refusal(ledger_, ledger_.endpoint(wish.pair.subscriber), publisher, error)
+            : 0;
+    retry_later(ledger_, publisher, error.code, reservation, earlier);
   }
 }
 

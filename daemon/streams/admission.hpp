@@ -8,6 +8,7 @@
 
 #include <deque>
 
+#include "streams/descriptors.hpp"
 #include "streams/pool.hpp"
 
 namespace tensorheap::daemon {
@@ -62,6 +63,7 @@ class Admission {
   Proposal proposal_;
   std::vector<PoolPlan> pools_;
   std::vector<Charge> link_charges_;
+  FreeDescriptors free_descriptors_;
   std::vector<std::pair<Wish, Error>> refused_;
 };
 

@@ -88,7 +88,7 @@ std::optional<std::uint32_t> descriptor_budget(const Client& client) {
 }
 
 Result<> check_descriptors(const Topology& topology, const PoolSizes& sizes,
-                           const Endpoints& involved) {
+                           const Endpoints& involved, FreeDescriptors& seen) {
   const Ledger& ledger = topology.ledger();
   const Endpoint* newcomer = topology.proposal().newcomer;
   const Topology now(ledger);
@@ -107,9 +107,9 @@ Result<> check_descriptors(const Topology& topology, const PoolSizes& sizes,
     std::uint64_t budget = *stated;
     // The caller has just stated its budget. Any other process may have opened files since it did.
     if (endpoint != newcomer && needed <= budget) {
-      if (const auto free = free_descriptors(client.record.credentials().pid())) {
-        budget = std::min(budget, admitted + *free);
-      }
+      const pid_t pid = client.record.credentials().pid();
+      if (!seen.contains(pid)) seen[pid] = free_descriptors(pid);
+      if (const auto free = seen[pid]) budget = std::min(budget, admitted + *free);
     }
     if (needed <= budget) continue;
     ++client.page().posted;

@@ -16,10 +16,13 @@ namespace tensorheap::daemon {
 /// For ordinary pools, by publisher: the most buffers that it will have at once.
 using PoolSizes = std::map<Id, std::uint64_t>;
 
+/// What processes were seen to have free, so that one plan looks only once at each.
+using FreeDescriptors = std::map<pid_t, std::optional<std::uint32_t>>;
+
 /// Refuses a proposal that would take the process of any of `involved` further beyond its budget,
 /// or beyond what it is seen to have free. That process is then asked to state its budget afresh.
 /// `involved` starts with the newcomer, if there is one.
 [[nodiscard]] Result<> check_descriptors(const Topology& topology, const PoolSizes& sizes,
-                                         const Endpoints& involved);
+                                         const Endpoints& involved, FreeDescriptors& seen);
 
 }  // namespace tensorheap::daemon

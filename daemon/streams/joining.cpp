@@ -1,6 +1,7 @@
 #include "streams/joining.hpp"
 
 #include "error/fail.hpp"
+#include "layout/lengths.hpp"
 #include "ledger/buffers.hpp"
 #include "proto/convert.hpp"
 #include "streams/admission.hpp"
@@ -42,6 +43,11 @@ Result<std::uint32_t> free_counter_slot(const Ledger& ledger, const Client& clie
     if (!taken.contains(slot)) return slot;
   }
   return fail(Code::too_large, "a client can have at most ", abi::max_publishers, " publishers");
+}
+
+/// A buffer of fixed size matches a stream whose sizes vary, but its frames could not be resized.
+bool has_same_bounds(const Layout& buffer, const Layout& stream) {
+  return std::ranges::is_permutation(largest_lengths(buffer), largest_lengths(stream));
 }
 
 class PublishTask final : public Task<Id> {
@@ -91,13 +97,15 @@ class PublishTask final : public Task<Id> {
     state::Publisher& role = *draft_.record.mutable_publisher();
     const Layout layout = from_proto(draft_.record.layout());
     role.clear_pool();
+    if (given_.empty()) return {};
+    TH_ASSIGN(const Layout completed, complete(layout));
     std::set<Id> seen;
     for (const std::string& id : given_) {
       TH_ASSIGN(const Buffer* buffer, held_buffer(ledger_, client, id));
       if (buffer->record.pool_of() != 0 || !seen.insert(buffer->id()).second) {
         return fail(Code::busy, "buffer ", id, " is in a pool already");
       }
-      if (!matches(layout_of(*buffer), layout) ||
+      if (!matches(layout_of(*buffer), layout) || !has_same_bounds(layout_of(*buffer), completed) ||
           buffer->record.layout().size() > max_stream_layout_bytes) {
         return fail(Code::layout_mismatch, "buffer ", id, " is ", to_string(layout_of(*buffer)),
                     ", which does not match the stream's ", to_string(layout));

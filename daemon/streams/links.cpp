@@ -33,6 +33,8 @@ bool take_back(Link& link) {
 
 void set_status(Link& link, abi::PublisherStatus status) {
   abi::Link& shared = link.shared();
+  std::uint64_t never = 0;
+  shared.ended_ns.compare_exchange_strong(never, static_cast<std::uint64_t>(monotonic_ns()));
   std::uint32_t expected = abi::publishing;
   if (status == abi::finished) shared.publisher_status = status;
   shared.publisher_status.compare_exchange_strong(expected, status);

@@ -27,7 +27,8 @@ void summarise_refusals(Ledger& ledger, Endpoint& subscriber) {
 
 }  // namespace
 
-void add_refusal(Ledger& ledger, Endpoint& subscriber, const Endpoint& publisher, Error error) {
+std::size_t add_refusal(Ledger& ledger, Endpoint& subscriber, const Endpoint& publisher,
+                        Error error) {
   state::Subscriber& role = *subscriber.record.mutable_subscriber();
   if (role.pattern()) {
     error.message = concat(quote(publisher.record.stream()), " is left out of the pattern ",
@@ -35,12 +36,16 @@ void add_refusal(Ledger& ledger, Endpoint& subscriber, const Endpoint& publisher
   }
   auto& refusals = *role.mutable_refusals();
   const auto earlier = std::ranges::find(refusals, publisher.id(), &Refusal::publisher);
-  if (earlier != refusals.end() && earlier->error().code() == to_proto(error).code()) return;
+  const std::uint32_t code = to_proto(error).code();
+  const auto has_code = [&](const Refusal& one) { return one.error().code() == code; };
+  const auto before = static_cast<std::size_t>(std::count_if(refusals.begin(), earlier, has_code));
+  if (earlier != refusals.end() && has_code(*earlier)) return before;
   Refusal& refusal = earlier != refusals.end() ? *earlier : *refusals.Add();
   refusal.set_publisher(publisher.id());
   *refusal.mutable_error() = to_proto(error);
   ask_for_caches(ledger, {0, ledger.client_of(subscriber).uid()}, error.code);
   summarise_refusals(ledger, subscriber);
+  return before;
 }
 
 void remove_refusal(Ledger& ledger, Endpoint& subscriber, Id publisher) {

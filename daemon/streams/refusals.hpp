@@ -7,7 +7,9 @@
 
 namespace tensorheap::daemon {
 
-void add_refusal(Ledger& ledger, Endpoint& subscriber, const Endpoint& publisher, Error error);
+/// Returns how many publishers refused it before this one, with the same code.
+std::size_t add_refusal(Ledger& ledger, Endpoint& subscriber, const Endpoint& publisher,
+                        Error error);
 /// The publisher serves the subscriber now, or has gone.
 void remove_refusal(Ledger& ledger, Endpoint& subscriber, Id publisher);
 /// After the subscriber has gained or lost a link.

@@ -89,12 +89,14 @@ void retry_after_loss(Ledger& ledger, Endpoint& publisher, std::int64_t now_ns) 
                                  now_ns - (losses_in_a_burst - 1) * between_losses_ns);
 }
 
-void retry_later(Ledger& ledger, Endpoint& publisher, Code reason, const Reservation& tried) {
+void retry_later(Ledger& ledger, Endpoint& publisher, Code reason, const Reservation& tried,
+                 std::size_t earlier) {
   ledger.watchlists.wanting.insert(publisher.id());
   RetryState& retry = publisher.retry;
   retry.needs_memory = retry.needs_memory || tried.ran_short();
-  if (reason == Code::out_of_fds) poll_within(retry, descriptor_poll_ns);
-  if (reason == Code::system || tried.heap_failed()) poll_within(retry, heap_poll_ns);
+  const auto turns = static_cast<std::int64_t>(earlier) + 1;
+  if (reason == Code::out_of_fds) poll_within(retry, turns * descriptor_poll_ns);
+  if (reason == Code::system || tried.heap_failed()) poll_within(retry, turns * heap_poll_ns);
 }
 
 void retry_after_slow_task(Ledger& ledger) {

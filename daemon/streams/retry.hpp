@@ -15,8 +15,10 @@ void retry_all(Ledger& ledger);
 /// The same for a buffer or a link that the publisher has lost. One that keeps losing what it is
 /// sent gets only a few tries a second, or it and the daemon would spin.
 void retry_after_loss(Ledger& ledger, Endpoint& publisher, std::int64_t now_ns);
-/// A want has been refused for this reason.
-void retry_later(Ledger& ledger, Endpoint& publisher, Code reason, const Reservation& tried);
+/// A want has been refused for this reason. If its subscriber has had `earlier` such refusals from
+/// other publishers, it is polled that much less often: when one is granted, all are tried again.
+void retry_later(Ledger& ledger, Endpoint& publisher, Code reason, const Reservation& tried,
+                 std::size_t earlier = 0);
 /// A task has had memory reserved for a long time, which others may have been refused for.
 void retry_after_slow_task(Ledger& ledger);
 

@@ -30,7 +30,8 @@ Result<> check_place_for_publisher(const Ledger& ledger, const Endpoint& draft) 
   }
   TH_ASSIGN(const Layout theirs, complete(from_proto(other.record.layout())));
   TH_ASSIGN(const Layout ours, complete(from_proto(draft.record.layout())));
-  if (theirs != ours) {
+  if (!matches(theirs, from_proto(draft.record.layout())) ||
+      !matches(ours, from_proto(other.record.layout()))) {
     return fail(
         Code::layout_mismatch, "the ", role_of(draft), "s of ", stream_label(draft),
         " must agree on its layout: ", who, " has ", to_string(theirs), ", and this one has ",

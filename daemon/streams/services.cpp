@@ -33,20 +33,21 @@ Id opposite_link(const Ledger& ledger, const Link& link) {
   return opposite != nullptr ? opposite->id() : 0;
 }
 
+bool fit_together(const state::Endpoint& first, const state::Endpoint& second) {
+  return first.channel() == v1::REPLIES && second.channel() == v1::REQUESTS &&
+         first.client() == second.client() && first.stream() == second.stream() &&
+         first.has_publisher() != second.has_publisher() && first.partner() == 0;
+}
+
 Result<> check_partner(const Ledger& ledger, const Endpoint& draft) {
   const state::Endpoint& second = draft.record;
   if (second.channel() != v1::REQUESTS) {
     if (second.partner() == 0) return {};
     return fail(Code::invalid_argument, "only an endpoint of the REQUESTS channel names a partner");
   }
-  if (ledger.client_of(draft).endpoints.contains(second.partner())) {
-    const state::Endpoint& first = ledger.endpoint(second.partner()).record;
-    // One with links has had a partner, and has outlived it.
-    if (first.channel() == v1::REPLIES && first.stream() == second.stream() &&
-        first.has_publisher() != second.has_publisher() && first.partner() == 0 &&
-        !first.subscriber().leaving() && ledger.endpoint(first.id()).links.empty()) {
-      return {};
-    }
+  if (ledger.endpoints().contains(second.partner())) {
+    const Endpoint& first = ledger.endpoint(second.partner());
+    if (fit_together(first.record, second) && !first.record.subscriber().leaving()) return {};
   }
   return fail(Code::not_found, "the partner of a ", role_of(draft),
               "'s REQUESTS endpoint must be a ",

@@ -21,6 +21,8 @@ inline constexpr std::uint64_t workers_group = 1;
 /// The live link that goes the other way between the same worker and caller; 0 if there is none.
 [[nodiscard]] Id opposite_link(const Ledger& ledger, const Link& link);
 
+/// Whether the two could be the endpoints of one worker or one caller. `first` has no partner yet.
+[[nodiscard]] bool fit_together(const state::Endpoint& first, const state::Endpoint& second);
 /// Whether `draft` names the right first endpoint, if it is a second one, and else none.
 [[nodiscard]] Result<> check_partner(const Ledger& ledger, const Endpoint& draft);
 /// The pairs that a second endpoint completes. It is the topology's newcomer.

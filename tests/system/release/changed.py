@@ -39,6 +39,11 @@ CHANGED = [
         "both",
         "It expects over 600 buffers for two queues of 300. Queues now share their buffers.",
     ),
+    Changed(
+        "tests/faults/test_bad_input.py::test_a_bad_allocation[an axis of 0]",
+        "client",
+        "It expects a tensor with an axis of 0 to be refused. Empty tensors are now allowed.",
+    ),
 ]
 
 

@@ -1,7 +1,8 @@
 """A client that does as it is told: a call on each line of input, a reply on each of output.
 
-It runs on either build's package, so it uses only what the release has. Memory is filled with one
-32-bit number, which shows whether a frame is torn, repeated or out of order.
+It runs on either build's package, so it uses only what the release has, unless it is asked for
+more by name. Memory is filled with one 32-bit number, which shows whether a frame is torn,
+repeated or out of order.
 """
 
 import json
@@ -23,6 +24,12 @@ def layout_from(description):
     if isinstance(description, int):
         return description
     kind, *arguments = description
+    if kind == "varying":
+        return th.Tensor((th.UpTo(SIZE // 4),), "uint32")
+    if kind == "record":
+        return th.Record(boxes=th.Tensor((4, 6), "float32"), flags=th.Tensor((4,), "uint8"))
+    if kind == "empty":
+        return th.Tensor((0, 6), "float32")
     if kind == "Image":
         return th.Image(*arguments)
     shape, dtype, *scaling = arguments
@@ -90,9 +97,10 @@ class Program:
             fill(buffer, number)
         return self._hold(buffer)
 
-    def keep(self, name, number, seal=False):
-        buffer = self.client.keep(name, SIZE)
-        fill(buffer, number)
+    def keep(self, name, number, seal=False, layout=SIZE):
+        buffer = self.client.keep(name, layout_from(layout))
+        if number is not None:
+            fill(buffer, number)
         buffer.commit(seal=seal)
         return self._hold(buffer)
 
@@ -101,6 +109,9 @@ class Program:
 
     def open_kept(self, name):
         return self._hold(self.client.open_kept(name))
+
+    def open_id(self, buffer):
+        return self._hold(self.client.open_id(buffer))
 
     def share(self, buffer, **options):
         return self.buffers[buffer].share(**options)
@@ -182,6 +193,9 @@ class Program:
         self.publishers[stream].finish()
 
     # Subscribing.
+
+    def subscribe_pattern(self, pattern, **options):
+        self.subscribers[pattern] = [self.client.subscribe(pattern=pattern, **options)]
 
     def subscribe(self, stream, **options):
         subscriber = self.client.subscribe(stream, **with_needs(options))

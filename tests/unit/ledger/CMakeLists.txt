@@ -3,7 +3,8 @@ if(NOT TENSORHEAP_DAEMON)
 endif()
 
 # The daemon's fuzzers drive the same rig and the same walk.
-add_library(tensorheap_ledger_rig STATIC damage.cpp invariants.cpp rig.cpp walk.cpp)
+add_library(tensorheap_ledger_rig STATIC damage.cpp invariants.cpp rig.cpp walk.cpp
+            walk_many.cpp)
 target_include_directories(tensorheap_ledger_rig PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(tensorheap_ledger_rig PUBLIC tensorheap_service)
 

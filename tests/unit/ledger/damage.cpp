@@ -42,7 +42,8 @@ Result<bool> restore_damaged(FuzzInput input) {
   }
   TH_TRY(rig.restart(journal));
   TH_TRY(check_structure(rig.ledger()));
-  for (const char* list : {"ListHeaps", "ListBuffers", "ListClients", "ListStreams"}) {
+  for (const char* list :
+       {"ListHeaps", "ListBuffers", "ListClients", "ListStreams", "ListPatterns", "ListServices"}) {
     TH_TRY(rig.call({}, list, ""));
   }
   peers.clear();

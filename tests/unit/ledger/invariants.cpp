@@ -1,5 +1,7 @@
 #include "streams/pool.hpp"
 #include "streams/retry.hpp"
+#include "streams/routing.hpp"
+#include "streams/services.hpp"
 #include "unit/ledger/rig.hpp"
 
 #define TH_HOLDS(condition)                   \
@@ -38,11 +40,20 @@ Result<> check_buffers(Ledger& ledger) {
 Result<> check_endpoints(Ledger& ledger) {
   for (const auto& [id, endpoint] : ledger.endpoints()) {
     const state::Endpoint& record = endpoint.record;
-    TH_HOLDS(ledger.clients().contains(record.client()) &&
-             ledger.streams().contains(record.stream()));
-    const Stream& stream = ledger.stream(record.stream());
-    TH_HOLDS((record.has_publisher() ? stream.publishers : stream.subscribers).contains(id));
-    TH_HOLDS(stream.publishers.size() <= 1);
+    TH_HOLDS(ledger.clients().contains(record.client()));
+    const Stream& stream = ledger.stream_of(endpoint);
+    TH_HOLDS(record.subscriber().pattern()
+                 ? ledger.patterns().with(record.stream()).contains(id)
+                 : (record.has_publisher() ? stream.publishers : stream.subscribers).contains(id));
+    TH_HOLDS(!record.has_publisher() || stream.publishers.size() == 1 ||
+             record.publisher().shared());
+    TH_HOLDS(!record.has_publisher() || record.publisher().epoch() != 0);
+    TH_HOLDS(record.partner() == 0 ||
+             (ledger.client_of(endpoint).endpoints.contains(record.partner()) &&
+              ledger.endpoint(record.partner()).record.partner() == id));
+    for (const auto& [publisher, link] : endpoint.sources) {
+      TH_HOLDS(endpoint.links.contains(link) && ledger.link(link).record.publisher() == publisher);
+    }
     for (const Id link : endpoint.links) TH_HOLDS(ledger.links().contains(link));
     for (const Id buffer : record.publisher().pool()) {
       TH_HOLDS(ledger.buffers().contains(buffer) && ledger.buffer(buffer).record.pool_of() == id);
@@ -58,7 +69,9 @@ Result<> check_endpoints(Ledger& ledger) {
   }
   for (const auto& [id, link] : ledger.links()) {
     TH_HOLDS(ledger.endpoints().contains(link.record.subscriber()));
-    TH_HOLDS(link.record.publisher() == 0 || ledger.endpoints().contains(link.record.publisher()));
+    if (link.ended()) continue;
+    TH_HOLDS(ledger.endpoints().contains(link.record.publisher()));
+    TH_HOLDS(link_between(ledger, {link.record.publisher(), link.record.subscriber()}) == &link);
   }
   return {};
 }
@@ -95,6 +108,9 @@ Result<> check_pools(Rig& rig) {
     TH_HOLDS(!is_short(topology, publisher) || rig.losers.contains(id));
     TH_HOLDS(!has_wants(ledger, publisher) || ledger.watchlists.wanting.contains(id));
     TH_HOLDS(role.withheld().empty() || ledger.watchlists.withholding.contains(id));
+    if (role.finished()) {
+      TH_HOLDS(role.unsent().empty() && !ledger.client_of(publisher).due.contains(id));
+    }
     if (role.fixed() || role.forward_only()) continue;
     const std::vector<Share> demand = demand_on(topology, publisher);
     TH_HOLDS(std::cmp_less_equal(role.pool_size(), total_of(demand)));
@@ -112,15 +128,49 @@ Result<> check_pools(Rig& rig) {
 /// Whoever is not served has been told why, and a publisher of the first revision pauses nobody.
 Result<> check_refusals(Ledger& ledger) {
   const Topology topology(ledger);
+  std::set<Pair> refused;
   for (const auto& [id, subscriber] : ledger.endpoints()) {
-    if (!subscriber.record.has_subscriber() || subscriber.record.subscriber().leaving()) continue;
-    for (const Id source : ledger.stream(subscriber.record.stream()).publishers) {
-      const Endpoint& publisher = ledger.endpoint(source);
+    const state::Subscriber& role = subscriber.record.subscriber();
+    TH_HOLDS(role.has_refusal() == !role.refusals().empty());
+    TH_HOLDS(!role.has_refusal() || subscriber.record.channel() != v1::REQUESTS);
+    for (const auto& refusal : role.refusals()) {
+      TH_HOLDS(ledger.endpoints().contains(refusal.publisher()));
+      TH_HOLDS(refusal.told() || role.refusal_unsent() ||
+               (subscriber.in_service() && !subscriber.sources.empty()));
+      refused.insert({refusal.publisher(), id});
+    }
+  }
+  for (const auto& [source, publisher] : ledger.endpoints()) {
+    if (!publisher.record.has_publisher()) continue;
+    for (const Id id : audience_of(ledger, publisher)) {
       const Standing standing = topology.standing({source, id});
-      const bool refused = subscriber.record.subscriber().has_refusal();
-      TH_HOLDS(is_short(topology, publisher) || refused == (standing < Standing::served));
+      TH_HOLDS(is_short(topology, publisher) ||
+               refused.contains({source, id}) == (standing < Standing::served));
       TH_HOLDS(standing != Standing::paused || publisher.record.publisher().revision() >= 1);
     }
+  }
+  return {};
+}
+
+/// Nobody is linked to what it may not read or cannot read, and a service's links come in pairs.
+Result<> check_links(Ledger& ledger) {
+  for (const auto& [id, link] : ledger.links()) {
+    if (link.ended()) continue;
+    const Endpoint& publisher = ledger.endpoint(link.record.publisher());
+    const Endpoint& subscriber = ledger.endpoint(link.record.subscriber());
+    const state::Subscriber& role = subscriber.record.subscriber();
+    TH_HOLDS(is_named_by(publisher, subscriber));
+    TH_HOLDS(link.record.revision() >= 1 || (!link.record.shared() && role.group_number() == 0));
+    TH_HOLDS(!publisher.record.publisher().finished() || !link.publisher_end);
+    if (!publisher.in_service()) continue;
+    TH_HOLDS(!link.record.paused());
+    const Id opposite = opposite_link(ledger, link);
+    TH_HOLDS(opposite != 0 || role.leaving());
+    TH_HOLDS(opposite != 0 || !(link.record.publisher_unsent() || link.record.subscriber_unsent()));
+    if (opposite == 0 || publisher.record.channel() != v1::REQUESTS) continue;
+    const state::Link& replies = ledger.link(opposite).record;
+    TH_HOLDS(link.record.publisher_unsent() || !replies.subscriber_unsent());
+    TH_HOLDS(link.record.subscriber_unsent() || !replies.publisher_unsent());
   }
   return {};
 }
@@ -133,6 +183,9 @@ Result<> check_store(Rig& rig) {
     if (client.pidfd) keys.push_back({id, FdKey::pidfd});
   }
   for (const auto& [id, buffer] : ledger.buffers()) keys.push_back({id, FdKey::first_segment});
+  for (const auto& [id, endpoint] : ledger.endpoints()) {
+    if (endpoint.retained) keys.push_back({id, FdKey::retained});
+  }
   for (const auto& [id, link] : ledger.links()) {
     keys.push_back({id, FdKey::shared});
     if (link.publisher_end) keys.push_back({id, FdKey::publisher_end});
@@ -156,6 +209,7 @@ Result<> check_invariants(Rig& rig) {
   TH_TRY(check_structure(rig.ledger()));
   TH_TRY(check_pools(rig));
   TH_TRY(check_refusals(rig.ledger()));
+  TH_TRY(check_links(rig.ledger()));
   return check_store(rig);
 }
 

@@ -2,7 +2,7 @@
 // says beforehand what each call must answer, and afterwards who must hold and pay for what.
 #include "unit/ledger/model.hpp"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <random>
 
@@ -310,6 +310,21 @@ TEST(Ledger, KeepsItsInvariantsThroughShortagesPausesAndLosses) {
     states.insert(walk.states().begin(), walk.states().end());
   }
   EXPECT_EQ(states.size(), 6U) << join({states.begin(), states.end()});
+}
+
+TEST(Ledger, KeepsItsInvariantsThroughSharedStreamsPatternsGroupsAndServices) {
+  std::set<std::string> states;
+  for (unsigned seed = 1; seed <= 12; ++seed) {
+    Walk walk(true, true);
+    const auto bytes = seeded_bytes(seed, 8000);
+    const auto outcome =
+        walk.run({bytes.data(), bytes.size()}).and_then([&] { return walk.finish(); });
+    ASSERT_TRUE(outcome) << "seed " << seed << ": " << outcome.error().message;
+    states.insert(walk.states().begin(), walk.states().end());
+  }
+  EXPECT_THAT(states, ::testing::IsSupersetOf({"several sources", "two members", "finished",
+                                               "starts with retained", "calling", "caller refused",
+                                               "half closed"}));
 }
 
 }  // namespace

@@ -5,6 +5,8 @@
 #include <span>
 
 #include "fuzz/input.hpp"
+#include "proto/convert.hpp"
+#include "streams/retry.hpp"
 
 namespace tensorheap::testing {
 namespace {
@@ -48,7 +50,7 @@ void Scene::TearDown() {
 
 void Scene::reconfigure(const std::function<void(daemon::Config&)>& change) {
   change(ledger().config);
-  ledger().changes.worth_retrying = true;
+  daemon::retry_all(ledger());
   rig->settle();
 }
 
@@ -82,7 +84,11 @@ std::vector<Id> Scene::allocate_pool(RigClient& client, std::size_t count) {
 Result<Id> Scene::try_publish(RigClient& client, const std::string& name, const Publishing& how) {
   v1::PublishRequest request;
   request.set_name(name);
-  request.mutable_layout()->mutable_blob()->set_size(page_size());
+  if (how.channel != v1::REQUESTS) *request.mutable_layout() = to_proto(how.layout);
+  request.set_shared(how.shared);
+  request.set_retain(how.retain);
+  request.set_channel(how.channel);
+  request.set_partner(how.partner);
   request.set_hold(how.hold);
   request.set_revision(how.revision);
   request.set_forward_only(how.forward_only);
@@ -98,6 +104,11 @@ v1::SubscribeRequest Scene::subscribe_request(const std::string& name, const Sub
   request.set_hold(how.hold);
   request.set_revision(how.revision);
   request.set_policy(how.policy);
+  request.set_pattern(how.pattern);
+  request.set_group(how.group);
+  if (how.layout) *request.mutable_layout() = to_proto(*how.layout);
+  request.set_channel(how.channel);
+  request.set_partner(how.partner);
   request.mutable_requirements()->mutable_needs()->set_size_alignment(how.size_alignment);
   return request;
 }
@@ -145,10 +156,13 @@ void Scene::take_in(Delivered delivered) {
   const auto& links =
       publishes ? message.publisher().new_links() : message.subscriber().new_links();
   state.links.insert(state.links.end(), links.begin(), links.end());
-  const std::size_t count = 2 * links.size();
-  const std::span fds(delivered.fds);
-  std::ranges::move(publishes ? fds.last(count) : fds.first(count),
-                    std::back_inserter(state.link_fds));
+  std::span fds(delivered.fds);
+  if (publishes) fds = fds.last(2 * links.size());
+  for (const v1::Link& link : links) {
+    std::ranges::move(fds.first(2), std::back_inserter(state.link_fds));
+    std::ranges::move(fds.subspan(2, link.retained_fds()), std::back_inserter(state.retained_fds));
+    fds = fds.subspan(2 + link.retained_fds());
+  }
   if (publishes) state.latest = message.publisher();
   for (const v1::Buffer& buffer : message.publisher().new_buffers()) {
     state.buffers.push_back(std::stoull(buffer.id()));

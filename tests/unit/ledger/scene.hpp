@@ -19,6 +19,11 @@ struct Publishing {
   bool forward_only = false;
   std::vector<Id> pool;
   std::uint32_t max_pool = 0;
+  bool shared = false;
+  std::uint32_t retain = 0;
+  Layout layout = Blob{page_size()};
+  v1::Channel channel = v1::FRAMES;
+  Id partner = 0;
 };
 
 struct Subscribing {
@@ -27,6 +32,11 @@ struct Subscribing {
   std::uint32_t revision = 1;
   v1::Policy policy = v1::LATEST;
   std::uint32_t size_alignment = 0;
+  bool pattern = false;
+  std::string group;
+  std::optional<Layout> layout;
+  v1::Channel channel = v1::FRAMES;
+  Id partner = 0;
 };
 
 /// What has reached one endpoint.
@@ -37,6 +47,7 @@ struct Known {
   std::vector<v1::Link> links;
   /// Two for each link.
   std::vector<UniqueFd> link_fds;
+  std::vector<UniqueFd> retained_fds;
   std::vector<v1::Error> refusals;
   std::uint64_t skipped_frames = 0;
 };
@@ -98,6 +109,10 @@ class Scene : public ::testing::Test {
   std::list<RigClient> clients_;
   std::map<Id, Known> known_;
 };
+
+[[nodiscard]] inline Code code_of(const v1::Error& error) {
+  return static_cast<Code>(error.code());
+}
 
 /// The outcome has this code, and its message has this text.
 MATCHER_P2(is_refused, code, text, "") {

@@ -61,18 +61,8 @@ std::vector<std::uint8_t> seeded_bytes(unsigned seed, std::size_t count) {
   return bytes;
 }
 
-Walk::Walk(bool streams_only) : streams_only_(streams_only), rig_(tight_config(streams_only)) {}
-
-template <typename Reply, typename Request>
-Reply Walk::call(RigClient& client, const char* method, const Request& request) {
-  const Result<Reply> reply = rig_.call<Reply>(client, method, request);
-  if (reply) {
-    ++successes_[method];
-  } else {
-    require_readable(reply.error());
-  }
-  return reply.value_or(Reply());
-}
+Walk::Walk(bool streams_only, bool many)
+    : streams_only_(streams_only), many_(many), rig_(tight_config(streams_only && !many)) {}
 
 std::string Walk::any_buffer(const RigClient& client, FuzzInput& input) {
   const Id id = any_of(rig_.ledger().client(client.id).holds, input);
@@ -274,7 +264,7 @@ void Walk::import_memory(RigClient& client, FuzzInput& input) {
 }
 
 std::uint64_t Walk::any_notice(const RigClient& client, FuzzInput& input) {
-  const auto kind = static_cast<abi::Notice>(input.number() % 12);
+  const auto kind = static_cast<abi::Notice>(input.number() % 13);
   Id id = any_endpoint(client, input);
   if (const Endpoint* endpoint = rig_.ledger().find_endpoint(id)) {
     const IdList& pool = endpoint->record.publisher().pool();
@@ -374,7 +364,9 @@ Result<> Walk::step(FuzzInput& input) {
   }
   if (who < 200) rig_.read_all(client);
   const std::uint8_t action = input.number();
-  if (streams_only_ && action < 140) {
+  if (many_ ? action < 100 : !streams_only_ && action >= 186 && action < 206) {
+    many_call(client, input);
+  } else if (streams_only_ && action < 140) {
     likely_stream_call(client, input);
   } else if (streams_only_ && action < 232) {
     action < 170 ? note(client, input) : write_shared_memory(client, input);
@@ -406,6 +398,7 @@ Result<> Walk::run(FuzzInput input) {
     rig_.take_turn();
     TH_TRY(check_invariants(rig_));
     note_states();
+    if (many_) note_states_of_many();
   }
   return {};
 }
@@ -423,7 +416,9 @@ Result<> Walk::finish() {
   // Each turn looks at one of the sockets that ended with fds unread.
   for (int turn = 0; turn < 64 && !ledger.accounts().users().empty(); ++turn) rig_.take_turn();
   rig_.take_turn();
-  if (records_of(ledger).empty() && ledger.streams().empty() && ledger.accounts().users().empty() &&
+  if (records_of(ledger).empty() && ledger.streams().empty() &&
+      ledger.streams(v1::REQUESTS).empty() && ledger.streams(v1::REPLIES).empty() &&
+      ledger.patterns().all().empty() && ledger.accounts().users().empty() &&
       ledger.accounts().of_all().total == Usage{} && rig_.stored().size() == 1) {
     return {};
   }
