@@ -1,17 +1,21 @@
 """Calls of a service, as coroutines. Any number of tasks share one reader of the caller's fd."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tensorheap._asyncio import countdown, watching
-from tensorheap._errors import Error
+from tensorheap._errors import Error, HoldLimit
 from tensorheap._native import Buffer, Caller, Frame, PendingCall
 
 if TYPE_CHECKING:
     import asyncio
 
 T = TypeVar("T")
+
+#: How long other tasks get to release a reply, before the caller's limit on those is an error.
+_HOLD_PATIENCE_SECONDS = 1.0
 
 
 class _Reader:
@@ -24,7 +28,8 @@ class _Reader:
         #: The call that each waits for, or None for a place.
         self._sleepers: dict[asyncio.Event, PendingCall | None] = {}
         #: Tasks that want a place take turns, so that a reply wakes one of them and not all.
-        self.queue = asyncio.Lock()
+        self._queue = asyncio.Lock()
+        self._at_hold_limit_since: float | None = None
         self.users = 0
         self.watch = contextlib.ExitStack()
         self.watch.enter_context(watching(caller, self._on_ready))
@@ -57,6 +62,25 @@ class _Reader:
         finally:
             del self._sleepers[ready]
 
+    async def in_turn(self, try_submit: Callable[[], PendingCall | None]) -> PendingCall:
+        import asyncio
+
+        async with self._queue:
+            while True:
+                try:
+                    pending = await self.until(try_submit, None)
+                except HoldLimit:
+                    # Replies count from their arrival, which may be before their tasks have run.
+                    if self._at_hold_limit_since is None:
+                        self._at_hold_limit_since = time.monotonic()
+                    waited = time.monotonic() - self._at_hold_limit_since
+                    if waited > _HOLD_PATIENCE_SECONDS:
+                        raise
+                    await asyncio.sleep(waited / 16 if waited > 0.001 else 0)
+                else:
+                    self._at_hold_limit_since = None
+                    return pending
+
 
 _readers: "dict[tuple[Caller, asyncio.AbstractEventLoop], _Reader]" = {}
 
@@ -88,8 +112,8 @@ async def submit(
 
     await asyncio.sleep(0)
     with _reading(caller) as reader, contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout), reader.queue:
-            return await reader.until(lambda: caller.try_submit(argument, **options), None)
+        async with asyncio.timeout(timeout):
+            return await reader.in_turn(lambda: caller.try_submit(argument, **options))
     return caller.submit(argument, timeout=0, **options)
 
 

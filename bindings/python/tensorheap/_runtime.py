@@ -96,7 +96,7 @@ class Model(abc.ABC):
                 self._run_once(inputs | _item(each_input, index), _item(each_output, index))
                 for index in range(count)
             ]
-            joined = {name: _join([run[name] for run in runs], name) for name in runs[0]}
+            joined = {name: _join([run[name] for run in runs]) for name in runs[0]}
             return _store(joined, outputs)
         if count > rows:
             raise TooLarge(f"the batch has {count} items, and the model takes {rows}")
@@ -154,11 +154,10 @@ def _item(batch: dict[str, list[Binding]], index: int) -> Bindings:
     return {name: items[index] for name, items in batch.items()}
 
 
-def _join(arrays: list[Array], name: str) -> Array:
+def _join(arrays: list[Array]) -> Array:
+    """Along the first axis; or if their rows differ, as an array of arrays."""
     if len({array.shape[1:] for array in arrays}) != 1:
-        raise LayoutMismatch(
-            f"the output {name!r} has another shape for each item. Give a list of frames for it"
-        )
+        return numpy.fromiter(arrays, object)
     return numpy.concatenate([numpy.atleast_1d(array) for array in arrays])
 
 

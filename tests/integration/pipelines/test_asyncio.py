@@ -1,11 +1,10 @@
 """Every new wait as a coroutine. Cancelling one loses nothing."""
 
 import asyncio
-import os
 import threading
 
 import pytest
-from integration.faults.probes import refused
+from integration.faults.probes import fds, refused
 from integration.pipelines.helpers import (
     POISON,
     doubler,
@@ -17,6 +16,8 @@ from integration.pipelines.helpers import (
 from integration.streams.helpers import NUMBER, drain, value_of
 
 import tensorheap as th
+
+EPOLL = "anon_inode:[eventpoll]"
 
 
 def run(coroutine):
@@ -123,6 +124,24 @@ def test_many_tasks_share_a_caller_with_a_worker_on_the_same_loop(client):
     run(main())
 
 
+def test_tasks_wait_for_each_others_replies_but_not_for_those_that_are_kept(client, spawn):
+    start(spawn, doubler)
+    caller, buffer = client.caller("double", in_flight=1), number_buffer(client, 4)
+
+    async def hold_briefly():
+        with await caller.call_async(buffer) as reply:
+            await asyncio.sleep(0.005)
+            return value_of(reply)
+
+    async def main():
+        assert await asyncio.gather(*(hold_briefly() for _ in range(20))) == [8] * 20
+        calls = [caller.call_async(buffer) for _ in range(20)]
+        kept = await asyncio.gather(*calls, return_exceptions=True)
+        assert list(map(type, kept)) == [th.Frame] * 2 + [th.HoldLimit] * 18
+
+    run(main())
+
+
 def test_a_cancelled_await_keeps_its_call_and_a_cancelled_call_frees_its_place(client):
     caller, buffer = client.caller("s", in_flight=1), number_buffer(client, 1)
 
@@ -136,7 +155,8 @@ def test_a_cancelled_await_keeps_its_call_and_a_cancelled_call_frees_its_place(c
         await cancel(await waiting(pending))
         (await service.receive_async()).reply([5])
         assert taken(await pending) == 5
-        open_fds = len(os.listdir("/proc/self/fd"))
+        service.fileno()
+        watches = fds().count(EPOLL)
         first, second, third = [await waiting(caller.call_async(buffer)) for _ in range(3)]
         request = await service.receive_async()
         await cancel(first)
@@ -144,7 +164,7 @@ def test_a_cancelled_await_keeps_its_call_and_a_cancelled_call_frees_its_place(c
         request.reply([6])
         (await service.receive_async()).reply([7])
         assert taken(await third) == 7
-        assert len(os.listdir("/proc/self/fd")) <= open_fds
+        assert fds().count(EPOLL) == watches
 
     run(main())
 

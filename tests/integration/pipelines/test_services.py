@@ -313,7 +313,7 @@ def test_threads_share_a_caller_and_a_frame(client, spawn):
         own = number_buffer(client, number)
         return [taken(caller.call(each, timeout=30)) for each in (own, frame)], value_of(frame)
 
-    with concurrent.futures.ThreadPoolExecutor(5) as threads:
+    with concurrent.futures.ThreadPoolExecutor(16) as threads:
         assert list(threads.map(call, range(100))) == [([2 * n, 42], 21) for n in range(100)]
 
 
