@@ -367,3 +367,16 @@ def test_nothing_is_left_once_both_sides_have_closed(daemon, service, caller, se
         handle.__exit__(None, None, None)
     settles(daemon.buffers, [])
     assert daemon.json("streams")["streams"] == []
+
+
+def test_threads_wait_for_each_others_replies(client, spawn):
+    start(spawn, doubler)
+    caller, buffer = client.caller("double", in_flight=1), number_buffer(client, 4)
+
+    def hold_briefly(_):
+        with caller.call(buffer, timeout=30) as reply:
+            threading.Event().wait(0.005)
+            return value_of(reply)
+
+    with concurrent.futures.ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(hold_briefly, range(40))) == [8] * 40
