@@ -1,7 +1,28 @@
 // CallerState: a call's way to a worker, and its answer's way back.
+#include "layout/need_fields.hpp"
 #include "service/caller_state.hpp"
 
 namespace tensorheap::detail {
+namespace {
+
+/// "dma_buf=true, stride_alignment=64"
+std::string as_options(const Needs& needs) {
+  std::vector<std::string> parts;
+  if (!needs.heaps.empty()) parts.push_back(concat("heaps=", quote(join(needs.heaps))));
+  const Needs none;
+  for_each_field(need_fields, [&]<typename Row>(const Row& field) {
+    if (field.in(needs) == field.in(none)) return;
+    const auto value = static_cast<std::uint64_t>(field.in(needs));
+    std::string text = Row::is_flag ? "true" : concat(value);
+    if constexpr (Row::is_choice) {
+      if (value < field.type.names.size()) text = quote(field.type.names[value]);
+    }
+    parts.push_back(concat(field.name, '=', text));
+  });
+  return join(parts);
+}
+
+}  // namespace
 
 void CallerState::progress() {
   if (!catch_up() && closed_) return;
@@ -27,8 +48,9 @@ void CallerState::take_answers() {
     const auto call = std::ranges::find_if(in_flight_, [&](const Call* one) {
       return link != nullptr && one->worker == link && one->request.sequence == answer->call;
     });
-    if (link != nullptr && !answer->call) lose_worker(*link);
-    if (call != in_flight_.end()) {
+    if (link != nullptr && !answer->call) {
+      lose_worker(*link);
+    } else if (call != in_flight_.end()) {
       const FrameCopy& request = (*call)->request;
       if (answer->outcome) {
         answer->outcome->loan_->frame.extras.assign(
@@ -75,10 +97,10 @@ bool CallerState::accepts(LinkSender& worker, const Call& call) const {
   }
   const std::optional<std::string> need = worker.unmet_need(buffer);
   if (!need) return std::nullopt;
-  return fail(Code::conflict, "the service ", quote(name), " needs ", *need, ", which this ",
-              slot.loan != nullptr ? "frame" : "buffer", " from ", printable(buffer.heap),
-              " is not. ", slot.loan != nullptr ? "Subscribe to its stream" : "Allocate it",
-              " with that need, or with the service's devices")
+  return fail(Code::conflict, "the service ", quote(name), " needs ", *need, ", unlike this ",
+              slot.loan != nullptr ? "frame" : "buffer", " from ", printable(buffer.heap), ". ",
+              slot.loan != nullptr ? "Subscribe to its stream" : "Allocate it",
+              " with the service's devices, or with its needs: ", as_options(worker.terms().needs))
       .value();
 }
 

@@ -98,7 +98,7 @@ void LinkReceiver::accept_retained() {
   if ((loan.frame.marks & abi::failure) != 0 && end.peer_id != 0) {
     end_loan(loan);
     const auto why = loan.frame.metadata();
-    return fail(Code::request_failed, "the worker ", end.peer, " failed the request: ",
+    return fail(Code::request_failed, end.peer, " failed the request to ", quote(end.stream), ": ",
                 printable({reinterpret_cast<const char*>(why.data()), why.size()}));
   }
   give_back(loan);
