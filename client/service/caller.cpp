@@ -110,13 +110,27 @@ Result<bool> CallerState::has_place() {
 }
 
 Result<> CallerState::await_place(Lock& lock, Timeout timeout) {
-  Result<bool> found = has_place();
-  if (found && !*found) found = wait(lock, timeout, [this] { return has_place(); });
+  // Other threads release their replies by themselves, unless they all wait here as well.
+  constexpr std::int64_t patience_ns = 5'000'000'000;
+  std::uint64_t calls_seen = sequence_;
+  std::int64_t stalled_since_ns = coarse_ns();
+  const auto attempt = [&]() -> Result<bool> {
+    Result<bool> found = has_place();
+    if (found || found.error().code != Code::hold_limit || !used_by_threads_) return found;
+    if (std::exchange(calls_seen, sequence_) != sequence_) stalled_since_ns = coarse_ns();
+    return coarse_ns() - stalled_since_ns < patience_ns ? false : found;
+  };
+  Result<bool> found = attempt();
+  if (found && !*found) {
+    ++waiting_for_place_;
+    found = wait(lock, timeout, attempt);
+    --waiting_for_place_;
+  }
   if (found) return {};
   if (found.error().code != Code::timeout) return Failure(found.error());
   return fail(Code::timeout, "no place for a call of ", quote(name), " came free in ",
               human_time(timeout), ": ",
-              in_flight_.empty() ? "fences have not signalled"
+              in_flight_.empty() ? "its replies are held, or fences have not signalled"
                                  : concat(in_flight_.size(), " are in flight, and of the oldest, ",
                                           whereabouts(*in_flight_.front())));
 }
@@ -183,6 +197,7 @@ Result<Frame> CallerState::call(CallArgument argument, const SendOptions& option
                                 Timeout timeout) {
   TH_ASSIGN(const Lent lent, find_memory(argument));
   Lock lock(mutex_);
+  note_thread();
   const auto make_call = [&]() -> Result<Frame> {
     Timeout left = timeout;
     if (!has_place().value_or(false)) {
@@ -205,6 +220,7 @@ Result<PendingCall> CallerState::submit(CallArgument argument, const SendOptions
                                         std::optional<Timeout> timeout) {
   TH_ASSIGN(const Lent lent, find_memory(argument));
   Lock lock(mutex_);
+  note_thread();
   const auto begin_call = [&]() -> Result<Call*> {
     if (timeout) TH_TRY(await_place(lock, *timeout));
     TH_ASSIGN(const bool found, timeout ? Result<bool>(true) : has_place());
@@ -301,15 +317,14 @@ bool CallerState::ready() {
 }
 
 bool CallerState::spin(Lock& lock, Spinner& spinner) {
-  const std::shared_ptr<LinkReceiver> link = waiting_ == 0 ? replies_->only_link() : nullptr;
-  if (!link || workers_.all().size() != 1 || pool_.pending_fences() > 0)
-    return Endpoint::spin(lock, spinner);
+  const auto link = awaits_only_a_reply() ? replies_->only_link() : nullptr;
+  if (!link) return Endpoint::spin(lock, spinner);
   const auto has_updates = update_watch();
   return link->spin(lock, spinner, [&] { return closed_ || has_updates(); });
 }
 
 bool CallerState::sleep_on_futex(Lock& lock, Timeout at_most) {
-  if (waiting_ > 0 || workers_.all().size() != 1 || pool_.pending_fences() > 0) return false;
+  if (!awaits_only_a_reply()) return false;
   const std::shared_ptr<LinkReceiver> link = replies_->only_link();
   if (!link || session_->stuck()) return false;
   const std::uint32_t armed = link->ring.arm(abi::wake_by_futex);
@@ -340,6 +355,7 @@ void CallerState::arm(WatchList& list) {
     link->watch(list);
   }
   pool_.watch_fences(list);
+  if (awaits_release()) list.look_again_in(std::chrono::milliseconds(1));
   if (waiting_ > 0 && !links_.empty()) list.look_again_in(descriptor_retry);
   if (short_of_fds_ || link_lost_ns_ != 0) list.look_again_in(descriptor_retry);
   pass_on_returns();

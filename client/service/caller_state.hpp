@@ -70,6 +70,20 @@ class CallerState final : public PublisherState {
                                std::memory_order_relaxed);
   }
 
+  void note_thread() {
+    const std::thread::id previous = std::exchange(last_thread_, std::this_thread::get_id());
+    if (previous != last_thread_ && previous != std::thread::id()) used_by_threads_ = true;
+  }
+  /// A thread waits for another to release a reply, which nothing announces.
+  [[nodiscard]] bool awaits_release() const {
+    return waiting_for_place_ > 0 && in_flight_.size() < hold_;
+  }
+  /// Whether it is enough to watch the queue of the one worker's replies.
+  [[nodiscard]] bool awaits_only_a_reply() const {
+    return waiting_ == 0 && workers_.all().size() == 1 && pool_.pending_fences() == 0 &&
+           !awaits_release();
+  }
+
   // caller.cpp
   [[nodiscard]] static Result<Lent> find_memory(CallArgument argument);
   [[nodiscard]] Result<bool> has_place();
@@ -119,6 +133,9 @@ class CallerState final : public PublisherState {
   /// The last try_submit() found no place.
   bool wants_place_ = false;
   std::size_t futex_sleepers_ = 0;
+  std::size_t waiting_for_place_ = 0;
+  std::thread::id last_thread_;
+  bool used_by_threads_ = false;
 };
 
 }  // namespace tensorheap::detail

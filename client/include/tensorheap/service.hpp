@@ -137,7 +137,8 @@ class Caller {
   [[nodiscard]] Result<Frame> call(CallArgument argument, const SendOptions& options = {},
                                    Timeout timeout = forever);
   /// Waits only for a place among the calls in flight. A frame's fence, origin and timestamp go
-  /// with the request. Fails with Code::hold_limit while too many replies are held.
+  /// with the request. Fails with Code::hold_limit while too many replies are held: at once,
+  /// or if threads share the caller, when none has been released for 5 s.
   [[nodiscard]] Result<PendingCall> submit(CallArgument argument, const SendOptions& options = {},
                                            Timeout timeout = forever);
   /// As submit(0), but gives an empty handle and not an error if there is no place.
