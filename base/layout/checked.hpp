@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "tensorheap/layout.hpp"
+
 namespace tensorheap {
 
 /// Size arithmetic saturates here, so that one comparison at the end catches every overflow.
@@ -22,6 +24,10 @@ inline constexpr std::uint64_t overflowed = std::numeric_limits<std::uint64_t>::
 [[nodiscard]] constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t multiple) {
   if (multiple == 0 || value % multiple == 0) return value;
   return saturating_add(value, multiple - value % multiple);
+}
+
+[[nodiscard]] inline std::uint64_t end_of(const PlaneGeometry& plane) {
+  return saturating_add(plane.offset, saturating_multiply(plane.stride, plane.rows));
 }
 
 }  // namespace tensorheap

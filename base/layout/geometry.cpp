@@ -7,10 +7,6 @@
 namespace tensorheap {
 namespace {
 
-std::uint64_t end_of(const PlaneGeometry& plane) {
-  return saturating_add(plane.offset, saturating_multiply(plane.stride, plane.rows));
-}
-
 std::uint64_t span_of(const Blob& blob) { return blob.size; }
 
 std::uint64_t span_of(const Tensor& tensor) {

@@ -12,10 +12,6 @@
 namespace tensorheap {
 namespace {
 
-std::uint64_t end_of(const PlaneGeometry& plane) {
-  return saturating_add(plane.offset, saturating_multiply(plane.stride, plane.rows));
-}
-
 template <typename Length>
 std::string length_text(Length length) {
   return concat(varies(length) ? "<=" : "", at_most(length));

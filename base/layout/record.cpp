@@ -21,20 +21,20 @@ Result<> check_field_name(const std::string& name) {
   return {};
 }
 
-std::uint64_t end_of(const Field& field) {
+std::uint64_t end_of_field(const Field& field) {
   return saturating_add(field.offset, byte_size(field.layout));
 }
 
 Result<> check_stated_offsets(const Blob& record) {
   constexpr std::string_view advice = ". Leave the record's size 0 to have its offsets computed";
   for (const Field& field : record.fields) {
-    if (field.offset % field_alignment != 0 || end_of(field) > record.size) {
+    if (field.offset % field_alignment != 0 || end_of_field(field) > record.size) {
       return fail(Code::invalid_argument, "field ", quote(field.name), " at offset ", field.offset,
                   " must start at a multiple of ", field_alignment, " and end within the record's ",
                   record.size, " bytes", advice);
     }
     for (const Field& other : std::span(record.fields.data(), &field)) {
-      if (field.offset < end_of(other) && other.offset < end_of(field)) {
+      if (field.offset < end_of_field(other) && other.offset < end_of_field(field)) {
         return fail(Code::invalid_argument, "fields ", quote(other.name), " and ",
                     quote(field.name), " overlap", advice);
       }

@@ -112,6 +112,7 @@ struct FrameCopy : FrameHeader {
   [[nodiscard]] std::span<const std::byte> metadata() const {
     return std::as_bytes(std::span(metadata_words)).first(metadata_size);
   }
+  [[nodiscard]] const FrameHeader& header() const { return *this; }
   [[nodiscard]] FrameBody body() const {
     return {metadata(), extras.flags() != 0 ? &extras : nullptr};
   }

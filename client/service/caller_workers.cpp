@@ -125,7 +125,7 @@ void CallerState::hand_over(Call& call, Members::Member& worker) {
   request.position = worker.link->position();
   workers_.give(worker, request.sequence);
   const int fence = request.fenced ? pool_.fence_of(request.sequence) : -1;
-  if (!worker.link->hand_over(request, request.body(), fence).value_or(false)) return;
+  if (!worker.link->hand_over(request.header(), request.body(), fence).value_or(false)) return;
   call.worker = worker.link;
   --waiting_;
 }

@@ -94,7 +94,7 @@ void LinkReceiver::accept_retained() {
   }
 }
 
-[[gnu::noinline]] Failure LinkReceiver::refuse(Loan& loan, std::optional<Error> cause) {
+[[gnu::noinline]] Failure LinkReceiver::refuse(Loan& loan, const std::optional<Error>& cause) {
   if ((loan.frame.marks & abi::failure) != 0 && end.peer_id != 0) {
     end_loan(loan);
     const auto why = loan.frame.metadata();

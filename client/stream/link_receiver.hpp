@@ -149,7 +149,7 @@ class LinkReceiver {
   [[nodiscard]] bool take_given(std::uint32_t slot);
   void take_fence(Loan& loan);
   [[nodiscard]] static Result<> set_sizes(MappedBuffer& buffer, const FrameCopy& frame);
-  [[nodiscard]] Failure refuse(Loan& loan, std::optional<Error> cause = {});
+  [[nodiscard]] Failure refuse(Loan& loan, const std::optional<Error>& cause = {});
   void accept_retained();
   [[nodiscard]] bool has_retained();
   [[nodiscard]] bool take_retained(Loan& loan);

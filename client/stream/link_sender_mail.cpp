@@ -177,7 +177,7 @@ void LinkSender::note_in_driver_loans(std::uint32_t slot) {
 void LinkSender::adopt(const FrameCopy& frame) {
   if (frame.slot >= places_.size()) places_.resize(pool_.size());
   note_in_driver_loans(frame.slot);
-  push(frame, frame.body());
+  push(frame.header(), frame.body());
 }
 
 [[gnu::noinline]] bool LinkSender::within_unread_limit() {
@@ -286,7 +286,7 @@ void LinkSender::requeue(std::size_t fds_to_spare) {
   for (std::size_t at = first; at < frames.size(); ++at) slots.push_back(frames[at].slot);
 
   for (std::size_t at = 0; at < frames.size(); ++at) {
-    FrameHeader header = frames[at];
+    FrameHeader header = frames[at].header();
     const int fence = fence_of(frames[at]);
     header.fenced = fence >= 0;
     const bool kept = at >= first && knowledge_of(header.slot) != Knowledge::unsuitable &&

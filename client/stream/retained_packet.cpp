@@ -10,7 +10,7 @@ constexpr std::size_t fixed_words = 4;
 
 std::vector<std::uint64_t> words_of(const FrameToRetain& one) {
   const FrameCopy& frame = *one.frame;
-  FrameHeader header = frame;
+  FrameHeader header = frame.header();
   header.fenced = one.fence >= 0;
   std::vector<std::uint64_t> words = {frame.sequence, static_cast<std::uint64_t>(frame.timestamp),
                                       frame.used, pack_entry(header, frame.body())};

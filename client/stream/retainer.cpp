@@ -45,7 +45,7 @@ std::vector<const FrameCopy*> Retainer::start(LinkSender& link) {
   }
   const std::size_t wanted = std::min<std::size_t>({frames_.size(), count_, link.end().depth});
   for (std::size_t at = given > 0 ? 0 : frames_.size() - wanted; at < frames_.size(); ++at) {
-    FrameHeader header = frames_[at];
+    FrameHeader header = frames_[at].header();
     if (given > 0 && header.sequence < next) continue;
     const int fence = pool_.fence_of(header.sequence);
     header.fenced = fence >= 0;

@@ -118,6 +118,7 @@ void SubscriberState::hand_on(Loan& loan) {
     return end_frame_call();
   }
   reuse(loan);
+  if (is_member_ && has_waiters()) want_work_if_idle();
   if (was_at_limit) end_frame_call();
   if (self_ && free_loans_.size() == loans_.size()) {
     leave(abi::Notice::close);

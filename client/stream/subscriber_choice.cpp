@@ -110,6 +110,10 @@ std::optional<std::size_t> SubscriberState::find_among_many() {
   for (const auto& link : links_) wants ? link->want_work() : link->want_no_work();
 }
 
+[[gnu::noinline]] void SubscriberState::want_work_if_idle() {
+  if (held_ == 0 && std::ranges::none_of(links_, &LinkReceiver::has_frame)) want_work(true);
+}
+
 [[gnu::noinline]] bool SubscriberState::awaits_calls() const {
   return std::ranges::any_of(loans_,
                              [](const Loan& loan) { return loan.held && loan.only_in_calls(); });

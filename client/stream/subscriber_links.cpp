@@ -133,6 +133,7 @@ void SubscriberState::read_sockets() {
 void SubscriberState::arm(WatchList& list) {
   collect_fences();
   any_may_be_over_ = true;
+  if (is_member_) want_work_if_idle();
   for (const auto& link : links_) link->arm(list, held_ < hold_);
   for (const Loan* loan : fenced_) {
     // A publisher that has the fence sees it signal by itself.

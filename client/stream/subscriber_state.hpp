@@ -86,6 +86,8 @@ class SubscriberState : public Endpoint, public std::enable_shared_from_this<Sub
   [[nodiscard]] std::optional<std::size_t> find_among_many();
   /// For a group's member: tells its publishers whether it is free.
   void want_work(bool wants);
+  /// A member in an event loop may never look in vain, so it is also free when it has nothing.
+  void want_work_if_idle();
   /// A frame that counts against the hold will go back without the program's help.
   [[nodiscard]] bool awaits_calls() const;
 
