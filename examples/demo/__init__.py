@@ -1,7 +1,10 @@
-"""A camera-to-inference pipeline of three processes. See docs/demo.md."""
+"""Camera-to-inference pipelines of several processes. See docs/demo.md."""
 
 import os
 from pathlib import Path
+
+# Otherwise ONNX Runtime starts a thread that reports on its use, which a fork would leave behind.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tensorheap"
 

@@ -1,18 +1,17 @@
 """Runs a camera-to-inference pipeline of three processes, which pass frames without a copy."""
 
-import argparse
 import collections
 import io
 import itertools
-import math
 import signal
 import statistics
 import subprocess
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 
 from examples.demo import DemoError, hub, printable
+from examples.demo.arguments import parse_arguments
+from examples.demo.cameras.run import run_cameras
 from examples.demo.labels import best_class, labels_for, read_labels
 from examples.demo.pictures import find_pictures, sample_pictures
 from examples.demo.pipeline import BIN, Outcome, Pipeline, Settings, running
@@ -21,36 +20,6 @@ import tensorheap as th
 
 # Figures cover this many of the latest frames, so that an endless run needs no more memory.
 _WINDOW = 1000
-
-
-def per_channel(text: str) -> list[float]:
-    values = [float(word) for word in text.replace(",", " ").split()]
-    if len(values) not in (1, 3) or not all(map(math.isfinite, values)):
-        raise argparse.ArgumentTypeError("give one number, or three with commas between them")
-    return values
-
-
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="./dev demo", description=__doc__)
-    add = parser.add_argument
-    source = parser.add_mutually_exclusive_group().add_argument
-    source("--images", type=Path, nargs="+", metavar="PATH", help="pictures, or folders of them")
-    source("--camera", metavar="DEVICE", help="a V4L2 camera, such as /dev/video0")
-    add("--model", type=Path, metavar="FILE", help="an ONNX classifier (default: ResNet-18)")
-    add("--labels", type=Path, metavar="FILE", help="its class names (default: ImageNet's)")
-    add("--mean", type=per_channel, help="the model takes (pixel - mean) / std, pixels being")
-    add("--std", type=per_channel, help="0 to 255 (default for float models: ImageNet's)")
-    add("--bgr", action="store_true", help="the model wants blue first")
-    add("--fps", type=float, default=15, help="pictures a second; 0 for no limit (default: 15)")
-    add("--frames", type=int, help="how many to classify; 0 for until Ctrl-C (default: 60)")
-    options = parser.parse_args()
-    if not (options.fps == 0 or 0.1 <= options.fps <= 1e6):
-        parser.error("--fps must be 0, or from 0.1 to 1000000")
-    if options.frames is not None and options.frames < 0:
-        parser.error("--frames cannot be negative")
-    if options.std is not None and 0 in options.std:
-        parser.error("--std cannot be 0")
-    return options
 
 
 def show_labels(
@@ -106,12 +75,15 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     given = read_labels(options.labels) if options.labels else None
+    if options.cameras:
+        run_cameras(options, given)
+        return
     pictures = [] if options.camera else find_pictures(options.images or sample_pictures())
     settings = Settings(
         model=options.model or hub.default_model(),
         pictures=pictures,
         camera=options.camera,
-        fps=options.fps,
+        fps=15 if options.fps is None else options.fps,
         # A camera does not wait, and each of the user's pictures should get its label.
         policy="latest" if options.camera else "lossless",
         mean=options.mean,

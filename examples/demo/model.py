@@ -1,4 +1,4 @@
-"""What an ONNX image classifier wants as its input."""
+"""What an ONNX model of images wants as its input."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class ModelInput:
     height: int
 
     @classmethod
-    def of(cls, session: onnxruntime.InferenceSession) -> Self:
+    def of(cls, session: onnxruntime.InferenceSession, open_side: int = _USUAL_SIDE) -> Self:
         inputs = session.get_inputs()
         shape = inputs[0].shape if len(inputs) == 1 and inputs[0].type in _DTYPES else []
         lengths = [length if isinstance(length, int) else None for length in shape]
@@ -57,7 +57,7 @@ class ModelInput:
         channels_first = lengths[1] == 3
         height, width = lengths[2:4] if channels_first else lengths[1:3]
         dtype = _DTYPES[inputs[0].type]
-        return cls(dtype, channels_first, width or _USUAL_SIDE, height or _USUAL_SIDE)
+        return cls(dtype, channels_first, width or open_side, height or open_side)
 
     @property
     def layout(self) -> th.Tensor:

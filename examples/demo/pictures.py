@@ -13,9 +13,9 @@ MAX_PICTURES = 1000
 _SAMPLES = ("chelsea.png", "coffee.png", "motorcycle_left.png")
 
 
-def sample_pictures() -> list[Path]:
+def sample_pictures(names: Sequence[str] = _SAMPLES) -> list[Path]:
     package = importlib.metadata.distribution("scikit-image")
-    return [Path(str(package.locate_file(f"skimage/data/{name}"))) for name in _SAMPLES]
+    return [Path(str(package.locate_file(f"skimage/data/{name}"))) for name in names]
 
 
 def find_pictures(paths: Sequence[Path]) -> list[Path]:
@@ -38,16 +38,22 @@ def find_pictures(paths: Sequence[Path]) -> list[Path]:
     return found
 
 
-def stage_picture(path: Path, target: Path) -> None:
-    """Writes it upright, as RGB, fitted into FRAME_SIZE."""
+def read_picture(path: Path) -> Image.Image:
+    """Upright, and as RGB."""
     try:
         with Image.open(path) as opened:
             picture = ImageOps.exif_transpose(opened)
             if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
                 picture = Image.fromarray((numpy.asarray(picture) >> 8).astype(numpy.uint8))
             white = Image.new("RGBA", picture.size, "white")
-            opaque = Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
-            fitted = ImageOps.pad(opaque, FRAME_SIZE)
+            return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise DemoError(f"cannot read the picture {path}: {error}") from None
-    fitted.save(target, "PPM")
+
+
+def stage_picture(path: Path, target: Path) -> None:
+    """Writes it fitted into FRAME_SIZE."""
+    try:
+        ImageOps.pad(read_picture(path), FRAME_SIZE).save(target, "PPM")
+    except ValueError as error:  # It is so thin that nothing is left of it.
+        raise DemoError(f"cannot read the picture {path}: {error}") from None
