@@ -130,8 +130,11 @@ void Admission::drop_forbidden_links(AdmissionRequest& request) {
   Proposal allowed = request.required;
   const Topology topology(ledger_, allowed);
   std::erase_if(request.wishes, [&](const Wish& wish) {
-    if (wish.kind != Wish::serve || topology.standing(wish.pair) != Standing::unlinked) {
-      return false;
+    if (wish.kind != Wish::serve) return false;
+    if (const Link* link = link_between(ledger_, wish.pair)) {
+      if (!link->record.cut_off() || holds_nothing(*link)) return false;
+      refused_.emplace_back(wish, Error{Code::busy, "it is linked again once it holds no frame"});
+      return true;
     }
     const auto may_link = check_may_link(topology, wish.pair);
     if (may_link) allowed.standings[wish.pair] = Standing::served;
@@ -284,6 +287,12 @@ void Admission::commit_standings(std::map<Pair, Link> new_links, Id newcomer) {
     Link& link = made != new_links.end()
                      ? start_link(ledger_, std::move(made->second), pair.publisher != newcomer)
                      : ledger_.link(link_between(ledger_, pair)->id());
+    if (link.record.cut_off()) {
+      if (standing == Standing::paused) continue;
+      end_link(ledger_, link, abi::gone);
+      retry_now(ledger_, ledger_.endpoint(pair.publisher));
+      continue;
+    }
     ledger_.edit(link).set_paused(standing == Standing::paused);
     link.record.set_fences_granted(standing == Standing::served_with_fences);
     if (standing == Standing::paused) continue;
@@ -299,6 +308,11 @@ void Admission::commit_refusals(const Reservation& reservation) {
             ? add_refusal(ledger_, ledger_.endpoint(wish.pair.subscriber), publisher, error)
             : 0;
     retry_later(ledger_, publisher, error.code, reservation, earlier);
+    const Link* link = link_between(ledger_, wish.pair);
+    if (error.code == Code::unsupported && link != nullptr && link->record.paused() &&
+        link->record.revision() == 0) {
+      cut_off(ledger_, ledger_.link(link->id()));
+    }
   }
 }
 

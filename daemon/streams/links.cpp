@@ -216,6 +216,16 @@ void finish_link(Ledger& ledger, Link& link) {
   ledger.mark_due(subscriber);
 }
 
+void cut_off(Ledger& ledger, Link& link) {
+  if (link.record.cut_off()) return;
+  ledger.edit(link).set_cut_off(true);
+  set_status(link, abi::gone);
+}
+
+bool holds_nothing(const Link& link) {
+  return static_cast<std::uint32_t>(link.shared().received) == link.shared().returned;
+}
+
 bool note_drained(Ledger& ledger, Endpoint& subscriber, Id link) {
   const auto share = subscriber.undrained.extract(link);
   if (share) ledger.changes.new_shares.insert(share.mapped().first);

@@ -30,6 +30,12 @@ void end_link(Ledger& ledger, Link& link, abi::PublisherStatus status);
 /// The same for a publisher that has finished and stays. The link does not end, or the subscriber
 /// would be linked again.
 void finish_link(Ledger& ledger, Link& link);
+/// A subscriber of revision 0 reports a refusal only while it has no link. So for a pause that it
+/// must hear of, it is told that the publisher has gone. The link stays for the frames that it
+/// holds, and is replaced when the pause ends.
+void cut_off(Ledger& ledger, Link& link);
+/// Whether the subscriber has returned all that it received.
+[[nodiscard]] bool holds_nothing(const Link& link);
 /// No descriptors lie unread in this ended link any more. False if none were thought to.
 bool note_drained(Ledger& ledger, Endpoint& subscriber, Id link);
 /// Whether frames that have been queued for the subscriber can be taken away from it.

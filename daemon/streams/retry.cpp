@@ -10,7 +10,8 @@ namespace {
 
 constexpr std::int64_t between_losses_ns = 250'000'000;
 constexpr int losses_in_a_burst = 4;
-/// A process says nothing when it closes other files, and nor does a heap when others free memory.
+/// A process says nothing when it closes other files or releases a frame, and nor does a heap when
+/// others free memory.
 constexpr std::int64_t descriptor_poll_ns = 250'000'000;
 constexpr std::int64_t heap_poll_ns = 1'000'000'000;
 
@@ -95,7 +96,8 @@ void retry_later(Ledger& ledger, Endpoint& publisher, Code reason, const Reserva
   RetryState& retry = publisher.retry;
   retry.needs_memory = retry.needs_memory || tried.ran_short();
   const auto turns = static_cast<std::int64_t>(earlier) + 1;
-  if (reason == Code::out_of_fds) poll_within(retry, turns * descriptor_poll_ns);
+  if (reason == Code::out_of_fds || reason == Code::busy)
+    poll_within(retry, turns * descriptor_poll_ns);
   if (reason == Code::system || tried.heap_failed()) poll_within(retry, turns * heap_poll_ns);
 }
 

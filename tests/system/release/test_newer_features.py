@@ -47,9 +47,16 @@ def test_frames_whose_sizes_vary_are_not_forwarded_to_it(old, new):
     new.publish("full", ["Tensor", [1024], "uint32"], forward_only=True)
     old.subscribe("full")
     new.send("boxes", 1)
-    new.outcome("forward", "boxes", "full", 1)
+    new.forward("boxes", "full", 1)
     with pytest.raises(PeerError, match=UPGRADE):
         old.receive("full", 1)
+
+    new.finish("boxes")
+    assert new.receive("boxes") == []
+    new.publish("boxes", ["Tensor", [1024], "uint32"])
+    new.send("boxes", 2)
+    new.forward("boxes", "full", 1)
+    assert old.receive("full", 1) == [2]
 
 
 def test_a_shared_stream_is_refused(old, new):

@@ -358,5 +358,29 @@ TEST_F(OldClients, GetNoFramesWhoseSizesVaryByAnyWay) {
               is_refused(Code::unsupported, "Upgrade"));
 }
 
+TEST_F(OldClients, LoseTheirLinkToHearOfThatAndGetAnotherOnceTheyHoldNothing) {
+  RigClient& source = connect();
+  publish(source, "boxes", {.layout = varying_boxes});
+  RigClient& stage = connect();
+  const Id input = subscribe(stage, "boxes");
+  const Id output = publish(stage, "full", {.forward_only = true});
+  const Id viewer = subscribe(connect(), "full", {.revision = 0});
+  known(output);
+  ASSERT_TRUE(forward(stage, input, output));
+  ASSERT_TRUE(rig->restart());
+  EXPECT_EQ(code_of(known(viewer).refusals.at(0)), Code::unsupported);
+  const Id first = link_of(viewer)->id();
+  abi::Link& shared = link_of(viewer)->shared();
+  EXPECT_EQ(shared.publisher_status, abi::gone);
+
+  shared.received = 1;
+  kill(source);
+  EXPECT_EQ(link_of(viewer)->id(), first);
+  shared.returned = 1;
+  EXPECT_TRUE(
+      rig->run_until([&] { return link_of(viewer) != nullptr && link_of(viewer)->id() != first; }));
+  EXPECT_TRUE(served(viewer));
+}
+
 }  // namespace
 }  // namespace tensorheap::testing
