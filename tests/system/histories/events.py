@@ -50,8 +50,15 @@ def join_failed(world, process, name, code, message, at):
     ):
         # The daemon may still be serving the call of one that was killed while it joined.
         return
+    if code == "conflict" and name in model.subscribers and _comes_too_late(model, endpoint):
+        return
     if code not in REFUSALS or not oracle.may_refuse(model, endpoint.stream):
         raise Fault(f"a join that fits is refused ({code})", f"{endpoint}: {message}")
+
+
+def _comes_too_late(model, subscriber):
+    publishers = model.publishers_of(subscriber.stream)
+    return any(oracle.comes_too_late(subscriber, each) for each in publishers)
 
 
 @event
@@ -202,7 +209,7 @@ def _may_have_ended(model, subscriber, at):
 
 def _may_be_told(model, subscriber):
     """A subscriber hears once of each later publisher that cannot serve it."""
-    if not oracle.may_refuse(model, subscriber.stream):
+    if not (oracle.may_refuse(model, subscriber.stream) or _comes_too_late(model, subscriber)):
         return False
     if model.stages_into(subscriber.stream):
         return True

@@ -248,8 +248,16 @@ def admitted_by(subscriber, publisher):
     return publisher.opened_at < subscriber.asked_at and subscriber.opened_at < publisher.gone_at
 
 
+def comes_too_late(subscriber, publisher):
+    """One that has finished, and stays for its retained frames, cannot meet new needs."""
+    lingered = publisher.finished and publisher.retain and publisher.gone_at < subscriber.opened_at
+    return lingered and subscriber.has_needs
+
+
 def linked_from_start(model, subscriber, publisher):
     """Whether the publisher's next frame after both had joined was offered to it."""
+    if comes_too_late(subscriber, publisher):
+        return False
     return (
         admitted_by(subscriber, publisher) or not may_refuse(model, publisher.stream)
     ) and not model.outage_since(max(subscriber.asked_at, publisher.asked_at))
