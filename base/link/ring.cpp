@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <climits>
 
 #include "os/deadline.hpp"
@@ -31,6 +32,32 @@ void sleep_on_link(abi::Link& link, std::uint32_t armed, Timeout timeout) {
   // The waker has taken this line, and the caller needs it right after the frame's.
   __builtin_prefetch(&link.wake);
 }
+
+// Android kills a process for a system call that it does not know.
+#if defined(SYS_futex_waitv) && !defined(__ANDROID__)
+
+bool can_sleep_on_links(std::size_t count) {
+  static const bool known =
+      syscall(SYS_futex_waitv, nullptr, 0, 0, nullptr, 0) < 0 && errno == EINVAL;
+  return known && count <= FUTEX_WAITV_MAX;
+}
+
+void sleep_on_links(std::span<const ArmedLink> links, Timeout timeout) {
+  std::array<futex_waitv, FUTEX_WAITV_MAX> words;
+  std::ranges::transform(links, words.begin(), [](const ArmedLink& one) {
+    return futex_waitv{one.armed, reinterpret_cast<std::uintptr_t>(&one.link->wake), FUTEX_32, 0};
+  });
+  const timespec end = to_timespec(Timeout(monotonic_ns()) + timeout);
+  const std::array<std::int64_t, 2> kernel_time = {end.tv_sec, end.tv_nsec};
+  syscall(SYS_futex_waitv, words.data(), links.size(), 0, kernel_time.data(), CLOCK_MONOTONIC);
+}
+
+#else
+
+bool can_sleep_on_links(std::size_t /*count*/) { return false; }
+void sleep_on_links(std::span<const ArmedLink> /*links*/, Timeout /*timeout*/) {}
+
+#endif
 
 void ping(int socket) { std::ignore = send_packet(socket, ping_packet); }
 

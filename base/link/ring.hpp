@@ -37,6 +37,15 @@ void wake_futex_sleepers(abi::Link& link);
 /// Sleeps until wake_subscriber(), a signal or the timeout. `armed` is from RingReceiver::arm().
 void sleep_on_link(abi::Link& link, std::uint32_t armed, Timeout timeout);
 
+struct ArmedLink {
+  const abi::Link* link = nullptr;
+  std::uint32_t armed = 0;
+};
+/// Whether the kernel can sleep on this many links at once, as Linux 5.16 can on 128.
+[[nodiscard]] bool can_sleep_on_links(std::size_t count);
+/// As sleep_on_link(), for any of them. The timeout must not be `forever`.
+void sleep_on_links(std::span<const ArmedLink> links, Timeout timeout);
+
 /// Wakes whoever waits for a packet at the other end of a link's socket.
 void ping(int socket);
 /// No Mail begins with a zero byte.

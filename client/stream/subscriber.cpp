@@ -76,7 +76,7 @@ bool SubscriberState::spin(Lock& lock, Spinner& spinner) {
 }
 
 bool SubscriberState::sleep_on_futex(Lock& lock, Timeout at_most) {
-  if (!one_plain_link_) return false;
+  if (!one_plain_link_) return sleep_on_all_links(lock, at_most);
   const std::shared_ptr<LinkReceiver> link = links_.front();
   const std::uint32_t armed = link->ring.arm(abi::wake_by_futex);
   // The daemon wakes this link's sleepers when it adds another.

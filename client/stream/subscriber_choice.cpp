@@ -105,6 +105,27 @@ std::optional<std::size_t> SubscriberState::find_among_many() {
   return std::nullopt;
 }
 
+[[gnu::noinline]] bool SubscriberState::sleep_on_all_links(Lock& lock, Timeout at_most) {
+  if (links_.size() < 2 || !fenced_.empty() || held_ >= hold_ || session_->stuck() ||
+      !can_sleep_on_links(links_.size())) {
+    return false;
+  }
+  // Another thread may drop one meanwhile.
+  const std::vector<std::shared_ptr<LinkReceiver>> links = links_;
+  std::vector<ArmedLink> armed;
+  armed.reserve(links.size());
+  for (const auto& link : links) {
+    armed.push_back({&link->ring.link(), link->ring.arm(abi::wake_by_futex)});
+    any_may_be_over_ = any_may_be_over_ || link->over();
+    if (link->over() || link->has_frame()) return true;
+  }
+  if (has_updates()) return true;
+  lock.unlock();
+  sleep_on_links(armed, at_most);
+  lock.lock();
+  return true;
+}
+
 [[gnu::noinline]] void SubscriberState::want_work(bool wants) {
   wants_work_ = wants;
   for (const auto& link : links_) wants ? link->want_work() : link->want_no_work();

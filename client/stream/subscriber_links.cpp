@@ -56,7 +56,8 @@ SubscriberState::SubscriberState(Place place, const SubscribeOptions& options)
   skipped_ = update.skipped;
   if (update.error) {
     refusal_ = update.error->message;
-    pending_error_ = std::move(update.error);
+    // One stream that cannot serve a pattern must not end its loop over the others.
+    if (!is_pattern_) pending_error_ = std::move(update.error);
   }
   if (update.stuck) return Failure(*update.stuck);
   return {};
@@ -220,6 +221,8 @@ Failure SubscriberState::fail_at_hold_limit() const {
                     : "it has no publisher. See `tensorheap streams`";
   }
   if (links_.empty()) return "this subscriber is not served until that is possible: " + refusal_;
+  if (is_pattern_ && !refusal_.empty())
+    return "the streams that serve it have sent none. Another was last refused thus: " + refusal_;
   if (is_member_) return "no publisher has had a frame for this member of the group";
   if (links_.size() > 1) return concat("none of its ", links_.size(), " publishers has sent one");
   const LinkReceiver& link = *links_.back();

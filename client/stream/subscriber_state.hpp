@@ -84,6 +84,8 @@ class SubscriberState : public Endpoint, public std::enable_shared_from_this<Sub
   [[nodiscard]] bool has_successor(std::size_t index) const;
   /// As find_frame(), for a pattern with many links, most of which are idle.
   [[nodiscard]] std::optional<std::size_t> find_among_many();
+  /// As sleep_on_futex(), which costs less than a packet and a look at every link's socket.
+  [[nodiscard]] bool sleep_on_all_links(Lock& lock, Timeout at_most);
   /// For a group's member: tells its publishers whether it is free.
   void want_work(bool wants);
   /// A member in an event loop may never look in vain, so it is also free when it has nothing.
