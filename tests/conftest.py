@@ -9,6 +9,8 @@ from support.daemon import Daemon
 
 # A shell starts a background job with SIGINT ignored, and every program here would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Importing ONNX Runtime would otherwise start a thread that reports to its makers.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture
