@@ -125,6 +125,8 @@ std::optional<v1::ServiceEntry> service_entry(const Viewer& viewer, const std::s
     *caller.mutable_requests() = publisher_entry(viewer, asker);
     *caller.mutable_replies() = subscriber_entry(viewer, *taker, replies.subscribers[taker->id()]);
     caller.set_max_in_flight(asker.record.publisher().hold());
+    caller.set_in_flight(
+        std::min(counters_of(ledger, asker).in_flight.load(), caller.max_in_flight()));
     caller.set_workers(static_cast<std::uint32_t>(asker.links.size()));
   }
   if (entry.workers().empty() && entry.callers().empty()) return std::nullopt;
