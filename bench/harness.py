@@ -36,15 +36,21 @@ def serving_pid(folder: Path) -> int:
     return int((folder / "tensorheapd.pid").read_text())
 
 
-def collect(program: str, *arguments: object, runs: int = 1) -> Samples:
-    """Runs a program that prints `name<TAB>nanoseconds...` lines, and pools them by name."""
+def parse_samples(text: str) -> Samples:
+    """Pools lines of `name<TAB>nanoseconds...` by name."""
     samples: Samples = {}
-    for _ in range(runs):
-        command = [str(BIN / program), *map(str, arguments)]
-        for line in subprocess.check_output(command, text=True, timeout=300).splitlines():
-            name, _, values = line.partition("\t")
-            samples.setdefault(name, []).extend(float(value) / 1000 for value in values.split())
+    for line in text.splitlines():
+        name, _, values = line.partition("\t")
+        samples.setdefault(name, []).extend(float(value) / 1000 for value in values.split())
     return samples
+
+
+def collect(program: str, *arguments: object, runs: int = 1) -> Samples:
+    """Runs a program that prints samples, and pools those of all runs."""
+    command = [str(BIN / program), *map(str, arguments)]
+    return parse_samples(
+        "".join(subprocess.check_output(command, text=True, timeout=300) for _ in range(runs))
+    )
 
 
 def percentiles(

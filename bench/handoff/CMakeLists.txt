@@ -1,6 +1,9 @@
+add_library(bench_round_trips STATIC floors.cpp rounds.cpp streams.cpp)
+target_link_libraries(bench_round_trips PUBLIC tensorheap_bench)
+
 find_package(iceoryx_posh QUIET)
 if(NOT iceoryx_posh_FOUND)
   return()
 endif()
-add_executable(bench_handoff main.cpp floors.cpp iceoryx.cpp streams.cpp)
-target_link_libraries(bench_handoff PRIVATE tensorheap_bench iceoryx_posh::iceoryx_posh)
+add_executable(bench_handoff main.cpp iceoryx.cpp)
+target_link_libraries(bench_handoff PRIVATE bench_round_trips iceoryx_posh::iceoryx_posh)

@@ -1,0 +1,2 @@
+add_executable(bench_calls main.cpp costs.cpp patterns.cpp services.cpp)
+target_link_libraries(bench_calls PRIVATE bench_round_trips)
