@@ -153,3 +153,74 @@ def test_another_daemons_buffers_are_not_taken_for_leaks(daemon, start_daemon, s
     start_daemon()
     neighbour = stage("neighbour", "held = client.allocate(4096); ready()")
     assert faults(daemon, among=[neighbour]) == []
+
+
+def test_retained_frames_and_buffers_for_replies_are_no_leaks(daemon, stage):
+    code = """
+        publisher = client.publish("calibration", th.Tensor(4), retain=8)
+        for _ in range(20):
+            publisher.send(numpy.zeros(4, "uint8"))
+        publisher.finish()
+        service = client.serve("detect", reply=th.Tensor(4))
+        ready()
+        for request in service:
+            request.reply(numpy.zeros(4, "uint8"))
+    """
+    processes = [stage("worker", code)]
+    code = """
+        picture = client.allocate(4096)
+        callers = []
+        for _ in range(10):
+            callers.append(client.caller("detect"))
+            callers[-1].call(picture, timeout=30).release()
+        ready()
+    """
+    processes.append(stage("caller", code))
+    assert len(daemon.json("ls", "--service", "detect")["buffers"]) >= 10
+    assert faults(daemon, "--growing-for", "0", "--held-for", "300ms", among=processes) == []
+
+
+def test_a_worker_does_not_pin_what_its_callers_have_released(daemon, stage):
+    code = """
+        service = client.serve("detect", reply=th.Tensor(4))
+        ready()
+        for request in service:
+            request.reply(numpy.zeros(4, "uint8"))
+    """
+    worker = stage("worker", code)
+    code = """
+        caller = client.caller("detect")
+        for _ in range(3):
+            picture = client.allocate(4096)
+            picture.share()
+            caller.call(picture, timeout=30).release()
+            picture.release()
+        ready()
+    """
+    processes = [worker, stage("caller", code)]
+    wait_until(lambda: faults(daemon, among=processes) == [], 10)
+
+
+@pytest.mark.parametrize(
+    ("take", "kind"), [("request = service.receive()", "held"), ("", "stalled")]
+)
+def test_a_worker_that_does_not_answer(daemon, client, stage, take, kind):
+    stuck = stage("stuck", f"service = client.serve('detect', reply=64); ready(); {take}")
+    caller = client.caller("detect")
+    picture = client.allocate(64)
+    _pending = caller.submit(picture)
+    finding = culprit(daemon, [], stuck, "--held-for", "300ms")
+    assert (finding["kind"], finding["service"], finding["stream"]) == (kind, "detect", None)
+
+
+def test_a_stuck_member_stops_its_publisher_only_while_it_is_alone(daemon, pipeline, stage):
+    join = "frames = client.subscribe('camera', policy='lossless', group='crew', depth=1)"
+    stuck = stage("stuck", f"{join}; frame = frames.receive(); ready()")
+
+    def blames_it():
+        finding = culprit(daemon, pipeline, stuck, "--held-for", "500ms")
+        return f"camera (pid {pipeline[0].pid}) is waiting" in finding["message"]
+
+    wait_until(blames_it)
+    stage("healthy", f"{join}; ready()\nfor frame in frames: frame.release()")
+    assert not blames_it()

@@ -121,3 +121,33 @@ def test_a_user_sees_only_their_own_events(daemon, watch, stage):
         client.allocate(1, name="secret")
     theirs = stage("theirs", "ready()", uid=NOBODY)
     assert json.loads(watcher.stdout.readline())["process"]["pid"] == theirs.pid
+
+
+def test_it_reports_groups_patterns_retention_and_services(client, watch):
+    watcher, plain = watch("--json"), watch()
+    cameras = client.subscribe(pattern="cam/*", group="crew")
+    publisher = client.publish("results", 64, shared=True, retain=1)
+    publisher.finish()
+    for endpoint in [client.serve("detect", reply=64), client.caller("detect"), cameras]:
+        endpoint.close()
+    events = events_until(watcher, lambda event: event["kind"] == "unsubscribed")
+    keys = ("kind", "name", "group", "pattern", "shared", "retain")
+    assert [
+        tuple(event[key] for key in keys if key in event) for event in events if not event["id"]
+    ] == [
+        ("subscribed", "cam/*", "crew", True),
+        ("published", "results", True, 1),
+        ("finished", "results", True, 1),
+        ("worker_joined", "detect"),
+        ("caller_joined", "detect"),
+        ("worker_left", "detect"),
+        ("caller_left", "detect"),
+        ("unsubscribed", "cam/*", "crew", True),
+    ]
+    text = "".join(plain.stdout.readline() for _ in events)
+    for part in [
+        'pattern "cam/*", group "crew"',
+        '"results", shared, retains 1',
+        'service "detect"',
+    ]:
+        assert part in text

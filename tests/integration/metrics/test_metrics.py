@@ -63,6 +63,22 @@ def busy_pipeline(client, stream):
     return publisher, subscriber, subscriber.receive()
 
 
+def every_feature(client, name):
+    """A pattern's group on a shared stream that retains, and a service with a call under way."""
+    members = [client.subscribe(pattern="cam/*", group=name) for _ in range(2)]
+    publishers = [client.publish("cam/front", 64, shared=True, retain=2) for _ in range(2)]
+    publishers[0].acquire().send()
+    publishers[0].finish()
+    frames = [member.try_receive() for member in members]
+    service, caller = client.serve(name, reply=64), client.caller(name)
+    picture = client.allocate(64)
+    answered = caller.submit(picture)
+    service.receive(timeout=30).acquire_reply().send()
+    answered.result(timeout=30).release()
+    unmatched = client.subscribe(pattern="none/*")
+    return members, publishers, frames, service, caller, caller.submit(picture), unmatched
+
+
 def test_it_listens_only_where_it_is_told_to(daemon, start_daemon, port):
     assert listening_addresses(daemon.pid) == [f"0100007F:{port:04X}"]
     assert listening_addresses(start_daemon().pid) == []
@@ -109,6 +125,70 @@ def test_labels_are_bounded_however_many_names_come_and_go(daemon, port):
         assert sum(series.startswith(family) for series in seen) == 256 + 1
 
 
+def test_groups_patterns_retention_and_services_are_counted(daemon, port):
+    with th.connect() as client:
+        _held = every_feature(client, "detect")
+        found = samples(port)
+        pool_bytes = daemon.json("streams")["services"][0]["pool_bytes"]
+    stream, service = '{stream="cam/front"}', '{service="detect"}'
+    group = '{stream="cam/front",group="detect"}'
+    expected = {
+        f"stream_publishers{stream}": 2,
+        f"stream_finished_publishers{stream}": 1,
+        f"stream_retained_frames{stream}": 1,
+        f"stream_lost_frames_total{stream}": 0,
+        f"group_members{group}": 2,
+        f"group_received_frames_total{group}": 1,
+        'pattern_subscribers{pattern="cam/*"}': 2,
+        'pattern_streams{pattern="cam/*"}': 1,
+        'pattern_streams{pattern="none/*"}': 0,
+        f"service_workers{service}": 1,
+        f"service_callers{service}": 1,
+        f"service_pool_bytes{service}": pool_bytes,
+        f"service_calls_in_flight{service}": 1,
+        f"service_answered_calls_total{service}": 1,
+        f"service_lost_calls_total{service}": 0,
+    }
+    assert {series: found.get(series) for series in expected} == expected
+
+
+def test_a_shared_streams_count_does_not_fall_when_a_publisher_leaves(daemon, port):
+    series = 'stream_sent_frames_total{stream="results"}'
+    with th.connect() as client:
+        _subscriber = client.subscribe("results")
+        first, second = (client.publish("results", 64, shared=True) for _ in range(2))
+        counts = []
+        for sender, leaver in [
+            (first, None),
+            (second, None),
+            (None, first),
+            (second, None),
+            (None, second),
+        ]:
+            if sender:
+                sender.acquire().send()
+            if leaver:
+                leaver.close()
+            counts.append(samples(port)[series])
+    assert counts == [1, 2, 2, 3, 3]
+
+
+def test_labels_of_groups_patterns_and_services_are_bounded(daemon, port):
+    with th.connect() as client:
+        _publisher = client.publish("camera", 64)
+        _members = [client.subscribe("camera", group=f"crew-{n}") for n in range(10)]
+        _patterns = [client.subscribe(pattern=f"none-{n}/*") for n in range(35)]
+        _callers = [client.caller(f"detect-{n}") for n in range(35)]
+        found = samples(port)
+    for family, series, total in [
+        ("group_members", 9, 10),
+        ("pattern_subscribers", 33, 35),
+        ("service_callers", 33, 35),
+    ]:
+        values = [value for key, value in found.items() if key.startswith(family)]
+        assert (len(values), sum(values)) == (series, total)
+
+
 def test_it_is_back_after_a_restart(daemon, port):
     daemon.crash()
     assert samples(port)["restarts_total"] == 1
@@ -134,7 +214,7 @@ def test_a_taken_port_is_named_and_does_not_stop_the_daemon(start_daemon):
 
 def test_the_docs_list_every_metric_and_the_rules_use_no_other(daemon, port):
     with th.connect(name=AWKWARD_NAME) as client, busy_pipeline(client, AWKWARD_NAME)[0]:
-        held = busy_pipeline(client, "camera")
+        held = *busy_pipeline(client, "camera"), every_feature(client, AWKWARD_NAME)
         text = scrape(port)
         held[2].release()
     assert not set(STEERING) & set(text)
@@ -146,7 +226,7 @@ def test_the_docs_list_every_metric_and_the_rules_use_no_other(daemon, port):
 @pytest.mark.full
 def test_promtool_accepts_the_metrics(daemon, port, promtool):
     with th.connect(name=AWKWARD_NAME) as client:
-        held = busy_pipeline(client, AWKWARD_NAME)
+        held = *busy_pipeline(client, AWKWARD_NAME), every_feature(client, AWKWARD_NAME)
         text = scrape(port)
         held[2].release()
     done = subprocess.run(
