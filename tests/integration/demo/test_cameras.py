@@ -31,7 +31,7 @@ UNPRIVILEGED = [
 def demo(*arguments, prefix=(), **env):
     command = [*prefix, BIN / "tensorheap", "run", "--", *DEMO, *map(str, arguments)]
     env = {**os.environ, **ENV, "PATH": f"{BIN}:{os.environ['PATH']}", **env}
-    return subprocess.run(command, capture_output=True, text=True, env=env, timeout=280)
+    return subprocess.run(command, capture_output=True, text=True, env=env)
 
 
 def square(camera):
@@ -107,6 +107,7 @@ def test_boxes_are_drawn_on_the_objects_of_real_photographs(corpus, tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(900)
 def test_the_default_detector_comes_from_the_hub_and_finds_them_too(tmp_path):
     path = tmp_path / "boxes.png"
     done = demo("--cameras", 3, "--frames", 1, "--output", path)
