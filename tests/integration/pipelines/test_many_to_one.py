@@ -121,6 +121,16 @@ def test_a_pattern_reads_streams_of_any_layout_now_or_later_and_never_ends(conne
     assert next_contents(cameras).shape == (5, 6)
 
 
+def test_a_stream_that_does_not_suit_a_pattern_is_left_out_and_a_timeout_says_why(client):
+    cameras = client.subscribe(pattern="cam/*", layout=NUMBER)
+    good, odd = client.publish("cam/good", NUMBER), client.publish("cam/odd", BOXES)
+    odd.send(boxes(1))
+    good.send([1])
+    assert drain(cameras) == [1]
+    with refused("timeout", "cam/odd", "float32"):
+        cameras.receive(timeout=0.01)
+
+
 def test_a_patterns_hold_is_for_all_its_streams_and_its_depth_for_each(client):
     publishers = [client.publish(f"cam/{n}", NUMBER) for n in range(3)]
     cameras = client.subscribe(pattern="cam/[0-9]", depth=2, hold=2)
