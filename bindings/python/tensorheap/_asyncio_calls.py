@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 #: How long other tasks get to release a reply, before the caller's limit on those is an error.
-_HOLD_PATIENCE_SECONDS = 1.0
+_HOLD_PATIENCE_SECONDS = 5.0
 
 
 class _Reader:
@@ -76,7 +76,7 @@ class _Reader:
                     waited = time.monotonic() - self._at_hold_limit_since
                     if waited > _HOLD_PATIENCE_SECONDS:
                         raise
-                    await asyncio.sleep(waited / 16 if waited > 0.001 else 0)
+                    await asyncio.sleep(min(waited / 16, 0.02) if waited > 0.001 else 0)
                 else:
                     self._at_hold_limit_since = None
                     return pending
