@@ -29,6 +29,12 @@ Result<Endpoint::Place> SubscriberState::enter_as(const Role& role,
 
 Result<> SubscriberState::start() {
   Result<> fetched = fetch_first_updates();
+  // The daemon links a pattern to as many streams as fit. A newcomer gets all of them or none.
+  if (fetched && is_pattern_ &&
+      (refusal_code_ == Code::exhausted || refusal_code_ == Code::quota_exceeded ||
+       refusal_code_ == Code::out_of_fds || refusal_code_ == Code::too_large)) {
+    fetched = fail(refusal_code_, refusal_);
+  }
   if (!fetched) close();
   return fetched;
 }
@@ -37,6 +43,7 @@ SubscriberState::SubscriberState(Place place, const SubscribeOptions& options)
     : Endpoint(std::move(place), options.wait),
       hold_(options.hold),
       promised_(options.depth + options.hold),
+      lossless_(options.policy == Policy::lossless),
       is_pattern_(options.pattern),
       endless_(options.pattern),
       is_member_(!options.group.empty()) {
@@ -56,8 +63,15 @@ SubscriberState::SubscriberState(Place place, const SubscribeOptions& options)
   skipped_ = update.skipped;
   if (update.error) {
     refusal_ = update.error->message;
-    // One stream that cannot serve a pattern must not end its loop over the others.
-    if (!is_pattern_) pending_error_ = std::move(update.error);
+    refusal_code_ = update.error->code;
+    // One publisher that cannot serve it must not end its loop over the others. But a lossless
+    // subscriber has to know that it misses frames.
+    const auto is_another = [](const auto& link) {
+      return link->end.shared_stream && !link->over();
+    };
+    if (lossless_ || !(is_pattern_ || std::ranges::any_of(links_, is_another))) {
+      pending_error_ = std::move(update.error);
+    }
   }
   if (update.stuck) return Failure(*update.stuck);
   return {};
@@ -221,8 +235,9 @@ Failure SubscriberState::fail_at_hold_limit() const {
                     : "it has no publisher. See `tensorheap streams`";
   }
   if (links_.empty()) return "this subscriber is not served until that is possible: " + refusal_;
-  if (is_pattern_ && !refusal_.empty())
-    return "the streams that serve it have sent none. Another was last refused thus: " + refusal_;
+  if ((is_pattern_ || links_.back()->end.shared_stream) && !refusal_.empty())
+    return "the publishers that serve it have sent none. Another was last refused thus: " +
+           refusal_;
   if (is_member_) return "no publisher has had a frame for this member of the group";
   if (links_.size() > 1) return concat("none of its ", links_.size(), " publishers has sent one");
   const LinkReceiver& link = *links_.back();

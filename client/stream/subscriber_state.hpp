@@ -113,6 +113,7 @@ class SubscriberState : public Endpoint, public std::enable_shared_from_this<Sub
 
   const std::uint32_t hold_;
   const PromisedFds promised_;
+  const bool lossless_;
   const bool is_pattern_;
   /// A pattern and a service have no end.
   bool endless_;
@@ -153,6 +154,7 @@ class SubscriberState : public Endpoint, public std::enable_shared_from_this<Sub
   bool returns_fences_ = false;
   /// Why the daemon last said that it is not served.
   std::string refusal_;
+  Code refusal_code_ = Code::ok;
   /// After close(), while frames are out.
   std::shared_ptr<SubscriberState> self_;
 };

@@ -92,7 +92,11 @@ Result<> Admission::plan(Reservation& reservation, AdmissionRequest request) {
   free_descriptors_.clear();
   const bool needs_one = request.needs_one_wish && !request.wishes.empty();
   const std::size_t wishes = request.wishes.size();
+  const std::set<Pair> vital = request.vital;
   TH_TRY(plan_what_fits(reservation, std::move(request)));
+  for (const auto& [wish, error] : refused_) {
+    if (wish.kind == Wish::serve && vital.contains(wish.pair)) return Failure(error);
+  }
   if (needs_one && refused_.size() == wishes) return Failure(refused_.front().second);
   return {};
 }

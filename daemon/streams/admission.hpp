@@ -35,6 +35,8 @@ struct AdmissionRequest {
   std::deque<Wish> wishes;
   /// If there are wishes, the first one's refusal fails the request unless another is granted.
   bool needs_one_wish = false;
+  /// The request fails if the wish to serve one of these is refused.
+  std::set<Pair> vital;
 };
 
 /// The plan and commit steps of allocation/task.hpp, for streams.

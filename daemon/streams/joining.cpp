@@ -69,6 +69,9 @@ class PublishTask final : public Task<Id> {
     } else if (!draft_.in_service()) {
       for (const Id subscriber : audience_of(ledger_, draft_)) {
         request.wishes.push_back({Wish::serve, {draft_.id(), subscriber}});
+        if (was_there_first(ledger_.endpoint(subscriber))) {
+          request.vital.insert({draft_.id(), subscriber});
+        }
       }
     }
     return admission_.plan(reservation, std::move(request));
@@ -93,6 +96,14 @@ class PublishTask final : public Task<Id> {
   }
 
  private:
+  /// Other publishers of this shared stream serve it, so one that cannot is the newcomer. But a
+  /// pattern, or another user, must not be able to keep a publisher out.
+  [[nodiscard]] bool was_there_first(const Endpoint& subscriber) const {
+    return !subscriber.record.subscriber().pattern() &&
+           ledger_.client_of(subscriber).uid() == ledger_.client_of(draft_).uid() &&
+           !Topology(ledger_).sources_of(subscriber).empty();
+  }
+
   Result<> find_given_pool(const Client& client) {
     state::Publisher& role = *draft_.record.mutable_publisher();
     const Layout layout = from_proto(draft_.record.layout());

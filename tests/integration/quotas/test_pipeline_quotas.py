@@ -1,5 +1,6 @@
 """Who pays for patterns, groups, retained frames and services, and who is refused."""
 
+import pytest
 from integration.faults.probes import MIB, receives, refused, send
 
 import tensorheap as th
@@ -46,13 +47,37 @@ def test_a_caller_over_its_quota_is_refused_and_leaves_nothing(start_daemon):
         assert client.caller("detect", in_flight=4).workers == 1
 
 
-def test_a_pattern_takes_the_streams_that_its_quota_allows_and_the_rest_later(start_daemon):
+def test_a_pattern_that_its_quota_cannot_cover_is_refused_whole(start_daemon):
     start_daemon("[quotas.per_client]\nbuffers = 12")
     with connect() as source, connect() as sink:
         cameras = [source.publish(f"cam/{number}", 64) for number in range(3)]
-        reader = sink.subscribe(pattern="cam/*")
         with refused("quota_exceeded", "cam/2"):
-            reader.receive(timeout=30)
+            sink.subscribe(pattern="cam/*")
+        sink.subscribe(pattern="cam/[01]").close()
+        assert cameras[2].subscribers == 0
+
+
+def test_a_shared_publisher_that_cannot_serve_the_present_subscribers_is_refused(start_daemon):
+    start_daemon("[quotas.per_client]\nbuffers = 12")
+    with connect() as source, connect() as sink:
+        reader = sink.subscribe("results", policy="lossless")
+        publishers = [source.publish("results", 64, shared=True) for _ in range(2)]
+        with refused("quota_exceeded"):
+            source.publish("results", 64, shared=True)
+        assert reader.try_receive() is None
+        send(publishers[1], 1)
+        assert receives(reader, 1)
+
+
+@pytest.mark.parametrize("policy", ["latest", "lossless"])
+def test_a_pattern_takes_the_later_streams_when_its_quota_allows(start_daemon, policy):
+    start_daemon("[quotas.per_client]\nbuffers = 12")
+    with connect() as source, connect() as sink:
+        reader = sink.subscribe(pattern="cam/*", policy=policy)
+        cameras = [source.publish(f"cam/{number}", 64) for number in range(3)]
+        # Only one that must miss nothing has its loop over the other streams ended.
+        with refused("quota_exceeded" if policy == "lossless" else "timeout", "cam/2", "quota"):
+            reader.receive(timeout=0.1)
         assert [camera.subscribers for camera in cameras] == [1, 1, 0]
         send(cameras[1], 1)
         assert receives(reader, 1)
