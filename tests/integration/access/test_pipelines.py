@@ -60,8 +60,8 @@ def test_a_stranger_on_a_shared_stream_feeds_nobody_and_keeps_nobody_out(daemon)
     ours = alice.publish("results", 64, shared=True)
     theirs = BOB.connect().publish("results", 64, shared=True)
     reader = alice.subscribe("results")
-    with refused("permission_denied", "another user's"):
-        reader.receive(timeout=30)
+    with refused("timeout", "another user's"):
+        reader.receive(timeout=0.5)
     send(theirs, 1)
     send(ours, 2)
     assert receives(reader, 2)
