@@ -208,7 +208,9 @@ def _may_have_ended(model, subscriber, at):
 
 
 def _may_be_told(model, subscriber):
-    """A subscriber hears once of each later publisher that cannot serve it."""
+    """A subscriber hears once of each later publisher that cannot serve it; a pattern never."""
+    if is_pattern(subscriber.stream):
+        return False
     if not (oracle.may_refuse(model, subscriber.stream) or _comes_too_late(model, subscriber)):
         return False
     if model.stages_into(subscriber.stream):

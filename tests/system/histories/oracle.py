@@ -242,7 +242,7 @@ def _driver_has_buffer(model, publisher, readers, lost_stage):
 
 def admitted_by(subscriber, publisher):
     """It joined while this publisher was there, so it cannot be refused any more."""
-    # No one stream can fail a pattern's join. It hears of that one as of a later publisher.
+    # No one stream can fail a pattern's join. That one is left out until it can be served.
     if is_pattern(subscriber.stream):
         return False
     return publisher.opened_at < subscriber.asked_at and subscriber.opened_at < publisher.gone_at
@@ -350,7 +350,10 @@ def _unread_fds_suffice(model):
     return unread * (per_buffer + model.frames_have_fences) <= model.setup.files * 5 // 8
 
 
-def is_refused(subscriber, publisher):
+def is_refused(model, subscriber, publisher):
+    """A pattern is not told, so it may be whenever a newcomer may."""
+    if is_pattern(subscriber.stream):
+        return may_refuse(model, publisher.stream)
     return any(at > publisher.asked_at for at in subscriber.refusals)
 
 
@@ -361,7 +364,7 @@ def gets_new_frames(model, subscriber, publisher, visited=()):
     stream = publisher.stream
     stages = model.stages_into(stream)
     linked = bool(subscriber.got[publisher.name])
-    if is_refused(subscriber, publisher) and (stages or not linked):
+    if is_refused(model, subscriber, publisher) and (stages or not linked):
         return False
     if not model.daemon_serves and (
         not linked or needs_travel(model, stream) or (stages and may_refuse(model, stream))

@@ -487,7 +487,7 @@ def _is_left_out(world, subscriber):
     publishers = model.open_publishers_of(subscriber.stream)
     if not subscriber.open or subscriber.group or len(publishers) != 1:
         return False
-    if not oracle.is_refused(subscriber, publisher := publishers[0]):
+    if not oracle.is_refused(model, subscriber, publisher := publishers[0]):
         return False
     if subscriber.targets or model.state_lost or not oracle.consumes(model, subscriber):
         return False
