@@ -31,10 +31,8 @@ void write_tensor_fields(Json& json, const Tensor& tensor) {
   json.list("zero_points", quantization.zero_points).field("axis", quantization.axis).end_object();
 }
 
-void write_image_fields(Json& json, const Image& image) {
-  const auto format = find_format(image.format);
-  json.field("kind", "image").field("format", image.format);
-  json.field("fourcc", format ? (*format)->drm_fourcc : 0);
+void write_image_fields(Json& json, const Image& image, std::uint32_t fourcc) {
+  json.field("kind", "image").field("format", image.format).field("fourcc", fourcc);
   json.field("width", at_most(image.width)).field("height", at_most(image.height));
   json.list("offsets", image.planes, [](Json& to, const Plane& one) { to.value(one.offset); });
   json.list("strides", image.planes, [](Json& to, const Plane& one) { to.value(one.stride); });
@@ -45,21 +43,24 @@ void write_image_fields(Json& json, const Image& image) {
   if (!varying.empty()) json.list("varying", varying);
 }
 
-void write_layout_object(Json& json, const Layout& layout) {
-  json.begin_object();
+/// `fourcc` is as the daemon gave it: 0 for an image that has no buffer.
+void write_layout_fields(Json& json, const Layout& layout, std::uint32_t fourcc) {
   if (const auto* tensor = std::get_if<Tensor>(&layout)) write_tensor_fields(json, *tensor);
-  if (const auto* image = std::get_if<Image>(&layout)) write_image_fields(json, *image);
+  if (const auto* image = std::get_if<Image>(&layout)) write_image_fields(json, *image, fourcc);
   if (const auto* blob = std::get_if<Blob>(&layout)) {
     json.field("kind", blob->fields.empty() ? "blob" : "record").field("size", blob->size);
   }
-  if (const auto fields = fields_of(layout); !fields.empty()) {
-    json.list("fields", fields, [](Json& to, const Field& field) {
-      to.begin_object().field("name", field.name).field("offset", field.offset);
-      write_layout_object(to.key("layout"), field.layout);
-      to.end_object();
-    });
+}
+
+void write_record_fields(Json& json, std::span<const Field> fields, const v1::Blob& message) {
+  json.key("fields").begin_array();
+  for (int index = 0; const Field& field : fields) {
+    json.begin_object().field("name", field.name).field("offset", field.offset);
+    write_layout_fields(json.key("layout").begin_object(), field.layout,
+                        message.fields(index++).image().fourcc());
+    json.end_object().end_object();
   }
-  json.end_object();
+  json.end_array();
 }
 
 }  // namespace
@@ -122,7 +123,10 @@ void write_layout(Json& json, const v1::Layout& layout) {
     json.null();
     return;
   }
-  write_layout_object(json, from_proto(layout));
+  const Layout parsed = from_proto(layout);
+  write_layout_fields(json.begin_object(), parsed, layout.image().fourcc());
+  if (!fields_of(parsed).empty()) write_record_fields(json, fields_of(parsed), layout.blob());
+  json.end_object();
 }
 
 void write_traits(Json& json, const v1::Traits& traits) {
