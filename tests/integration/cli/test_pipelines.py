@@ -173,7 +173,6 @@ def test_a_service_is_listed_with_its_workers_and_callers(daemon, client, stage)
 
     service = wait_until(settled)
     assert (service["name"], service["reply"]["shape"], service["in_flight"]) == ("detect", [4], 0)
-    assert service["rate"] >= 0
     [entry] = service["workers"]
     assert (entry["pid"], entry["received"], entry["request"]["shape"]) == (worker.pid, 5, [8])
     [entry] = service["callers"]
@@ -197,6 +196,13 @@ def test_a_service_is_listed_with_its_workers_and_callers(daemon, client, stage)
     assert row(daemon.run("top", "-n", 1).stdout, "uint8[4]").split()[4:7] == ["1", "1", "0"]
     assert row(daemon.run("doctor").stdout, "detect") == "ok service detect: 1 worker, 1 caller"
     reply.release()
+
+    def both_sides_have_a_rate():
+        caller.call(picture, timeout=30).release()
+        [service] = daemon.json("streams")["services"]
+        return service["rate"] > 0 and service["callers"][0]["rate"] > 0
+
+    wait_until(both_sides_have_a_rate)
 
 
 def test_calls_in_flight_are_counted_with_a_worker_and_without(daemon, client):
