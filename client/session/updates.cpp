@@ -89,6 +89,7 @@ Result<> UpdateQueue::add_link(const wire::Link& message, std::span<UniqueFd>& f
 }
 
 void UpdateQueue::set_membership(const wire::PublisherUpdate& update) {
+  const bool replaced = merged_.membership && merged_.membership->generation != update.generation;
   Membership& now = merged_.membership.emplace();
   now.pool.assign(update.pool, update.pool + update.n_pool);
   now.generation = update.generation;
@@ -100,7 +101,12 @@ void UpdateQueue::set_membership(const wire::PublisherUpdate& update) {
                                     .paused = entry->paused != 0};
   }
   const std::unordered_set<std::uint64_t> pool(now.pool.begin(), now.pool.end());
-  std::erase_if(merged_.buffers, [&](const auto& entry) { return !pool.contains(entry.first); });
+  const bool keeps_outdated = replaced && merged_.outdated.empty();
+  std::erase_if(merged_.buffers, [&](const auto& entry) {
+    if (keeps_outdated && !pool.contains(entry.first)) merged_.outdated.push_back(entry.second);
+    return !pool.contains(entry.first);
+  });
+  if (merged_.buffers.size() == pool.size()) merged_.outdated.clear();
   std::erase_if(merged_.links,
                 [&](const LinkEnd& link) { return !now.subscribers.contains(link.id); });
 }
@@ -132,6 +138,7 @@ std::vector<std::uint64_t> UpdateQueue::add_without_fds(const wire::PublisherUpd
   }
   merged_.short_of_fds = true;
   set_membership(update);
+  merged_.outdated.clear();
   return lost;
 }
 

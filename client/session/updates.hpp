@@ -96,6 +96,8 @@ struct EndpointUpdate {
   // For a publisher.
   std::optional<Membership> membership;
   BuffersById buffers;
+  /// Those of a pool that was replaced before they were applied, until all of the new one has come.
+  std::vector<std::shared_ptr<MappedBuffer>> outdated;
   /// The highest id of any link that has come so far.
   std::uint64_t newest_link = 0;
   /// Links or buffers have been refused, for want of room for their descriptors.

@@ -78,6 +78,17 @@ void FramePool::retire_some(std::vector<std::uint32_t>& slots, std::size_t count
   tidy_free();
 }
 
+void FramePool::add_outdated(std::vector<std::shared_ptr<MappedBuffer>> buffers) {
+  for (std::shared_ptr<MappedBuffer>& buffer : buffers) {
+    const auto slot = complete() || is_given() ? std::nullopt : vacant_slot();
+    if (!slot) return;
+    fill(*slot, std::move(buffer), Role::outdated, false);
+    slots_[*slot].state = State::free;
+    outdated_.push_back(*slot);
+  }
+  free_.reserve(slots_.size());
+}
+
 bool FramePool::fall_back(bool only_asking) {
   const auto found = std::ranges::find(outdated_, State::free,
                                        [&](std::uint32_t slot) { return slots_[slot].state; });

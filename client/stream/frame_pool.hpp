@@ -92,9 +92,15 @@ class FramePool {
   void update(const Membership& now, BuffersById& fresh, std::uint32_t daemon_revision);
   /// It has every buffer that the daemon has listed.
   [[nodiscard]] bool complete() const { return members_.size() == listed_; }
+  /// How many buffers can be acquired once they are free.
+  [[nodiscard]] std::size_t usable() const {
+    return members_.size() + surplus_.size() + outdated_.size();
+  }
   [[nodiscard]] bool has_spoiled_members() const { return !spoiled_.empty(); }
   [[nodiscard]] bool has_surplus() const { return !surplus_.empty(); }
   void drop_surplus(std::size_t count = abi::max_slots) { retire_some(surplus_, count); }
+  /// Adds buffers that were outdated before they came, unless the pool is complete without them.
+  void add_outdated(std::vector<std::shared_ptr<MappedBuffer>> buffers);
   /// Whether an outdated buffer is free. Unless `only_asking`, it is the next to be acquired.
   [[nodiscard]] bool fall_back(bool only_asking);
   void drop_outdated(std::size_t count = abi::max_slots) { retire_some(outdated_, count); }

@@ -24,6 +24,8 @@ class LinkSender {
   [[nodiscard]] const LinkEnd& end() const { return end_; }
   [[nodiscard]] const Terms& terms() const { return terms_; }
   void set_terms(Terms terms);
+  /// Lowers how many frames it may have, until its terms are next set.
+  void ration(std::uint32_t frames) { allowance_ = std::min(allowance_, frames); }
   /// The descriptors that the user may leave unread are divided by shares. `of_user` is borrowed,
   /// and is 0 if the daemon does not count them.
   void set_unread_limit(const abi::Word32& of_user, std::uint32_t of_publisher) {

@@ -58,6 +58,7 @@ Result<bool> PublisherState::can_acquire(bool only_asking) {
   // Returns are read late and in bulk, since each look costs a cache miss. A driver wants its own
   // buffers back as soon as may be.
   if (!pool_.any_free() || pool_.is_given() || pool_.has_reports()) collect_all();
+  if (buffers_late_since_ns_ != 0 && must_spare_last_buffer()) return false;
   if (!pool_.any_free()) {
     const bool reclaimed = reclaim(only_asking);
     if (!reclaimed || only_asking) return reclaimed;

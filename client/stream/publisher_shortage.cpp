@@ -36,6 +36,21 @@ bool PublisherState::shed_unread(const LinkSender& except) {
   return pool_.full_of_fences();
 }
 
+[[gnu::noinline]] bool PublisherState::must_spare_last_buffer() {
+  if (pool_.is_given() || pool_.free_slots().size() > 1) return false;
+  const auto could_hoard = [](const auto& link) { return link->served() && !link->lossless(); };
+  std::size_t holds = 0;
+  for (const auto& link : links_) holds += could_hoard(link) ? link->end().hold : 0;
+  const std::size_t usable = pool_.usable();
+  if (usable == 0 || usable > holds) return false;
+  if (patience_for_buffers() > Timeout::zero()) return true;
+  const std::size_t share = (usable - 1) / std::ranges::count_if(links_, could_hoard);
+  for (const auto& link : links_) {
+    if (could_hoard(link)) link->ration(std::max(static_cast<std::uint32_t>(share), 1U));
+  }
+  return false;
+}
+
 [[gnu::noinline]] bool PublisherState::reclaim(bool only_asking) {
   const bool pool_is_short = !pool_.complete() && patience_for_buffers() == Timeout::zero();
   // A queue's newest frame goes only if the publisher would otherwise have nothing to fill.

@@ -128,6 +128,9 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   /// Has every other link take back some of its unread descriptors. False if none could.
   [[nodiscard]] bool shed_unread(const LinkSender& except);
   [[nodiscard]] bool must_wait_for_fences();
+  /// While so much of the pool is yet to come that `latest` subscribers could hold all the rest,
+  /// the last free buffer waits for the daemon. After that, they may borrow only a share each.
+  [[nodiscard]] bool must_spare_last_buffer();
   /// Frees a buffer by dropping frames from queues that have reserved none. False if it cannot.
   [[nodiscard]] bool reclaim(bool only_asking);
   [[nodiscard]] std::string obstacle();

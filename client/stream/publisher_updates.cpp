@@ -81,6 +81,7 @@ PublisherState::PublisherState(const Place& place, Layout layout, const PublishO
     const bool links_came = !update.links.empty();
     add_links(std::move(update.links));
     if (update.membership) apply(*update.membership, update.buffers);
+    pool_.add_outdated(std::move(update.outdated));
     if (update.short_of_fds || update.more) pool_.drop_outdated();
     if (links_came || update.short_of_fds || update.more) close_retiring(!links_came);
     // That subscriber is owed every frame, so the program gets a while to make room for it.

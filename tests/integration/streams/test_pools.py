@@ -146,3 +146,29 @@ def test_a_stream_flows_on_if_the_daemon_stops_halfway_through_replacing_its_poo
             send(publisher, number)
             assert receives(established, number)
     wait_until(lambda: send(publisher, 100) or aligned.try_receive())
+
+
+def test_an_idle_publisher_falls_back_on_buffers_that_were_replaced_before_it_looked(
+    daemon, connect
+):
+    picture = th.Image("GRAY8", 5, 2)
+    publisher = connect("camera").publish("camera", picture)
+    deep = connect("deep").subscribe("camera", depth=32)
+    _picky = connect("picky").subscribe("camera", needs=th.Needs(stride_alignment=64))
+    with stopped(daemon.pid):
+        for _ in range(20):
+            publisher.acquire(timeout=30).send()
+        for sequence in range(20):
+            assert deep.receive(timeout=30).sequence == sequence
+
+
+def test_a_hoarder_cannot_take_all_of_a_pool_that_has_only_partly_come(daemon, connect):
+    publisher = connect("camera").publish("camera", NUMBER)
+    hoarder = connect("hoarder").subscribe("camera", hold=100)
+    with stopped(daemon.pid):
+        held = []
+        for _ in range(80):
+            publisher.acquire(timeout=30).send()
+            held.append(hoarder.try_receive())
+    assert 2 < sum(frame is not None for frame in held) < 80
+    assert sum(frame is None for frame in held) == hoarder.dropped
