@@ -27,6 +27,9 @@ std::uint64_t send_frame(PyOutgoingFrame& self, nb::handle used, nb::handle time
 }
 
 nb::object plain_send(OutgoingSelf self) {
+  static const SendOptions defaults;
+  const auto& [used, timestamp, metadata] = self.p->attributes;
+  if (!used && !timestamp && !metadata) return nb::int_(self.p->send(defaults));
   return nb::int_(self.p->send(SendArguments({}, self.p->attributes).options()));
 }
 
