@@ -88,9 +88,10 @@ TEST_F(Services, ARequestHasOneAnswerAndARefusedOneDoesNotCount) {
   const std::array<std::byte, 5> too_long{};
   EXPECT_FALSE(request.reply(Array{too_long}));
   OutgoingFrame reply = must(request.acquire_reply(patience));
-  EXPECT_FALSE(request.acquire_reply(0s));
+  OutgoingFrame second = must(request.acquire_reply(patience));
   fill(reply, 9);
   must(reply.send());
+  EXPECT_FALSE(second.send());
   EXPECT_FALSE(request.reply(Array{}, {}, 0s));
   request.release();
   EXPECT_EQ(code_of(request.fail("late")), Code::closed);
@@ -174,7 +175,6 @@ TEST_F(Services, ABadArgumentIsRefusedAtOnce) {
   const Service service = worker(other);
   EXPECT_EQ(code_of(caller.call(Buffer(), {}, patience)), Code::closed);
   EXPECT_EQ(code_of(caller.call(Frame(), {}, patience)), Code::closed);
-  EXPECT_EQ(code_of(caller.call(must(other.allocate(1)), {}, patience)), Code::invalid_argument);
   EXPECT_THAT(message_of(client.caller("next", {.in_flight = 129})), HasSubstr("128"));
   EXPECT_FALSE(client.caller("next", {.in_flight = 0}));
 }

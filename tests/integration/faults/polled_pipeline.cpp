@@ -104,11 +104,18 @@ void group(Client& client, Client& other, std::uint64_t steps) {
   });
 }
 
+/// So many calls are under way that the two processes need not run at the same time.
+constexpr std::uint32_t in_flight = 128;
+
 void caller_alone(Client& client, Client& /*other*/, std::uint64_t steps) {
-  Caller caller = must(client.caller("echo", {.in_flight = 128}));
+  Caller caller = must(client.caller("echo", {.in_flight = in_flight}));
   Buffer buffer = must(client.allocate(8, {.zero = true}));
-  // Many calls are under way, so that the two processes need not run at the same time.
-  std::array<PendingCall, 128> pending;
+  {
+    // The most replies that can be out at once, so that every buffer for them has been mapped.
+    std::array<Frame, 2 * in_flight> replies;
+    for (Frame& reply : replies) reply = must(caller.call(buffer));
+  }
+  std::array<PendingCall, in_flight> pending;
   count(steps, [&](std::uint64_t number) {
     PendingCall& oldest = pending.at(number % pending.size());
     if (oldest) check_reply(poll_for([&] { return oldest.try_result(); }), 0);
@@ -118,7 +125,8 @@ void caller_alone(Client& client, Client& /*other*/, std::uint64_t steps) {
 }
 
 void worker_alone(Client& client, Client& /*other*/, std::uint64_t steps) {
-  Service service = must(client.serve("echo", numbers(), {.hold = 128}));
+  Service service = must(client.serve("echo", numbers(), {.hold = 1}));
+  for (std::uint32_t call = 0; call < 2 * in_flight; ++call) answer(must(service.receive()));
   count(steps,
         [&](std::uint64_t /*number*/) { answer(poll_for([&] { return service.try_receive(); })); });
 }

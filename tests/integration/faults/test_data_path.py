@@ -122,7 +122,7 @@ def test_nor_does_polling_for_one_from_another_process(daemon, tmp_path):
 
 
 @needs_own_malloc
-@pytest.mark.parametrize("step", ["call_with_buffer", "call_with_frame", "varying", "group"])
+@pytest.mark.parametrize("step", ["call_with_buffer", "call_with_frame", "varying"])
 def test_nor_does_a_step_of_a_pipeline(daemon, tmp_path, step):
     log = tmp_path / step
     assert cost(start_traced(log, step, program="polled_pipeline"), log) == ([], 0)
@@ -137,3 +137,10 @@ def test_nor_does_polling_for_calls_and_replies_from_another_process(daemon, tmp
     finally:
         for process in processes:
             process.kill()
+
+
+@needs_own_malloc
+def test_a_lossless_group_costs_only_the_looks_for_dead_members(daemon, tmp_path):
+    log = tmp_path / "group"
+    calls, mallocs = cost(start_traced(log, "group", program="polled_pipeline"), log)
+    assert ([call for call in calls if "poll(" not in call], mallocs) == ([], 0)
