@@ -121,7 +121,8 @@ void caller_alone(Client& client, Client& /*other*/, std::uint64_t steps) {
     if (oldest) check_reply(poll_for([&] { return oldest.try_result(); }), 0);
     oldest = poll_for([&] { return caller.try_submit(buffer); });
   });
-  for (PendingCall& last : pending) must(last.result());
+  // The worker is still counting, and would have to wake a caller that slept.
+  for (PendingCall& last : pending) poll_for([&] { return last.try_result(); });
 }
 
 void worker_alone(Client& client, Client& /*other*/, std::uint64_t steps) {
