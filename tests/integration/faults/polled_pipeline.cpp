@@ -113,7 +113,10 @@ void caller_alone(Client& client, Client& /*other*/, std::uint64_t steps) {
   {
     // The most replies that can be out at once, so that every buffer for them has been mapped.
     std::array<Frame, 2 * in_flight> replies;
-    for (Frame& reply : replies) reply = must(caller.call(buffer));
+    for (Frame& reply : replies) {
+      reply = must(caller.call(buffer));
+      check_reply(reply, 0);
+    }
   }
   std::array<PendingCall, in_flight> pending;
   count(steps, [&](std::uint64_t number) {
