@@ -208,8 +208,8 @@ def _may_have_ended(model, subscriber, at):
 
 
 def _may_be_told(model, subscriber):
-    """A subscriber hears once of each later publisher that cannot serve it; a pattern never."""
-    if is_pattern(subscriber.stream):
+    """A subscriber hears once of each later publisher that cannot serve it."""
+    if is_pattern(subscriber.stream) and not subscriber.lossless:
         return False
     if not (oracle.may_refuse(model, subscriber.stream) or _comes_too_late(model, subscriber)):
         return False

@@ -80,6 +80,10 @@ def may_refuse(model, stream):
         return True
     # A driver's pool reserves one buffer for the publisher, and `hold` for each subscriber.
     reserved = 1 + sum(each.hold for each in subscribers)
+    # One that returns frames with fences has its whole `depth + hold`, as in any pool.
+    reserved += sum(
+        each.depth for each in subscribers if each.release_fences or "fence" in each.options
+    )
     return any(
         0 < each.driver_pool < reserved + each.retain for each in model.publishers_of(stream)
     )
@@ -242,7 +246,7 @@ def _driver_has_buffer(model, publisher, readers, lost_stage):
 
 def admitted_by(subscriber, publisher):
     """It joined while this publisher was there, so it cannot be refused any more."""
-    # No one stream can fail a pattern's join. That one is left out until it can be served.
+    # A pattern leaves out a stream that does not suit it, and joins all the same.
     if is_pattern(subscriber.stream):
         return False
     return publisher.opened_at < subscriber.asked_at and subscriber.opened_at < publisher.gone_at
@@ -351,8 +355,8 @@ def _unread_fds_suffice(model):
 
 
 def is_refused(model, subscriber, publisher):
-    """A pattern is not told, so it may be whenever a newcomer may."""
-    if is_pattern(subscriber.stream):
+    """A `latest` reader of several publishers is not told, so it may be whenever a newcomer may."""
+    if (is_pattern(subscriber.stream) or publisher.shared) and not subscriber.lossless:
         return may_refuse(model, publisher.stream)
     return any(at > publisher.asked_at for at in subscriber.refusals)
 
