@@ -79,6 +79,18 @@ class DescriptorCount {
   std::map<Id, std::uint32_t> fds_per_frame_;
 };
 
+/// For each of the pools in `sizes`: what it was admitted with, before it lost any buffers.
+PoolSizes sizes_when_whole(const Topology& now, const PoolSizes& sizes) {
+  PoolSizes whole;
+  for (const auto& [id, planned] : sizes) {
+    if (planned == 0) continue;
+    const Endpoint& publisher = now.endpoint(id);
+    whole[id] = std::max<std::uint64_t>(publisher.record.publisher().pool_size(),
+                                        total_of(demand_on(now, publisher)));
+  }
+  return whole;
+}
+
 }  // namespace
 
 std::optional<std::uint32_t> descriptor_budget(const Client& client) {
@@ -105,11 +117,22 @@ Result<> check_descriptors(const Topology& topology, const PoolSizes& sizes,
     // A budget can shrink, and what was admitted before stays.
     if (needed <= admitted) continue;
     std::uint64_t budget = *stated;
-    // The caller has just stated its budget. Any other process may have opened files since it did.
-    if (endpoint != newcomer && needed <= budget) {
+    const auto seen_free = [&] {
       const pid_t pid = client.record.credentials().pid();
       if (!seen.contains(pid)) seen[pid] = free_descriptors(pid);
-      if (const auto free = seen[pid]) budget = std::min(budget, admitted + *free);
+      return seen[pid];
+    };
+    // Replacing lost buffers is no growth either, as long as there is really room for them.
+    if (needed > budget && topology.proposal().refill != 0 && newcomer == nullptr) {
+      const PoolSizes whole = sizes_when_whole(now, sizes);
+      if (needed <= DescriptorCount(now, whole).of_process(client) &&
+          needed <= admitted + seen_free().value_or(0)) {
+        continue;
+      }
+    }
+    // The caller has just stated its budget. Any other process may have opened files since it did.
+    if (endpoint != newcomer && needed <= budget) {
+      if (const auto free = seen_free()) budget = std::min(budget, admitted + *free);
     }
     if (needed <= budget) continue;
     ++client.page().posted;

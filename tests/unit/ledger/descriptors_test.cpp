@@ -106,6 +106,17 @@ TEST_F(Descriptors, ABudgetThatShrinksTakesNothingAway) {
   EXPECT_TRUE(served(input));
 }
 
+TEST_F(Descriptors, ALostBufferIsReplacedThoughTheBudgetHasShrunk) {
+  RigClient& source = connect(alice, getpid());
+  const Id camera = publish(source, "camera");
+  const Id input = subscribe(connect(), "camera");
+  state_budget(source, 2 + 2 * 8 + 3 - 1);
+  notify(source, abi::Notice::lost_buffer, known(camera).buffers[0]);
+  EXPECT_TRUE(served(input));
+  EXPECT_EQ(known(camera).latest.pool_size(), 8);
+  EXPECT_THAT(try_subscribe(connect(), "camera"), is_refused(Code::out_of_fds, "a publisher"));
+}
+
 TEST_F(Descriptors, OneWhoWaitsForThemIsLinkedWithNoWordFromAnyone) {
   const Id input = subscribe(connect(), "camera");
   RigClient& source = connect();
