@@ -199,6 +199,9 @@ inline constexpr std::uint32_t has_lengths = 1 << 26;
 inline constexpr std::uint32_t redelivered = 1 << 27;
 /// A service's answer that has no buffer. The metadata says why the request failed.
 inline constexpr std::uint32_t failure = 1 << 28;
+/// A reply whose request is in the returned ring already, with no flag. The caller need not look.
+inline constexpr std::uint32_t request_returned = 1 << 29;
+inline constexpr std::uint32_t all_marks = redelivered | failure | request_returned;
 
 /// One frame in the sent ring. A frame with up to 24 bytes of metadata takes one cache line.
 struct alignas(64) Entry {

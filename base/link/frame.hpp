@@ -83,7 +83,7 @@ struct FrameHeader {
   /// How many Mails the receiver must have read to make sense of this frame.
   std::uint32_t mail = 0;
   bool fenced = false;
-  /// abi::redelivered and abi::failure.
+  /// Of abi::all_marks.
   std::uint32_t marks = 0;
 };
 
@@ -134,7 +134,7 @@ struct FrameCopy : FrameHeader {
   void unpack(std::uint64_t packed, Word word) {
     slot = static_cast<std::uint16_t>(packed);
     metadata_size = std::min<std::uint32_t>(packed >> 16 & 0x1ff, abi::metadata_words * 8);
-    marks = packed & (abi::redelivered | abi::failure);
+    marks = packed & abi::all_marks;
     fenced = (packed >> 31 & 1) != 0;
     mail = static_cast<std::uint32_t>(packed >> 32);
     const std::size_t count = words_for(metadata_size);

@@ -73,7 +73,7 @@ class RingEnd {
   }
   /// What of Entry::packed the link's revision has.
   [[nodiscard]] std::uint64_t known_bits(std::uint64_t packed) const {
-    constexpr std::uint64_t entry_flags = Extras::all_flags | abi::redelivered | abi::failure;
+    constexpr std::uint64_t entry_flags = Extras::all_flags | abi::all_marks;
     return overflows_ != nullptr ? packed : packed & ~entry_flags;
   }
   /// Counted from the start of the entry's metadata.
@@ -113,8 +113,9 @@ class RingSender : public RingEnd {
   /// Reads how far the receiver has come. That costs a cache miss, so do it only when short.
   void refresh() {
     __builtin_prefetch(&link().returns[collected_ % abi::return_capacity]);
-    accept_head(link().head.load());
+    // In this order, so that a frame which seems queued cannot have been seen to return.
     const std::uint32_t returned = link().returned.load();
+    accept_head(link().head.load());
     if (returned - collected_ > abi::return_capacity) broken_ = true;
     if (!broken_) returned_ = returned;
   }

@@ -57,7 +57,15 @@ void CallerState::take_answers() {
             request.extras.origin().value_or(OriginView{name, epoch_, request.sequence}), {});
       }
       // At once if its memory is another publisher's. Otherwise the cache miss can wait.
-      if (pool_[request.slot].loan != nullptr) link->collect();
+      if (pool_[request.slot].loan != nullptr) {
+        const bool returned =
+            answer->outcome && (answer->outcome->loan_->frame.marks & abi::request_returned) != 0;
+        if (returned && link->seems_queued(request.position) && link->lent(request.slot) > 0) {
+          link->take_back_unread(request.slot);
+        } else {
+          link->collect();
+        }
+      }
       end_call_with(**call, std::move(answer->outcome));
     }
     if (!replies_->has_news()) return;
@@ -202,7 +210,7 @@ void CallerState::mark_needed(std::vector<bool>& slots) const {
   if (call.worker != nullptr) {
     LinkSender& worker = *call.worker;
     worker.collect();
-    const bool queued = call.request.position >= worker.position() - worker.queued();
+    const bool queued = worker.seems_queued(call.request.position);
     return concat("the worker ", worker.end().peer,
                   queued ? " has not received the request yet" : " has the request");
   }

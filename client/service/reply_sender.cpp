@@ -62,7 +62,8 @@ Result<std::uint64_t> ReplySender::answer(std::uint32_t slot, const SendOptions&
     const FrameHeader header{.sequence = key.call,
                              .timestamp = options.timestamp.value_or(debt->timestamp),
                              .used = options.used.value_or(buffer.description().size),
-                             .slot = slot};
+                             .slot = slot,
+                             .marks = debt->returned ? abi::request_returned : 0};
     if (!link->has_room(0)) link->collect();
     TH_ASSIGN(const bool sent,
               link->hand_over(header, {options.metadata, buffer.varies() ? &extras : nullptr},
@@ -83,10 +84,11 @@ Result<std::uint64_t> ReplySender::answer(std::uint32_t slot, const SendOptions&
 
 void ReplySender::leave_unanswered(std::uint32_t slot) { drop_holder(debt_of(keys_[slot])); }
 
-void ReplySender::let_go(Key key, std::optional<std::string_view> why) {
+void ReplySender::let_go(Key key, std::optional<std::string_view> why, bool returned) {
   const Lock lock(mutex_);
   const auto debt = debt_of(key);
   if (debt == debts_.end()) return send_failure(key, why.value_or(unanswered));
+  debt->returned = returned;
   if (why && !std::exchange(debt->answered, true)) send_failure(key, *why);
   drop_holder(debt);
 }

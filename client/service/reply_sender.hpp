@@ -26,7 +26,7 @@ class ReplySender final : public PublisherState {
   [[nodiscard]] Result<> check_unanswered(Key key);
   /// The request's handle is gone. Unless it is answered, its call fails: at once if there is a
   /// `why`, and else when no reply is left that could be sent.
-  void let_go(Key key, std::optional<std::string_view> why);
+  void let_go(Key key, std::optional<std::string_view> why, bool returned = false);
   /// Takes in the daemon's updates, unless another thread is here already.
   void keep_up();
 
@@ -38,6 +38,8 @@ class ReplySender final : public PublisherState {
     /// Its handle, and its acquired replies.
     std::uint32_t holders = 1;
     bool answered = false;
+    /// See abi::request_returned.
+    bool returned = false;
   };
 
   [[nodiscard]] Result<std::uint64_t> answer(std::uint32_t slot,

@@ -104,12 +104,12 @@ void ServiceState::end_request(Loan& loan, std::optional<std::string_view> why) 
   loan.owes_answer = false;
   // A view in some variable must not keep the caller from its own memory. A call of another service
   // does, since that worker is still at work on it.
-  if (const std::uint64_t references = loan.references;
-      references > 1 && references < Loan::of_call) {
-    give_back_despite_views(loan);
-  }
+  const std::uint64_t references = loan.references;
+  const bool goes_back = references < Loan::of_call;
+  const bool plainly = !loan.return_fence && !loan.spoiled;
+  if (goes_back && references > 1) give_back_despite_views(loan);
   loan.release();
-  replies->let_go(key, why);
+  replies->let_go(key, why, goes_back && plainly);
 }
 
 [[gnu::noinline]] void ServiceState::give_back_despite_views(Loan& loan) {

@@ -52,6 +52,8 @@ class LinkSender {
   [[nodiscard]] std::uint32_t lent(std::uint32_t slot) const {
     return slot < places_.size() ? places_[slot].lent : 0;
   }
+  /// The frame at this position had not been received as of the last collect().
+  [[nodiscard]] bool seems_queued(std::uint64_t at) const { return at >= position() - queued(); }
   /// The queue position of the next frame.
   [[nodiscard]] std::uint64_t position() const { return ring_.position(); }
   [[nodiscard]] std::uint64_t queued() const { return ring_.queued(); }
@@ -128,7 +130,13 @@ class LinkSender {
     ring_.refresh();
     while (const auto frame = ring_.collect()) {
       // Only the subscriber suffers if it returns a frame that it does not have.
-      if (frame->slot >= places_.size() || places_[frame->slot].lent == 0) continue;
+      if (frame->slot >= places_.size()) continue;
+      Place& place = places_[frame->slot];
+      if (place.returned_unread > 0 && !frame->fenced && !frame->spoiled) {
+        --place.returned_unread;
+        continue;
+      }
+      if (place.lent == 0) continue;
       if (frame->fenced || frame->spoiled) {
         collect_unusual(*frame);
       } else {
@@ -138,6 +146,13 @@ class LinkSender {
     if (!fenced_returns_.empty()) {
       collect_fences();
     }
+  }
+
+  /// Takes back a frame that is known to be in the returned ring, and spares the cache misses of
+  /// reading that. It must not have been read yet.
+  void take_back_unread(std::uint32_t slot) {
+    ++places_[slot].returned_unread;
+    take_back(slot);
   }
 
   /// Takes the oldest frame out of the queue, unless the subscriber is quicker.
@@ -184,6 +199,8 @@ class LinkSender {
     /// Frames that are queued or held, and not those in `fenced_returns_`.
     std::uint32_t lent = 0;
     std::uint32_t behind_fences = 0;
+    /// See take_back_unread().
+    std::uint32_t returned_unread = 0;
     /// The number of the Mail that introduced it.
     std::uint32_t mail = 0;
     /// The queue position at which it was last of use.
