@@ -117,14 +117,16 @@ struct FrameCopy : FrameHeader {
     return {metadata(), extras.flags() != 0 ? &extras : nullptr};
   }
 
+  void assign_but_extras(const FrameHeader& header, std::span<const std::byte> bytes) {
+    static_cast<FrameHeader&>(*this) = header;
+    metadata_size = static_cast<std::uint32_t>(bytes.size());
+    if (metadata_size == 0) return;
+    metadata_words[words_for(metadata_size) - 1] = 0;
+    std::memcpy(metadata_words.data(), bytes.data(), metadata_size);
+  }
   /// It copies only the words that are in use.
   void assign(const FrameHeader& header, const FrameBody& body) {
-    static_cast<FrameHeader&>(*this) = header;
-    metadata_size = static_cast<std::uint32_t>(body.metadata.size());
-    if (metadata_size > 0) {
-      metadata_words[words_for(metadata_size) - 1] = 0;
-      std::memcpy(metadata_words.data(), body.metadata.data(), metadata_size);
-    }
+    assign_but_extras(header, body.metadata);
     extras.read(body.extras != nullptr ? body.extras->flags() : 0,
                 [&](std::size_t index) { return body.extras->words().data()[index]; });
   }

@@ -120,6 +120,9 @@ class RingSender : public RingEnd {
     if (!broken_) returned_ = returned;
   }
 
+  /// For a frame that has been answered, and so has left the queue with all before it.
+  void note_received(std::uint64_t position) { head_ = std::max(head_, position + 1); }
+
   /// Makes a push() that follows soon quicker.
   void prepare() const { claim_line(&entry(tail_)); }
 

@@ -147,10 +147,12 @@ Result<> CallerState::await_place(Lock& lock, Timeout timeout) {
   return {};
 }
 
-Result<CallerState::Call*> CallerState::begin(const Lent& lent, const SendOptions& options) {
+[[gnu::flatten]] Result<CallerState::Call*> CallerState::begin(const Lent& lent,
+                                                               const SendOptions& options) {
   Loan* const loan = lent.loan;
   const MappedBuffer& buffer = **lent.buffer;
   TH_TRY(check_sendable(buffer, options));
+  if (links_.size() == 1) links_.front()->prefetch();
   if (loan != nullptr &&
       (!sources_.contains(loan->subscriber.id) || !loan->subscriber.belongs_to(session_.get()))) {
     TH_TRY(tie_to(loan->subscriber));
@@ -163,33 +165,35 @@ Result<CallerState::Call*> CallerState::begin(const Lent& lent, const SendOption
   if (pool_.has_retired_buffers() || pool_.has_reports()) pass_on_returns();
   TH_ASSIGN(const std::uint32_t slot,
             pool_.enter_forwarded(*lent.buffer, loan != nullptr && loan->given));
-  if (loan != nullptr) {
-    loan->link->mark_as_forwarding();
-    loan->retain(Loan::of_call);
-    pool_.attach(slot, *loan, Loan::of_call);
-  }
+  if (loan != nullptr) loan->link->mark_as_forwarding();
 
   if (free_calls_.empty()) free_calls_.push_back(&calls_.emplace_back(calls_.size()));
   Call& call = *free_calls_.back();
   free_calls_.pop_back();
   call.ended = call.abandoned = false;
   call.worker = nullptr;
-  Extras extras;
-  FrameHeader header = describe(buffer, options, loan, extras);
+  call.lends_frame = loan != nullptr;
+  call.request.extras.clear();
+  FrameHeader header = describe(buffer, options, loan, call.request.extras);
   header.slot = slot;
   header.fenced = bool(pending);
-  call.request.assign(header, {options.metadata, &extras});
+  call.request.assign_but_extras(header, options.metadata);
   if (pending) pool_.hold_until(slot, std::move(pending), header.sequence);
   in_flight_.push_back(&call);
   ++waiting_;
   ++sequence_;
   dispatch(call);
 
+  // The rest is done while the worker is at work.
+  if (call.ended) return take_refusal(call);
+  if (loan != nullptr) {
+    loan->retain(Loan::of_call);
+    pool_.attach(slot, *loan, Loan::of_call);
+  }
   wants_place_ = false;
   report_in_flight();
   count_frame(coarse_ns());
   if (has_waiters()) ++changes_;
-  if (call.ended) return Failure(take_result(call).error());
   return &call;
 }
 
@@ -250,6 +254,10 @@ Result<Frame> CallerState::take_result(Call& call) {
   if (std::exchange(call.unseen, false)) --unseen_;
   free_calls_.push_back(&call);
   return std::move(call.outcome);
+}
+
+[[gnu::noinline]] Failure CallerState::take_refusal(Call& call) {
+  return Failure(take_result(call).error());
 }
 
 void CallerState::give_up_on(Call& call) {
@@ -361,7 +369,7 @@ void CallerState::arm(WatchList& list) {
   pass_on_returns();
 }
 
-void CallerState::pass_on_returns() {
+[[gnu::noinline]] void CallerState::pass_on_returns() {
   progress();
   if (closed_) return;
   collect_all();

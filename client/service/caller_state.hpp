@@ -47,6 +47,7 @@ class CallerState final : public PublisherState {
     explicit Call(std::uint32_t index) : place(index) {}
 
     const std::uint32_t place;
+    bool lends_frame = false;
     bool ended = false;
     bool abandoned = false;
     /// It has ended since the last poll().
@@ -92,6 +93,8 @@ class CallerState final : public PublisherState {
   [[nodiscard]] Result<> tie_to(SubscriberState& source);
   [[nodiscard]] Result<> await_end(Lock& lock, Call& call, Timeout timeout, Timeout stated);
   [[nodiscard]] Result<Frame> take_result(Call& call);
+  /// For a call that has failed before it was sent.
+  [[nodiscard]] Failure take_refusal(Call& call);
   void give_up_on(Call& call);
   [[nodiscard]] bool ready() override;
   [[nodiscard]] bool spin(Lock& lock, Spinner& spinner) override;
@@ -107,8 +110,10 @@ class CallerState final : public PublisherState {
   /// Takes in answers and deaths, and sends the calls that wait.
   void progress();
   void take_answers();
-  void end_call_with(Call& call, Result<Frame> outcome);
+  void end_call_with(Call& call, Result<Frame>&& outcome);
   void dispatch(Call& call);
+  /// Ends a call that none of the workers can ever take.
+  void refuse_if_hopeless(Call& call);
   void hand_over(Call& call, Members::Member& worker);
   /// Why this worker can never take the call, if it cannot.
   [[nodiscard]] std::optional<Error> objection(LinkSender& worker, const Call& call) const;

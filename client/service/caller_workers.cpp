@@ -36,7 +36,7 @@ void CallerState::progress() {
   }
 }
 
-void CallerState::take_answers() {
+[[gnu::flatten, gnu::noinline]] void CallerState::take_answers() {
   // The bound is against a worker that never stops.
   for (std::uint32_t count = 0; count < abi::max_queue_capacity; ++count) {
     auto answer = replies_->next();
@@ -56,15 +56,13 @@ void CallerState::take_answers() {
         answer->outcome->loan_->frame.extras.assign(
             request.extras.origin().value_or(OriginView{name, epoch_, request.sequence}), {});
       }
-      // At once if its memory is another publisher's. Otherwise the cache miss can wait.
-      if (pool_[request.slot].loan != nullptr) {
-        const bool returned =
-            answer->outcome && (answer->outcome->loan_->frame.marks & abi::request_returned) != 0;
-        if (returned && link->seems_queued(request.position) && link->lent(request.slot) > 0) {
-          link->take_back_unread(request.slot);
-        } else {
-          link->collect();
-        }
+      const bool returned =
+          answer->outcome && (answer->outcome->loan_->frame.marks & abi::request_returned) != 0;
+      if (returned && link->seems_queued(request.position) && link->lent(request.slot) > 0) {
+        link->take_back_unread(request.slot, request.position);
+      } else if (pool_[request.slot].loan != nullptr) {
+        // At once, since its memory is another publisher's.
+        link->collect();
       }
       end_call_with(**call, std::move(answer->outcome));
     }
@@ -72,7 +70,7 @@ void CallerState::take_answers() {
   }
 }
 
-void CallerState::end_call_with(Call& call, Result<Frame> outcome) {
+void CallerState::end_call_with(Call& call, Result<Frame>&& outcome) {
   if (call.worker == nullptr) --waiting_;
   std::erase(in_flight_, &call);
   report_in_flight();
@@ -106,8 +104,8 @@ bool CallerState::accepts(LinkSender& worker, const Call& call) const {
   const std::optional<std::string> need = worker.unmet_need(buffer);
   if (!need) return std::nullopt;
   return fail(Code::conflict, "the service ", quote(name), " needs ", *need, ", unlike this ",
-              slot.loan != nullptr ? "frame" : "buffer", " from ", printable(buffer.heap), ". ",
-              slot.loan != nullptr ? "Subscribe to its stream" : "Allocate it",
+              call.lends_frame ? "frame" : "buffer", " from ", printable(buffer.heap), ". ",
+              call.lends_frame ? "Subscribe to its stream" : "Allocate it",
               " with the service's devices, or with its needs: ", as_options(worker.terms().needs))
       .value();
 }
@@ -117,6 +115,10 @@ void CallerState::dispatch(Call& call) {
   Members::Member* worker =
       workers_.choose([&](LinkSender& link) { return link.has_room(0) && accepts(link, call); });
   if (worker != nullptr) return hand_over(call, *worker);
+  refuse_if_hopeless(call);
+}
+
+[[gnu::noinline]] void CallerState::refuse_if_hopeless(Call& call) {
   std::optional<Error> refusal;
   for (const Members::Member& member : workers_.all()) {
     if (!member.link->served()) continue;

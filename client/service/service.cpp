@@ -97,7 +97,7 @@ Result<> ServiceState::fail_request(Frame& request, std::string_view why) {
   return {};
 }
 
-void ServiceState::end_request(Loan& loan, std::optional<std::string_view> why) {
+[[gnu::flatten]] void ServiceState::end_request(Loan& loan, std::optional<std::string_view> why) {
   // Giving back its last loan destroys a service that is closed.
   const std::shared_ptr<ReplySender> replies = replies_;
   const ReplySender::Key key = key_of(*loan.link, loan);

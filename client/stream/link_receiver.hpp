@@ -74,6 +74,8 @@ class LinkReceiver {
     bool goes_on = true;
     do {
       for (const void* line : next_writes) claim_line(line);
+      // An origin reaches into the entry's second line.
+      __builtin_prefetch(&ticket + 8);
       goes_on = spinner.step();
     } while (goes_on && ticket.load(std::memory_order_relaxed) <= position &&
              status.load(std::memory_order_relaxed) == abi::publishing && !interrupted());

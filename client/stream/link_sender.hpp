@@ -67,12 +67,12 @@ class LinkSender {
 
   /// Whether it could take one more frame, beyond `reserved`, without dropping any.
   [[nodiscard]] bool has_room(std::uint32_t reserved) const {
-    return ring_.queued() + reserved < end_.depth && lent_ + reserved < allowance_;
+    return ring_.queued() + reserved < depth_ && lent_ + reserved < allowance_;
   }
 
   /// How many more frames it could take without dropping any.
   [[nodiscard]] std::uint64_t room() const {
-    return has_room(0) ? std::min<std::uint64_t>(end_.depth - queued(), allowance_ - lent_) : 0;
+    return has_room(0) ? std::min<std::uint64_t>(depth_ - queued(), allowance_ - lent_) : 0;
   }
   /// False if it has as many descriptors unread as it may.
   [[nodiscard]] bool has_room_for_mail() {
@@ -150,9 +150,11 @@ class LinkSender {
 
   /// Takes back a frame that is known to be in the returned ring, and spares the cache misses of
   /// reading that. It must not have been read yet.
-  void take_back_unread(std::uint32_t slot) {
+  void take_back_unread(std::uint32_t slot, std::uint64_t position) {
+    ring_.note_received(position);
     ++places_[slot].returned_unread;
     take_back(slot);
+    if (++taken_back_unread_ % (abi::return_capacity / 4) == 0) collect();
   }
 
   /// Takes the oldest frame out of the queue, unless the subscriber is quicker.
@@ -284,6 +286,10 @@ class LinkSender {
   /// The most frames that it may have, queued ones included.
   std::uint32_t allowance_ = 0;
   std::uint32_t lent_ = 0;
+  std::uint32_t taken_back_unread_ = 0;
+  /// A service's caller bounds both of its queues by itself, so there the whole ring may seem to be
+  /// in use before it is worth a look.
+  const std::uint32_t depth_;
   const bool gets_every_frame_;
   const bool needs_every_frame_;
   bool hung_up_ = false;

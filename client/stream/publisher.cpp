@@ -19,7 +19,7 @@ namespace {
 
 }  // namespace
 
-Result<OutgoingFrame> PublisherState::acquire(Timeout timeout) {
+[[gnu::flatten, gnu::noinline]] Result<OutgoingFrame> PublisherState::acquire(Timeout timeout) {
   Lock lock(mutex_);
   Result<bool> possible = can_acquire();
   if (possible && !*possible) {
@@ -259,7 +259,7 @@ Publisher& Publisher::operator=(Publisher&& other) noexcept {
 
 Publisher::~Publisher() { detail::drop_handle(state_); }
 
-[[gnu::flatten]] Result<OutgoingFrame> Publisher::acquire(Timeout timeout) {
+Result<OutgoingFrame> Publisher::acquire(Timeout timeout) {
   TH_TRY(detail::check_handle(state_.get(), "the publisher"));
   return state_->acquire(timeout);
 }

@@ -31,6 +31,7 @@ void PublisherState::mark_needed(std::vector<bool>& slots) const {
 }
 
 [[gnu::noinline]] void PublisherState::serve_groups() {
+  if (groups_.empty()) return;
   for (Group& group : groups_) group.serve();
   groups_.remove_if([](const Group& group) { return group.empty(); });
 }

@@ -170,7 +170,7 @@ void PublisherState::drop_links(const std::function<bool(const LinkSender&)>& go
     links_[index]->dissolve();
     links_.erase(links_.begin() + static_cast<std::ptrdiff_t>(index));
   }
-  if (!groups_.empty()) serve_groups();
+  serve_groups();
 }
 
 [[gnu::noinline]] void PublisherState::report() {

@@ -9,7 +9,7 @@
 namespace tensorheap {
 namespace detail {
 
-Result<Frame> SubscriberState::receive(Timeout timeout) {
+[[gnu::flatten, gnu::noinline]] Result<Frame> SubscriberState::receive(Timeout timeout) {
   Lock lock(mutex_);
   Result<Loan*> taken = take(true);
   if (taken && *taken == nullptr) {
@@ -24,7 +24,7 @@ Result<Frame> SubscriberState::receive(Timeout timeout) {
   return Frame((*taken)->buffer.get(), *taken);
 }
 
-Result<Frame> SubscriberState::try_receive() {
+[[gnu::flatten, gnu::noinline]] Result<Frame> SubscriberState::try_receive() {
   Lock lock(mutex_);
   TH_ASSIGN(Loan* const loan, try_once(lock, received_, [this] { return take(false); }));
   return loan != nullptr ? Frame(loan->buffer.get(), loan) : Frame();
@@ -102,7 +102,7 @@ void SubscriberState::hand_on(Loan& loan) {
   if (was_at_limit) end_frame_call();
 }
 
-[[gnu::flatten]] void SubscriberState::give_back(Loan& loan) {
+[[gnu::flatten, gnu::noinline]] void SubscriberState::give_back(Loan& loan) {
   // Destroyed after the lock is released.
   std::shared_ptr<SubscriberState> last_reference;
   const std::shared_ptr<MappedBuffer> buffer = std::move(loan.buffer);
@@ -235,12 +235,12 @@ Subscriber& Subscriber::operator=(Subscriber&& other) noexcept {
 
 Subscriber::~Subscriber() { detail::drop_handle(state_); }
 
-[[gnu::flatten]] Result<Frame> Subscriber::receive(Timeout timeout) {
+Result<Frame> Subscriber::receive(Timeout timeout) {
   TH_TRY(detail::check_handle(state_.get(), "the subscriber"));
   return state_->receive(timeout);
 }
 
-[[gnu::flatten]] Result<Frame> Subscriber::try_receive() {
+Result<Frame> Subscriber::try_receive() {
   TH_TRY(detail::check_handle(state_.get(), "the subscriber"));
   return state_->try_receive();
 }
