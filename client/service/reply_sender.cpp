@@ -45,8 +45,8 @@ Result<> ReplySender::check_unanswered(Key key) {
   return {};
 }
 
-[[gnu::flatten]] Result<std::uint64_t> ReplySender::answer(std::uint32_t slot,
-                                                           const SendOptions& options) {
+[[gnu::flatten, gnu::noinline]] Result<std::uint64_t> ReplySender::answer(
+    std::uint32_t slot, const SendOptions& options) {
   const auto debt = debt_of(keys_[slot]);
   const Key key = debt->key;
   if (debt->answered) return fail_answered();

@@ -130,7 +130,7 @@ Result<> ServiceState::fail_request(Frame& request, std::string_view why) {
 
 }  // namespace detail
 
-Result<OutgoingFrame> ServiceRequest::acquire_reply(Timeout timeout) {
+[[gnu::flatten]] Result<OutgoingFrame> ServiceRequest::acquire_reply(Timeout timeout) {
   return detail::ServiceState::acquire_reply(*this, timeout);
 }
 
@@ -168,13 +168,13 @@ Service& Service::operator=(Service&& other) noexcept {
 
 Service::~Service() { detail::drop_handle(state_); }
 
-Result<ServiceRequest> Service::receive(Timeout timeout) {
+[[gnu::flatten]] Result<ServiceRequest> Service::receive(Timeout timeout) {
   TH_TRY(detail::check_handle(state_.get(), "the service"));
   TH_ASSIGN(Frame frame, state_->receive(timeout));
   return ServiceRequest(std::move(frame));
 }
 
-Result<ServiceRequest> Service::try_receive() {
+[[gnu::flatten]] Result<ServiceRequest> Service::try_receive() {
   TH_TRY(detail::check_handle(state_.get(), "the service"));
   TH_ASSIGN(Frame frame, state_->try_receive());
   return ServiceRequest(std::move(frame));

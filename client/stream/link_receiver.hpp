@@ -70,12 +70,13 @@ class LinkReceiver {
     const std::uint64_t position = ring.position();
     const abi::Word32& status = ring.link().publisher_status;
     const auto next_writes = ring.next_writes();
+    const bool of_service = end.peer_id != 0;
     lock.unlock();
     bool goes_on = true;
     do {
       for (const void* line : next_writes) claim_line(line);
-      // An origin reaches into the entry's second line.
-      __builtin_prefetch(&ticket + 8);
+      // A request's origin reaches into the entry's second line.
+      if (of_service) __builtin_prefetch(&ticket + 8);
       goes_on = spinner.step();
     } while (goes_on && ticket.load(std::memory_order_relaxed) <= position &&
              status.load(std::memory_order_relaxed) == abi::publishing && !interrupted());

@@ -259,7 +259,7 @@ Publisher& Publisher::operator=(Publisher&& other) noexcept {
 
 Publisher::~Publisher() { detail::drop_handle(state_); }
 
-Result<OutgoingFrame> Publisher::acquire(Timeout timeout) {
+[[gnu::flatten]] Result<OutgoingFrame> Publisher::acquire(Timeout timeout) {
   TH_TRY(detail::check_handle(state_.get(), "the publisher"));
   return state_->acquire(timeout);
 }

@@ -82,9 +82,9 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   [[nodiscard]] Result<std::uint64_t> offer(std::uint32_t slot, const SendOptions& options,
                                             const Loan* source = nullptr);
   /// In place of offer() and after give_up(), if `answers_`.
-  [[nodiscard]] virtual Result<std::uint64_t> answer(std::uint32_t slot,
-                                                     const SendOptions& options) {
-    return offer(slot, options);
+  [[nodiscard]] virtual Result<std::uint64_t> answer(std::uint32_t /*slot*/,
+                                                     const SendOptions& /*options*/) {
+    return sequence_;
   }
   virtual void leave_unanswered(std::uint32_t /*slot*/) {}
   /// A copy of the fence, unless it has signalled success already.

@@ -235,12 +235,12 @@ Subscriber& Subscriber::operator=(Subscriber&& other) noexcept {
 
 Subscriber::~Subscriber() { detail::drop_handle(state_); }
 
-Result<Frame> Subscriber::receive(Timeout timeout) {
+[[gnu::flatten]] Result<Frame> Subscriber::receive(Timeout timeout) {
   TH_TRY(detail::check_handle(state_.get(), "the subscriber"));
   return state_->receive(timeout);
 }
 
-Result<Frame> Subscriber::try_receive() {
+[[gnu::flatten]] Result<Frame> Subscriber::try_receive() {
   TH_TRY(detail::check_handle(state_.get(), "the subscriber"));
   return state_->try_receive();
 }

@@ -57,6 +57,9 @@ struct SendOptions {
   std::optional<Origin> origin;
 };
 
+/// Clearing a new one for each frame would be a tenth of a hand-off.
+inline constinit const SendOptions default_send_options{};
+
 /// An array to copy into a frame; borrowed.
 struct Array {
   /// Packed, in row-major order. An image's planes follow one another.
@@ -106,7 +109,7 @@ class OutgoingFrame : public MemoryHandle {
   /// Ends open scopes, offers the frame to every subscriber and empties the handle. It returns the
   /// frame's sequence number, and never waits for a subscriber. After an error the frame is still
   /// held.
-  Result<std::uint64_t> send(const SendOptions& options = {});
+  Result<std::uint64_t> send(const SendOptions& options = default_send_options);
 
   /// Gives the buffer back unsent.
   void release();
@@ -134,9 +137,10 @@ class Publisher {
   [[nodiscard]] Result<OutgoingFrame> try_acquire();
 
   /// Acquires, fills and sends.
-  Result<std::uint64_t> send(std::span<const Array> arrays, const SendOptions& options = {},
+  Result<std::uint64_t> send(std::span<const Array> arrays,
+                             const SendOptions& options = default_send_options,
                              Timeout timeout = forever);
-  Result<std::uint64_t> send(const Array& array, const SendOptions& options = {},
+  Result<std::uint64_t> send(const Array& array, const SendOptions& options = default_send_options,
                              Timeout timeout = forever) {
     return send({&array, 1}, options, timeout);
   }
@@ -146,7 +150,7 @@ class Publisher {
   /// emptied on success, and then no longer counts against its subscriber's hold. Once this
   /// stream's subscribers are done with it, it goes back to its own publisher in the next
   /// forward(), or while this client waits on or polls either stream.
-  Result<std::uint64_t> forward(Frame& frame, const SendOptions& options = {},
+  Result<std::uint64_t> forward(Frame& frame, const SendOptions& options = default_send_options,
                                 Timeout timeout = forever);
 
   /// For poll, epoll, Asio or asyncio; borrowed. It is readable while try_acquire() would give a

@@ -40,9 +40,10 @@ class ServiceRequest : public Frame {
   // These two release the request, unless they fail. A caller that has gone is no failure.
 
   /// Acquires a reply, fills it and sends it.
-  Result<> reply(std::span<const Array> arrays, const SendOptions& options = {},
+  Result<> reply(std::span<const Array> arrays, const SendOptions& options = default_send_options,
                  Timeout timeout = forever);
-  Result<> reply(const Array& array, const SendOptions& options = {}, Timeout timeout = forever) {
+  Result<> reply(const Array& array, const SendOptions& options = default_send_options,
+                 Timeout timeout = forever) {
     return reply({&array, 1}, options, timeout);
   }
   /// The call fails with Code::request_failed, and the first 256 bytes of `why`.
@@ -134,16 +135,18 @@ class Caller {
   ~Caller();
 
   /// submit() and result(), within one timeout. With no worker, it waits for one.
-  [[nodiscard]] Result<Frame> call(CallArgument argument, const SendOptions& options = {},
+  [[nodiscard]] Result<Frame> call(CallArgument argument,
+                                   const SendOptions& options = default_send_options,
                                    Timeout timeout = forever);
   /// Waits only for a place among the calls in flight. A frame's fence, origin and timestamp go
   /// with the request. Fails with Code::hold_limit while too many replies are held: at once,
   /// or if threads share the caller, when none has been released for 5 s.
-  [[nodiscard]] Result<PendingCall> submit(CallArgument argument, const SendOptions& options = {},
+  [[nodiscard]] Result<PendingCall> submit(CallArgument argument,
+                                           const SendOptions& options = default_send_options,
                                            Timeout timeout = forever);
   /// As submit(0), but gives an empty handle and not an error if there is no place.
   [[nodiscard]] Result<PendingCall> try_submit(CallArgument argument,
-                                               const SendOptions& options = {});
+                                               const SendOptions& options = default_send_options);
 
   /// For poll, epoll, Asio or asyncio; borrowed. It is readable when a call has ended since the
   /// last poll() and its result has not been taken, and when the library has work to do.
