@@ -22,8 +22,8 @@ class StreamBuffer : public MappedBuffer {
   /// What a publisher has sent to a subscriber. It takes its fds from the front of `fds`.
   [[nodiscard]] static Result<std::shared_ptr<StreamBuffer>> receive(const wire::Buffer* message,
                                                                      std::span<UniqueFd>& fds);
-  /// Call it once the buffer has all its descriptors.
-  void count_fds() { counted_ = StreamFds(open_fds()); }
+  /// Call it once the buffer has all its descriptors. An AHardwareBuffer keeps one out of sight.
+  void count_fds() { counted_ = StreamFds(std::max(open_fds(), 1U)); }
 
  private:
   StreamFds counted_;

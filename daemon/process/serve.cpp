@@ -1,6 +1,7 @@
 // The serving process's main thread: listening sockets, signals and the watchdog.
 #include <fcntl.h>
 #include <malloc.h>
+#include <sched.h>
 #include <sys/socket.h>
 
 // Boost 1.74 uses std::exchange without including it.
@@ -76,7 +77,7 @@ class Server {
     take_turn();
     when_readable(api_listener_, [this] { accept_some(api_listener_); });
     when_readable(fd_listener_, [this] { accept_some(fd_listener_); });
-    when_readable(clients_, [this] { take_turn(); });
+    when_readable(clients_, [this] { hear_clients(); });
     await_signal();
     if (const char* period = std::getenv("WATCHDOG_USEC"); period != nullptr && !has_parent()) {
       feed_watchdog(std::chrono::microseconds(std::strtoll(period, nullptr, 10) / 2));
@@ -103,6 +104,21 @@ class Server {
   [[nodiscard]] const FdStore& store() const { return started_.archive->store(); }
   [[nodiscard]] bool has_parent() const { return store().kind() == "parent"; }
   void take_turn() { const Service::Turn turn(service_); }
+  /// Allocations come in bursts, as when a model is loaded, and waking the daemon is a large part
+  /// of each. So within a burst it stays awake a little while for the next.
+  void hear_clients() {
+    using namespace std::chrono_literals;
+    constexpr std::int64_t burst_gap_ns = 500'000;
+    {
+      const Service::Turn turn(service_);
+      if (!std::exchange(service_.allocated_by_note, false)) return;
+    }
+    const std::int64_t now = monotonic_ns();
+    if (now - std::exchange(allocated_ns_, now) > burst_gap_ns) return;
+    pollfd next{service_.fd(), POLLIN, 0};
+    // The client may need this very core.
+    for (const Deadline until(100us); poll(&next, 1, 0) == 0 && !until.passed();) sched_yield();
+  }
   void serve_metrics() { inspector_.serve_metrics(started_.ledger->config.metrics_address); }
 
   void when_readable(Descriptor& source, const std::function<void()>& handle) {
@@ -234,6 +250,7 @@ class Server {
   asio::io_context io_{1};
   Descriptor api_listener_;
   Descriptor fd_listener_;
+  std::int64_t allocated_ns_ = 0;
   Descriptor clients_{io_, fcntl(service_.fd(), F_DUPFD_CLOEXEC, 0)};
   asio::signal_set signals_{io_, SIGTERM, SIGINT, SIGHUP};
   asio::steady_timer watchdog_{io_};

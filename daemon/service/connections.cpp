@@ -161,6 +161,7 @@ bool Service::hear(Client& client, bool dead) {
       // One for each Turn, or a client that is quick enough could keep the others out.
       if (allocates && std::exchange(allocated, true)) break;
       if (allocates && !read_notices(client)) return false;
+      allocated_by_note = allocated_by_note || allocates;
       const auto apply = [&] {
         effective = apply_note(ledger_, client, note, std::move((*packet)->fds));
         if (allocates) effective = on_allocate(client, note.allocate());

@@ -40,6 +40,9 @@ class Service {
 
   // The rest needs a Turn.
 
+  /// Set by each allocation that comes on fd.sock.
+  bool allocated_by_note = false;
+
   [[nodiscard]] Ledger& ledger() { return ledger_; }
   [[nodiscard]] Archive& archive() { return archive_; }
   /// Makes a client of a new connection to fd.sock, or tells it why not.

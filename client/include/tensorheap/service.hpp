@@ -114,8 +114,8 @@ class PendingCall {
   std::uint32_t place_ = 0;
 };
 
-/// What is lent in a call: a received frame or a buffer, of the caller's client; borrowed. It is
-/// not copied, and is still the caller's, which must not write to it until the call has ended.
+/// What is lent in a call: a buffer, or a frame that the caller's client has received; borrowed. It
+/// is not copied, and is still the caller's, which must not write to it until the call has ended.
 class CallArgument {
  public:
   CallArgument(const Frame& frame) : frame_(&frame) {}      // NOLINT(*-explicit-*)

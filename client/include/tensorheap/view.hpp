@@ -100,7 +100,8 @@ class FieldView {
 };
 
 /// A read or write scope: caches are synced when it begins and ends, where the heap needs that.
-/// It keeps its memory mapped, and a received frame on loan, for as long as it lives.
+/// It keeps its memory mapped, and a received frame on loan, for as long as it lives. A
+/// service's request goes back when it is released, and then only the mapping stays.
 template <typename Byte>
 class View : public detail::Scope {
  public:
