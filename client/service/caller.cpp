@@ -239,6 +239,12 @@ Result<PendingCall> CallerState::submit(CallArgument argument, const SendOptions
 // Its result.
 
 Result<> CallerState::await_end(Lock& lock, Call& call, Timeout timeout, Timeout stated) {
+  if (!call.ended && awaits_only_a_reply() && may_spin_first(timeout)) {
+    if (const auto link = replies_->only_link()) {
+      std::ignore = link->spin(lock, FirstSteps(), [] { return false; });
+      if (!closed_) take_answers();
+    }
+  }
   if (call.ended) return {};
   const Result<bool> ended = wait(lock, timeout, [&]() -> Result<bool> {
     progress();

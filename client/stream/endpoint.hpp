@@ -112,6 +112,11 @@ class Endpoint {
     return outcome;
   }
 
+  /// Whether a blocking call may spin for FirstSteps before it sets up a wait().
+  [[nodiscard]] bool may_spin_first(Timeout timeout) {
+    return wait_ != Wait::sleep && timeout > Timeout::zero() && !is_tied();
+  }
+
   /// A blocking call whose first attempt has come to nothing. Call end_call() afterwards.
   template <typename Attempt>
   [[nodiscard]] auto wait(Lock& lock, Timeout timeout, Attempt attempt) -> decltype(attempt()) {

@@ -64,8 +64,8 @@ class LinkReceiver {
   }
   /// Lets go of `lock` until a frame may be waiting, the link ends, or `interrupted()`. False if
   /// the spinner stopped it.
-  template <typename Lock, typename Interrupted>
-  [[nodiscard]] bool spin(Lock& lock, Spinner& spinner, Interrupted interrupted) const {
+  template <typename Lock, typename Pace, typename Interrupted>
+  [[nodiscard]] bool spin(Lock& lock, Pace&& spinner, Interrupted interrupted) const {
     const abi::Word64& ticket = ring.next_ticket();
     const std::uint64_t position = ring.position();
     const abi::Word32& status = ring.link().publisher_status;

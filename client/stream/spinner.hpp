@@ -5,6 +5,26 @@
 
 namespace tensorheap::detail {
 
+inline void pause_core() {
+#if defined(__x86_64__) || defined(__i386__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__) || defined(__arm__)
+  asm volatile("yield");
+#endif
+}
+
+/// For the first moments of a wait, which need no deadline: most polled waits end within them.
+class FirstSteps {
+ public:
+  bool step() {
+    pause_core();
+    return ++steps_ < 128;
+  }
+
+ private:
+  std::uint32_t steps_ = 0;
+};
+
 /// Paces one wait's spinning.
 class Spinner {
  public:
@@ -16,11 +36,7 @@ class Spinner {
 
   /// One step. False when the caller should stop to check its deadline and all else.
   bool step() {
-#if defined(__x86_64__) || defined(__i386__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__) || defined(__arm__)
-    asm volatile("yield");
-#endif
+    pause_core();
     return ++steps_ % 128 != 0 || look_at_clock();
   }
 

@@ -12,6 +12,11 @@ namespace detail {
 [[gnu::flatten, gnu::noinline]] Result<Frame> SubscriberState::receive(Timeout timeout) {
   Lock lock(mutex_);
   Result<Loan*> taken = take(true);
+  if (taken && *taken == nullptr && one_plain_link_ && may_spin_first(timeout)) {
+    const std::shared_ptr<LinkReceiver> link = links_.front();
+    std::ignore = link->spin(lock, FirstSteps(), [] { return false; });
+    taken = take(true);
+  }
   if (taken && *taken == nullptr) {
     taken = wait(lock, timeout, [this] { return take(true); });
     if (!taken && taken.error().code == Code::timeout) {

@@ -69,6 +69,9 @@ class SubscriberState : public Endpoint, public std::enable_shared_from_this<Sub
   [[nodiscard]] bool spin(Lock& lock, Spinner& spinner) override;
   [[nodiscard]] bool worth_spinning() const override { return !links_.empty(); }
   [[nodiscard]] bool sleep_on_futex(Lock& lock, Timeout at_most) override;
+  [[nodiscard]] bool woken_for_something() override {
+    return (one_plain_link_ && links_.front()->ring.ready()) || ready();
+  }
   void end_hold(Loan& loan);
   void reuse(Loan& loan);
 
