@@ -15,8 +15,8 @@
 namespace tensorheap::detail {
 
 /// What is behind a Caller: a publisher of requests that lends memory which is not its own, with a
-/// ReplyReceiver. Making calls and waiting are in caller.cpp, and their way to the workers and back
-/// is in caller_workers.cpp.
+/// ReplyReceiver. Making calls is in caller.cpp, their way to the workers and back is in
+/// caller_workers.cpp, and its part in waiting is in caller_waiting.cpp.
 class CallerState final : public PublisherState {
  public:
   [[nodiscard]] static Result<std::shared_ptr<CallerState>> open(
@@ -96,6 +96,8 @@ class CallerState final : public PublisherState {
   /// For a call that has failed before it was sent.
   [[nodiscard]] Failure take_refusal(Call& call);
   void give_up_on(Call& call);
+
+  // caller_waiting.cpp
   [[nodiscard]] bool ready() override;
   [[nodiscard]] bool spin(Lock& lock, Spinner& spinner) override;
   [[nodiscard]] bool worth_spinning() const override { return !links_.empty(); }

@@ -14,7 +14,6 @@ from support.daemon import wait_until
 
 import tensorheap as th
 
-
 MANY = 80
 
 

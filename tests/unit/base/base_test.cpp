@@ -11,11 +11,13 @@ Code refusal(const Layout& layout) {
   return checked ? Code::ok : checked.error().code;
 }
 
-TEST(Layout, EmptyOnesAreRefused) {
+TEST(Layout, OnlyATensorOrAResizedImageMayBeEmpty) {
   EXPECT_EQ(refusal(Blob{0}), Code::invalid_argument);
-  EXPECT_EQ(refusal(Tensor{{3, 0}}), Code::invalid_argument);
+  EXPECT_EQ(refusal(Tensor{{3, 0}}), Code::ok);
   EXPECT_EQ(refusal(Image{"RGB", 32, 0}), Code::invalid_argument);
-  EXPECT_EQ(refusal(Image{"RGB", 32, 0, {{35, 120}}}), Code::invalid_argument);
+  const Image resized{"RGB", 32, 0, {{35, 120}}};
+  EXPECT_EQ(refusal(resized), Code::ok);
+  EXPECT_EQ(byte_size(resized), 0U);
 }
 
 TEST(Layout, OverflowIsTooLarge) {

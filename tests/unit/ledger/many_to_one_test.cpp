@@ -127,10 +127,21 @@ TEST_F(SharedStreams, AndOfFewerIfTheirFramesAreLarge) {
   EXPECT_EQ(known(reader).skipped_frames, 3) << "two links of six buffers are within 256 MiB";
 }
 
-TEST_F(SharedStreams, APublisherThatCannotServeIsToldOfOnceAndLinkedLater) {
+TEST_F(SharedStreams, APublisherThatCannotServeItsUsersSubscribersIsRefused) {
   config.heaps["host"].limit = 12 * page_size();
   start();
   const Id reader = subscribe(connect(), "results");
+  publish(connect(), "results", {.shared = true});
+  EXPECT_THAT(try_publish(connect(), "results", {.shared = true}),
+              is_refused(Code::exhausted, "host"));
+  EXPECT_EQ(live_links(reader), 1);
+  EXPECT_TRUE(known(reader).refusals.empty());
+}
+
+TEST_F(SharedStreams, AnotherUsersSubscriberThatCannotBeServedIsToldOnceAndLinkedLater) {
+  config.heaps["host"].limit = 12 * page_size();
+  start();
+  const Id reader = subscribe(connect(bob), "results");
   publish(connect(), "results", {.shared = true});
   publish(connect(), "results", {.shared = true});
   RigClient& brief = connect();

@@ -106,10 +106,10 @@ class Buffers:
         return None, refusals[0] if refusals else None
 
     @contextlib.contextmanager
-    def driver_pool(self, stream, count, layout, options):
-        """A driver keeps its buffers, so the stream's next publisher here has the same ones."""
+    def driver_pool(self, driver, count, layout, options):
+        """A driver keeps its buffers, so its next publisher has the same ones."""
         needs = {key: options[key] for key in ("heap", "needs") if key in options}
-        pool = self._driver_pools.setdefault((stream, layout, repr(needs)), [])
+        pool = self._driver_pools.setdefault((driver, layout, repr(needs)), [])
         had = len(pool)
         try:
             while len(pool) < count:

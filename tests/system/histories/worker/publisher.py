@@ -37,7 +37,9 @@ class Publisher(Endpoint):
         if self.shared:
             options["shared"] = True
         super().__init__(worker, name, way, threads)
-        with self.joining(), worker.buffers.driver_pool(stream, pool, layout, options) as buffers:
+        # The publishers of a shared stream run side by side, so each has a driver of its own.
+        driver = name if self.shared else stream
+        with self.joining(), worker.buffers.driver_pool(driver, pool, layout, options) as buffers:
             self.handle = worker.client.publish(
                 stream,
                 contents.layout_of(layout),
