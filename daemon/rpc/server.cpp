@@ -150,7 +150,7 @@ class UnaryCall {
     Route& route = route_;
     grpc::Slice bytes;
     auto peer = route.peers.of(context_);
-    if (peer) peer->set_anonymous(context_.client_metadata().count("user-agent") == 0);
+    if (peer) peer->set_anonymous(!context_.client_metadata().contains("user-agent"));
     if (request_.Length() > max_request_bytes) {
       respond(fail(Code::too_large, "the request has ", human_size(request_.Length()),
                    "; the limit is ", human_size(max_request_bytes)));

@@ -135,7 +135,8 @@ void retire_ended_links(Ledger& ledger, Endpoint& subscriber, const state::Link*
     if (replaced || (link.shared().sent == 0 && !record.starts_with_retained())) return false;
     // The newest stays whatever its size.
     kept_bytes = saturating_add(kept_bytes, record.pinned_bytes());
-    return ++kept == 1 || (kept <= max_unread_ended_links && kept_bytes <= max_unread_ended_bytes);
+    ++kept;
+    return kept == 1 || (kept <= max_unread_ended_links && kept_bytes <= max_unread_ended_bytes);
   };
   for (const Id id : std::vector(subscriber.links.rbegin(), subscriber.links.rend())) {
     Link& link = ledger.link(id);

@@ -116,7 +116,7 @@ class Receiving {
     const Timeout timeout = to_timeout(seconds);
     nb::list batch;
     while (!self.p->put_back.empty() && batch.size() < most) batch.append(first_put_back(self));
-    if (batch.size() > 0) return batch;
+    if (!batch.empty()) return batch;
     auto frames = [&] {
       const WithoutGil unlocked;
       return self.p->handle.receive_batch(most, linger, timeout);

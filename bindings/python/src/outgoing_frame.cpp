@@ -67,7 +67,7 @@ Result<> resize_all(OutgoingFrame& frame, const std::vector<NewSize>& sizes) {
 }
 
 void resize(PyOutgoingFrame& self, const nb::args& shape, const nb::kwargs& fields) {
-  if (shape.size() + (fields.size() > 0 ? 1 : 0) != 1) {
+  if (shape.size() + (fields.empty() ? 0 : 1) != 1) {
     throw nb::type_error("resize() takes one shape, or for a record a shape for each keyword");
   }
   std::vector<NewSize> sizes;
