@@ -80,7 +80,9 @@ Result<bool> prepare_frames(const Ledger& ledger, const Endpoint& publisher, con
     // Memory with no fds of its own travels in a socket, which its first reader empties.
     if (capabilities_of(from_proto(described.traits()).kind).has_fds) continue;
     const Buffer* buffer = sendable_buffer(ledger, publisher, described.id());
-    if (buffer == nullptr || first_fd >= packet.fds.size()) return false;
+    if (first_fd >= packet.fds.size()) return false;
+    // One that has left the pool serves one late subscriber. Others wait for the publisher's call.
+    if (buffer == nullptr) continue;
     TH_ASSIGN(auto fresh, buffer->memory.export_fds(false));
     packet.fds[first_fd] = std::move(fresh.at(0));
   }
