@@ -125,6 +125,7 @@ TEST_F(Sizes, RecordsAndEmptyTensorsAreAllocatedAndShared) {
 
 TEST_F(Sizes, TheMostSizesMetadataAndOriginFitInOneFrame) {
   std::vector<Field> fields;
+  fields.reserve(max_fields);
   for (std::size_t index = 0; index < max_fields; ++index) {
     fields.push_back({"f" + std::to_string(index), Tensor{{UpTo{40}, UpTo{3}}}});
   }

@@ -12,14 +12,14 @@ using ::testing::IsEmpty;
 
 using Services = InVm;
 
-constexpr int frame_count = 12;
+constexpr int call_count = 12;
 
 /// Replies with the last byte of each request, as often as the request has rows.
 void run_worker(const Daemon& daemon) {
   Client client = daemon.connect();
   Service service = must(client.serve("count", Tensor{{UpTo{64}}}, {.needs = {.dma_buf = true}}));
   Publisher waiting = must(client.publish("waiting", Blob{1}));
-  for (int count = 0; count < frame_count; ++count) {
+  for (int count = 0; count < call_count; ++count) {
     ServiceRequest request = must(service.receive(patience));
     EXPECT_EQ(exporter_of(request), "system");
     EXPECT_EQ(code_of(request.read(a_moment)), Code::timeout);
@@ -47,7 +47,7 @@ TEST_F(Services, AFencedFrameOfVaryingSizeIsLentWithoutASync) {
   EXPECT_EQ(code_of(refused), Code::conflict);
   EXPECT_THAT(message_of(refused), HasSubstr("dma"));
 
-  for (int count = 1; count <= frame_count; ++count) {
+  for (int count = 1; count <= call_count; ++count) {
     const Fence fence;
     const std::vector pixels(64 * count, static_cast<std::byte>(count));
     must(camera.send(Array{pixels}, {.fence = fence.fd()}, patience));
