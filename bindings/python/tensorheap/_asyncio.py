@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
-from tensorheap._errors import EndOfStream, Timeout
+from tensorheap._errors import Closed, EndOfStream, Timeout
 from tensorheap._native import Caller, Frame, OutgoingFrame, Publisher, Service, Subscriber
 
 T = TypeVar("T")
@@ -134,6 +134,8 @@ async def receive_batch(
     try:
         if not batch[0].redelivered and gather() is None and limit != 0:
             await _until(receiver, gather, limit)
+    except Closed:
+        pass  # No later receive could give these frames, and a group counts them as done.
     except BaseException:
         receiver._put_back(batch)
         raise

@@ -2,6 +2,7 @@
 // it handled that many frames.
 #include <cstdlib>
 #include <cstring>
+#include <thread>
 
 #include "counting.hpp"
 #include "support/daemon.hpp"
@@ -43,10 +44,16 @@ void run(const std::string& role, Policy policy, std::uint64_t frames) {
       send_frame(std::move(frame), number);
     });
   } else {
-    count(frames, [&](std::uint64_t /*number*/) {
+    Frame kept;
+    count(frames, [&](std::uint64_t number) {
       Frame frame;
       while (!frame) frame = must(subscriber.try_receive());
       check_frame(frame);
+      // It borrows all that it may while warming up, or a buffer could be mapped later by chance.
+      if (number == 0) kept = std::move(frame);
+      if (number != 1) return;
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+      kept.release();
     });
   }
 }

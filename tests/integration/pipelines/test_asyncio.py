@@ -200,3 +200,17 @@ def test_tasks_see_deaths_failures_and_closing(client, spawn):
                 await task
 
     run(main())
+
+
+def test_a_batch_that_lingers_is_not_lost_when_its_subscriber_closes(client):
+    publisher = client.publish("jobs", 8)
+    member = client.subscribe("jobs", policy="lossless", group="crew")
+    publisher.acquire(timeout=30).send()
+
+    async def close_while_it_lingers():
+        batch = asyncio.create_task(member.receive_batch_async(2, linger=30))
+        await asyncio.sleep(0.05)
+        member.close()
+        return await batch
+
+    assert [frame.sequence for frame in asyncio.run(close_while_it_lingers())] == [0]

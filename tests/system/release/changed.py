@@ -44,6 +44,22 @@ CHANGED = [
         "client",
         "It expects a tensor with an axis of 0 to be refused. Empty tensors are now allowed.",
     ),
+    Changed(
+        "tests/python/test_layouts.py::test_every_error_code_has_a_class_that_survives_pickling",
+        "client",
+        "It allows no error code beyond those in the release's header, and `request_failed` is new.",
+    ),
+    Changed(
+        "tests/adapters/test_c_library.py::test_the_library_exports_exactly_what_the_header_declares",
+        "client",
+        "It allows no function beyond those in the release's header. The release's C tests and its "
+        "example's binary show that none is gone.",
+    ),
+    Changed(
+        "tests/cli/test_conventions.py::test_the_reference_names_every_command_and_option",
+        "client",
+        "It looks for today's options in the release's manual.",
+    ),
 ]
 
 
