@@ -47,7 +47,7 @@ CHANGED = [
     Changed(
         "tests/python/test_layouts.py::test_every_error_code_has_a_class_that_survives_pickling",
         "client",
-        "It allows no error code beyond those in the release's header, and `request_failed` is new.",
+        "It allows only the error codes in the release's header, and `request_failed` is new.",
     ),
     Changed(
         "tests/adapters/test_c_library.py::test_the_library_exports_exactly_what_the_header_declares",
