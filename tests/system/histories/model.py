@@ -142,6 +142,10 @@ class Publisher(Endpoint):
         return "shared" in self.options
 
     @property
+    def hold(self):
+        return self.options.get("hold", 2)
+
+    @property
     def retain(self):
         return self.options.get("retain", 0)
 
