@@ -35,10 +35,6 @@ class ClientState {
     return outcome;
   }
 
-  static bool is_shortage(Code code) {
-    return code == Code::exhausted || code == Code::quota_exceeded || code == Code::out_of_fds;
-  }
-
   void adopt(const std::shared_ptr<Endpoint>& endpoint) {
     std::unique_lock lock(mutex_);
     std::erase_if(endpoints_, [](const auto& one) { return one.expired(); });
@@ -98,7 +94,7 @@ struct RetryTimeouts {
   bool for_absent = false;
 
   [[nodiscard]] Timeout with(Code code) const {
-    if (ClientState::is_shortage(code)) return for_room;
+    if (detail::is_shortage(code)) return for_room;
     if (code == Code::busy || (for_absent && code == Code::not_found)) return for_filler;
     return Timeout::zero();
   }

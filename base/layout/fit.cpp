@@ -8,6 +8,7 @@
 #include "layout/checked.hpp"
 #include "layout/geometry.hpp"
 #include "layout/record.hpp"
+#include "memory/memory.hpp"
 
 namespace tensorheap {
 namespace {
@@ -225,6 +226,14 @@ Result<Fitted> fit(const Layout& layout, const std::vector<Party>& parties) {
                 " is too large once aligned; a buffer is at most ", human_size(max_buffer_size));
   }
   return fitted;
+}
+
+std::optional<std::string> unmet_by_buffer(const Needs& needs, const BufferFacts& buffer) {
+  if (auto unmet = unmet_by_heap(needs, buffer.heap, buffer.traits)) return unmet;
+  if (needs.address_alignment > std::max<std::uint64_t>(buffer.address_alignment, page_size())) {
+    return concat("an address that is a multiple of ", needs.address_alignment);
+  }
+  return unmet_by_layout(needs, buffer.layout, buffer.capacity);
 }
 
 std::optional<std::string> unmet_by_layout(const Needs& needs, const Layout& layout,

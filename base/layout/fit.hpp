@@ -45,6 +45,19 @@ struct Fitted {
 [[nodiscard]] std::optional<std::string> unmet_by_layout(const Needs& needs, const Layout& layout,
                                                          std::uint64_t capacity);
 
+/// What needs are checked against, of a buffer that exists. All is borrowed.
+struct BufferFacts {
+  std::string_view heap;
+  const Traits& traits;
+  std::uint32_t address_alignment;
+  const Layout& layout;
+  std::uint64_t capacity;
+};
+
+/// The need that the buffer breaks, by its heap, its address or its layout, if there is one.
+[[nodiscard]] std::optional<std::string> unmet_by_buffer(const Needs& needs,
+                                                         const BufferFacts& buffer);
+
 /// Whether it varies, is a record or is empty. A peer of revision 0 would misread or refuse it.
 [[nodiscard]] bool needs_revision_1(const Layout& layout);
 

@@ -6,12 +6,7 @@ namespace tensorheap {
 namespace {
 
 namespace wire = detail::wire;
-
-Result<> check_buffer(const detail::MappedBuffer* mapped) {
-  TH_TRY(detail::check_handle(mapped, "the buffer"));
-  if (!mapped->revoked()) return {};
-  return fail(Code::closed, "the buffer was released, by release_all() or by closing its client");
-}
+using detail::check_buffer;
 
 /// Makes a call about the buffer. One that changes the daemon's record of it also keeps it out of
 /// the reuse cache, since a reuse would not reset that record.
@@ -20,7 +15,6 @@ Result<Packet> call_about(const std::shared_ptr<detail::HeldBuffer>& held, const
                           wire::Draft& draft, Request& request) {
   TH_TRY(check_buffer(held ? held->mapped.get() : nullptr));
   TH_ASSIGN(const auto session, held->table->session());
-  TH_TRY(draft.status_for(session->daemon_revision()));
   if constexpr (!std::is_same_v<Request, wire::BufferRequest>) held->mapped->exposed = true;
   request.id = draft.text(held->mapped->description().id);
   return session->call({.method = method}, draft, request);

@@ -80,7 +80,6 @@ Result<Buffer> BufferTable::allocate(const Layout& layout, const AllocateOptions
   request.requirements = draft.requirements(options.heap, options.devices, options.needs);
   request.keep = keep;
   request.notify = notify;
-  TH_TRY(draft.status_for(session->daemon_revision()));
   const auto call = [&] {
     const bool by_note = !keep && may_allocate_by_note(options);
     return session->call({.method = "Allocate", .expects_fds = true, .by_note = by_note}, draft,
@@ -158,7 +157,6 @@ Result<Buffer> BufferTable::import_fds(std::span<const int> fds, Layout layout,
   request.name = draft.text(options.name);
   request.contiguous = options.contiguous;
   request.below_4gib = options.below_4gib;
-  TH_TRY(draft.status_for(session->daemon_revision()));
   TH_ASSIGN(Grant grant,
             read_grant(session->call({.method = "Import", .fds = fds}, draft, request)));
   grant.fds = std::move(copies);

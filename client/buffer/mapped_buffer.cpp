@@ -216,6 +216,12 @@ PlaneGeometry geometry_of(const Layout& layout, std::size_t plane) {
   return {.stride = size, .rows = 1, .columns = size};
 }
 
+Result<> check_buffer(const MappedBuffer* mapped) {
+  TH_TRY(check_handle(mapped, "the buffer"));
+  if (mapped->revoked()) return fail_revoked();
+  return {};
+}
+
 void commit_by_reading(const Memory& memory) {
   std::ignore = Mapping::of(memory, {.populate = true});
 }

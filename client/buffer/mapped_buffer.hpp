@@ -139,6 +139,9 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   bool pinned_ = false;
 };
 
+/// Whether the Buffer handle that has `mapped` can be used.
+[[nodiscard]] Result<> check_buffer(const MappedBuffer* mapped);
+
 /// Reads every page of a memfd into being, for a process that may not write to it.
 void commit_by_reading(const Memory& memory);
 

@@ -81,8 +81,7 @@ Result<CallerState::Lent> CallerState::find_memory(CallArgument argument) {
   }
   const Buffer& buffer = *argument.buffer_;
   MappedBuffer* const mapped = mapped_of(buffer);
-  TH_TRY(check_handle(mapped, "the buffer"));
-  if (mapped->revoked()) return fail(Code::closed, "the buffer was released");
+  TH_TRY(check_buffer(mapped));
   TH_TRY(mapped->end_all());
   static constexpr char key = 0;
   const auto make = [&buffer]() -> Result<std::unique_ptr<Attachment>> {
@@ -140,7 +139,8 @@ Result<> CallerState::await_place(Lock& lock, Timeout timeout) {
                 "a frame can be lent only by a caller of the client that received it");
   }
   sources_.insert(source.id);
-  session_->ties.add(id, weak_from_this(), source.name);
+  // Its own waits serve it anyway, so only the source is tied.
+  session_->ties.add(id, weak_from_this(), source.name, source.name);
   session_->waiters.wake_all();
   source.wake_sleepers();
   return {};

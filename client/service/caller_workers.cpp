@@ -142,7 +142,7 @@ void CallerState::hand_over(Call& call, Members::Member& worker) {
 
 CallerState::Call* CallerState::oldest_queued(const LinkSender& worker) const {
   const auto call = std::ranges::find_if(in_flight_, [&](const Call* one) {
-    return one->worker == &worker && one->request.position == worker.position() - worker.queued();
+    return one->worker == &worker && one->request.position == worker.head();
   });
   return call != in_flight_.end() ? *call : nullptr;
 }
@@ -181,7 +181,7 @@ void CallerState::link_leaves(LinkSender& link) {
 
 [[gnu::noinline]] void CallerState::lose_worker(LinkSender& worker) {
   worker.collect();
-  const std::uint64_t first_unreceived = worker.position() - worker.queued();
+  const std::uint64_t first_unreceived = worker.head();
   while (worker.queued() > 0 && !worker.broken()) std::ignore = worker.take_oldest_back();
   workers_.remove(worker);
   for (Call* call : std::vector(in_flight_)) {

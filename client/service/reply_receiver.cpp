@@ -30,7 +30,7 @@ std::optional<ReplyReceiver::Answer> ReplyReceiver::next() {
     if (taken && *taken != nullptr) {
       return Answer{worker, (*taken)->frame.sequence, Frame((*taken)->buffer.get(), *taken)};
     }
-    if (!taken && link->ring.position() != free_loan().frame.position) {
+    if (!taken && !link->still_queued(free_loan())) {
       return Answer{worker, free_loan().frame.sequence, Failure(taken.error())};
     }
     if (!taken) {

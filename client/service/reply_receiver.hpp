@@ -43,8 +43,6 @@ class ReplyReceiver final : public SubscriberState {
   /// True if anything was read.
   bool look_at_sockets();
   void watch(WatchList& list);
-  /// Wakes the caller's threads that sleep on a link.
-  using SubscriberState::wake_sleepers;
 
  private:
   /// A reply waits in its queue until the process has room for its descriptors.

@@ -59,7 +59,7 @@ Result<> ServiceState::apply_updates() {
 Result<bool> ServiceState::admit(LinkReceiver& link, Loan& loan, Result<bool> taken) {
   // What one caller does wrong fails its own call, and never the worker.
   if (!taken) {
-    if (link.ring.position() == loan.frame.position) return taken;
+    if (link.still_queued(loan)) return taken;
     replies_->let_go(key_of(link, loan), taken.error().message);
     return false;
   }

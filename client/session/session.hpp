@@ -14,6 +14,11 @@
 
 namespace tensorheap::detail {
 
+/// Whether the daemon refused for want of memory, quota or descriptors.
+[[nodiscard]] inline bool is_shortage(Code code) {
+  return code == Code::exhausted || code == Code::quota_exceeded || code == Code::out_of_fds;
+}
+
 /// One client, as the daemon sees it: a connection to fd.sock, and calls under its cookie. The
 /// client ends when the session is destroyed. For any thread.
 class Session {

@@ -30,11 +30,6 @@ class Ties {
     ++version_;
   }
 
-  /// For a caller, whose waits serve itself without being tied.
-  void add(std::uint64_t id, std::weak_ptr<Endpoint> caller, const std::string& from) {
-    add(id, std::move(caller), from, from);
-  }
-
   void remove(std::uint64_t id) {
     const std::lock_guard lock(mutex_);
     if (forwarders_.erase(id) > 0) ++version_;

@@ -18,6 +18,9 @@ class Group {
   const std::uint64_t id;
   const bool lossless;
 
+  [[nodiscard]] bool is_for(const LinkSender& link) const {
+    return id == link.end().group && lossless == link.lossless();
+  }
   [[nodiscard]] bool empty() const { return members_.all().empty(); }
   /// It has a member that frames can go to.
   [[nodiscard]] bool served() const;

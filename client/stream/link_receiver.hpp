@@ -59,6 +59,10 @@ class LinkReceiver {
     return false;
   }
 
+  /// After take() has failed: whether that frame is there for another try.
+  [[nodiscard]] bool still_queued(const Loan& loan) const {
+    return ring.position() == loan.frame.position;
+  }
   [[nodiscard]] bool has_frame() {
     return (!retained_.empty() && has_retained()) || ring.has_frame();
   }

@@ -52,8 +52,9 @@ class LinkSender {
   [[nodiscard]] std::uint32_t lent(std::uint32_t slot) const {
     return slot < places_.size() ? places_[slot].lent : 0;
   }
-  /// The frame at this position had not been received as of the last collect().
-  [[nodiscard]] bool seems_queued(std::uint64_t at) const { return at >= position() - queued(); }
+  /// The position of the oldest frame that had not been received as of the last collect().
+  [[nodiscard]] std::uint64_t head() const { return position() - queued(); }
+  [[nodiscard]] bool seems_queued(std::uint64_t at) const { return at >= head(); }
   /// The queue position of the next frame.
   [[nodiscard]] std::uint64_t position() const { return ring_.position(); }
   [[nodiscard]] std::uint64_t queued() const { return ring_.queued(); }

@@ -23,13 +23,8 @@ std::uint32_t fds_of(const FramePool::Slot& slot) {
 }  // namespace
 
 std::optional<std::string> LinkSender::unmet_need(const Description& buffer) const {
-  const Needs& needs = terms_.needs;
-  if (auto unmet = unmet_by_heap(needs, buffer.heap, buffer.traits)) return unmet;
-  if (auto unmet = unmet_by_layout(needs, buffer.bounds(), buffer.capacity)) return unmet;
-  if (needs.address_alignment <= std::max<std::uint64_t>(buffer.address_alignment, page_size())) {
-    return std::nullopt;
-  }
-  return concat("an address aligned to ", needs.address_alignment, " bytes");
+  return unmet_by_buffer(terms_.needs, {buffer.heap, buffer.traits, buffer.address_alignment,
+                                        buffer.bounds(), buffer.capacity});
 }
 
 LinkSender::Knowledge LinkSender::knowledge_of(std::uint32_t slot) {

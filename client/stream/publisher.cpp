@@ -8,6 +8,8 @@ namespace tensorheap {
 namespace detail {
 namespace {
 
+static_assert(max_varying_sizes <= abi::max_lengths);
+
 [[gnu::noinline]] Result<> check_origin(const SendOptions& options) {
   if (options.cause != nullptr && !*options.cause) {
     return fail(Code::closed, "the cause is empty: it was released or forwarded. Give its origin");
@@ -89,7 +91,7 @@ OutgoingFrame PublisherState::take_free() {
   const std::uint32_t slot = pool_.acquire();
   ++acquired_;
   MappedBuffer* buffer = pool_[slot].buffer.get();
-  if (buffer->varies()) buffer->reset_lengths();
+  buffer->reset_lengths();
   return {buffer, this, slot};
 }
 

@@ -5,10 +5,9 @@ namespace tensorheap::detail {
 
 void PublisherState::link_joins(LinkSender& link) {
   Group* group = nullptr;
-  if (const std::uint64_t key = link.end().group; key != 0) {
-    const auto found = std::ranges::find_if(groups_, [&](const Group& one) {
-      return one.id == key && one.lossless == link.lossless();
-    });
+  if (link.end().group != 0) {
+    const auto found =
+        std::ranges::find_if(groups_, [&](const Group& one) { return one.is_for(link); });
     group = found != groups_.end() ? &*found : &groups_.emplace_back(link, pool_, counters_->lost);
     group->add(link);
   }
@@ -20,7 +19,7 @@ void PublisherState::link_joins(LinkSender& link) {
 
 void PublisherState::link_leaves(LinkSender& link) {
   for (Group& group : groups_) {
-    if (group.id == link.end().group && group.lossless == link.lossless()) group.remove(link);
+    if (group.is_for(link)) group.remove(link);
   }
 }
 
@@ -36,8 +35,12 @@ void PublisherState::mark_needed(std::vector<bool>& slots) const {
   groups_.remove_if([](const Group& group) { return group.empty(); });
 }
 
+void PublisherState::notice_dead_members() {
+  if (std::ranges::any_of(groups_, &Group::any_hung_up)) read_sockets();
+}
+
 [[gnu::noinline]] Group* PublisherState::full_group() {
-  if (std::ranges::any_of(groups_, &Group::any_hung_up)) PublisherState::read_sockets();
+  notice_dead_members();
   Group* full = nullptr;
   for (Group& group : groups_) {
     if (!group.has_room(reserved()) && full == nullptr) full = &group;
@@ -55,7 +58,7 @@ void PublisherState::mark_needed(std::vector<bool>& slots) const {
     retainer_->trim(!up_to_date);
   }
   // Last, since a link that it finds must not get the frame both as sent and as retained.
-  if (std::ranges::any_of(groups_, &Group::any_hung_up)) read_sockets();
+  notice_dead_members();
 }
 
 Result<> PublisherState::finish(Timeout timeout) {
@@ -64,7 +67,7 @@ Result<> PublisherState::finish(Timeout timeout) {
   Group* busy = nullptr;
   const auto attempt = [&]() -> Result<bool> {
     TH_TRY(catch_up());
-    if (std::ranges::any_of(groups_, &Group::any_hung_up)) read_sockets();
+    notice_dead_members();
     busy = nullptr;
     for (Group& group : groups_) {
       if (!group.done()) busy = &group;

@@ -100,6 +100,7 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   /// The first lossless group that could not take one more frame, or null.
   [[nodiscard]] Group* full_group();
   void serve_groups();
+  void notice_dead_members();
   void offer_to_groups_and_retain(const FrameHeader& frame, const FrameBody& body);
 
   // publisher_updates.cpp

@@ -30,9 +30,7 @@ Result<Endpoint::Place> SubscriberState::enter_as(const Role& role,
 Result<> SubscriberState::start() {
   Result<> fetched = fetch_first_updates();
   // The daemon links a pattern to as many streams as fit. A newcomer gets all of them or none.
-  if (fetched && is_pattern_ &&
-      (refusal_code_ == Code::exhausted || refusal_code_ == Code::quota_exceeded ||
-       refusal_code_ == Code::out_of_fds || refusal_code_ == Code::too_large)) {
+  if (fetched && is_pattern_ && (is_shortage(refusal_code_) || refusal_code_ == Code::too_large)) {
     fetched = fail(refusal_code_, refusal_);
   }
   if (!fetched) close();
@@ -103,8 +101,7 @@ void SubscriberState::add_link(LinkEnd link, std::vector<std::uint64_t>& missed)
 
 [[gnu::noinline]] Result<bool> SubscriberState::take_again(LinkReceiver& link, Loan& loan,
                                                            const Error& error) {
-  const bool still_queued = link.ring.position() == loan.frame.position;
-  if (error.code != Code::out_of_fds || !still_queued) return Failure(error);
+  if (error.code != Code::out_of_fds || !link.still_queued(loan)) return Failure(error);
   close_idle_descriptors(this);
   return link.take(loan, marks_to_leave_);
 }
@@ -152,7 +149,7 @@ void SubscriberState::arm(WatchList& list) {
   for (const auto& link : links_) link->arm(list, held_ < hold_);
   for (const Loan* loan : fenced_) {
     // A publisher that has the fence sees it signal by itself.
-    if (!loan->returned || loan->link->over() || keeps_fenced_) list.add(loan->return_fence.fd());
+    if (!loan->returned || loan->link->over()) list.add(loan->return_fence.fd());
   }
 }
 

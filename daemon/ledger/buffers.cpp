@@ -259,11 +259,8 @@ v1::Buffer describe(const Ledger& ledger, const Buffer& buffer) {
 
 std::optional<std::string> unmet_by(const Buffer& buffer, const Needs& needs) {
   const state::Buffer& record = buffer.record;
-  if (auto unmet = unmet_by_heap(needs, record.heap(), from_proto(record.traits()))) return unmet;
-  if (needs.address_alignment > std::max<std::uint64_t>(record.address_alignment(), page_size())) {
-    return concat("an address that is a multiple of ", needs.address_alignment);
-  }
-  return unmet_by_layout(needs, layout_of(buffer), record.capacity());
+  return unmet_by_buffer(needs, {record.heap(), from_proto(record.traits()),
+                                 record.address_alignment(), layout_of(buffer), record.capacity()});
 }
 
 }  // namespace tensorheap::daemon

@@ -40,10 +40,9 @@ bool is_of_packet_pair(int socket) {
 /// `buffer` is as a publisher describes it.
 bool meets(const v1::Buffer& buffer, const Needs& needs) {
   const auto layout = complete(from_proto(buffer.layout()));
-  return layout && !unmet_by_heap(needs, buffer.heap(), from_proto(buffer.traits())) &&
-         needs.address_alignment <=
-             std::max<std::uint64_t>(buffer.address_alignment(), page_size()) &&
-         !unmet_by_layout(needs, *layout, buffer.capacity());
+  return layout &&
+         !unmet_by_buffer(needs, {buffer.heap(), from_proto(buffer.traits()),
+                                  buffer.address_alignment(), *layout, buffer.capacity()});
 }
 
 bool has_fence(const v1::Retained::Frame& frame) {

@@ -1,6 +1,6 @@
 """Runs one history."""
 
-from . import steps
+from . import ending, steps
 from .fault import Fault
 from .model import Setup
 from .world import World, log
@@ -24,7 +24,7 @@ def run(history, programs, patience=PATIENCE, tally=None):
                 steps.STEPS[step.verb](world, *step.names, **step.options)
             if step.names and world.actions == actions:
                 effective.pop()
-        steps.end(world)
+        ending.end(world)
     except Fault as fault:
         world.trace_daemon()
         fault.history = effective
