@@ -20,10 +20,9 @@ daemon and the broker on another.
 
 The request goes on `fd.sock`, past gRPC, and the client spins for up to 150 us before it sleeps.
 Beyond the broker's work, the daemon seals the memfd, checks quotas and saves the change before it
-replies, and the client checks and commits the memory. About half of the time is in system calls,
-an eighth is the daemon waking, and the rest is spread thinly over the ledger, protobuf and malloc.
-The ratio sits at its target, and rises to 2.6 on a busy host. Streams and the reuse cache do not
-pay this cost.
+replies, and the client checks and commits the memory. Within a batch the daemon polls for the next
+request, for up to 100 us, while the broker sleeps and must be woken. A lone allocation wakes the
+daemon too, and is slower than this. Streams and the reuse cache do not pay this cost.
 
 The library's rows come from {STARTS} starts of a program that links `libtensorheap.so`, connects
 and writes to one 4 KiB buffer. Added RSS is the median, over a C++ program that does not.
