@@ -7,7 +7,7 @@ from bench.report import HEADINGS, ROOT, Report
 PAGE = ROOT / "docs" / "performance.md"
 PLOT = ROOT / "docs" / "performance.svg"
 #: The data path leads the page; the rest follow by name.
-LEADING = ("handoff", "python", "calls", "allocation")
+LEADING = ("handoff", "python", "sharing", "calls", "allocation")
 
 INTRODUCTION = """\
 # Performance

@@ -1,17 +1,21 @@
 """What benchmarks share: private daemons, and samples from the C++ programs."""
 
 import contextlib
+import ctypes
 import os
+import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from bench.report import BIN, Row, compare, percentile
 
 #: Microseconds, by the name of what was measured.
 Samples = dict[str, list[float]]
+#: Microseconds of CPU for an item: by route, then for each round, then by process.
+CpuTimes = dict[str, list[dict[str, float]]]
 
 
 @contextlib.contextmanager
@@ -103,3 +107,51 @@ def daemon_threads(folder: Path) -> list[Path]:
 def pin_daemon(folder: Path, cpu: int) -> None:
     for task in daemon_threads(folder):
         os.sched_setaffinity(int(task.name), {cpu})
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads, past and present. /proc has that only in hundredths of a second."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    return time.clock_gettime(clock.value)
+
+
+def cpu_in_turns(
+    routes: Sequence[str],
+    run_batch: Callable[[str], object],
+    processes: Mapping[str, Sequence[int]],
+    *,
+    rounds: int,
+    items: int,
+) -> CpuTimes:
+    """Runs a batch of `items` for each route in turn, after one round that is not counted."""
+
+    def used() -> dict[str, float]:
+        return {name: sum(map(cpu_seconds, pids)) for name, pids in processes.items()}
+
+    times: CpuTimes = {route: [] for route in routes}
+    for _ in range(1 + rounds):
+        for route in routes:
+            before = used()
+            run_batch(route)
+            time.sleep(0.02)  # Releases that are still under way belong to this route.
+            spent = {name: (now - before[name]) * 1e6 / items for name, now in used().items()}
+            times[route].append(spent)
+    return {route: spent[1:] for route, spent in times.items()}
+
+
+def compare_cpu(
+    times: CpuTimes, what: str, ours: str, peer: str, at_most: float | None = None
+) -> Row:
+    """The round whose ratio is the median."""
+    totals = [[sum(spent.values()) for spent in times[route]] for route in (ours, peer)]
+    _, mine, theirs = statistics.median_low((a / b, a, b) for a, b in zip(*totals, strict=True))
+    return compare(what, mine, peer, theirs, unit="us", at_most=at_most)
+
+
+def print_cpu(times: CpuTimes) -> None:
+    for route, rounds in times.items():
+        total = statistics.median(sum(spent.values()) for spent in rounds)
+        parts = (f"{name} {statistics.median(r[name] for r in rounds):.0f}" for name in rounds[0])
+        print(f"{route}: {total:.0f} us ({', '.join(parts)})")

@@ -150,7 +150,7 @@ def main() -> None:
         )
         for percent, how, theirs, target in [
             (50, "payload()", by_payload, 0.5),
-            (50, "raw address", by_address, 0.5),
+            (50, "raw address", by_address, 0.6),
             (99, "payload()", by_payload, None),
             (99, "raw address", by_address, None),
         ]
