@@ -161,6 +161,10 @@ struct NoticeRing {
 
 enum PublisherStatus : std::uint32_t { publishing = 0, gone = 1, finished = 2 };
 
+/// Values of Link::subscriber_left. The second is of revision 1, and is for a lossless group's
+/// member: the frames that it never returns go to another as if it had not received them.
+enum SubscriberLeft : std::uint32_t { left = 1, left_with_frames_unread = 2 };
+
 /// Not a value that a stray write would leave.
 inline constexpr std::uint32_t forwards_mark = 0x64776674;
 

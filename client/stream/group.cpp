@@ -162,10 +162,11 @@ void Group::remove(LinkSender& link) {
     for (std::uint64_t count = 0; count < left_in_queue; ++count) count_dropped();
     return;
   }
+  const bool died = !link.left_unread();
   for (std::uint32_t slot = 0; slot < sent.size(); ++slot) {
     const std::size_t held = std::min<std::size_t>(link.lent(slot), sent[slot].size());
     for (FrameCopy frame : std::span(sent[slot]).last(held)) {
-      if ((std::exchange(frame.marks, abi::redelivered) & abi::redelivered) != 0) {
+      if (died && (std::exchange(frame.marks, abi::redelivered) & abi::redelivered) != 0) {
         count_dropped();
       } else {
         pool_.retain(slot);

@@ -45,6 +45,10 @@ class LinkSender {
   [[nodiscard]] bool gets_every_frame() const { return gets_every_frame_; }
   /// The publisher must wait for it to have room.
   [[nodiscard]] bool needs_every_frame() const { return needs_every_frame_; }
+  /// It has closed without beginning on the frames that it has not returned.
+  [[nodiscard]] bool left_unread() const {
+    return ring_.link().subscriber_left == abi::left_with_frames_unread;
+  }
   /// Nobody has the other end, and nothing more will come back.
   [[nodiscard]] bool hung_up() const { return hung_up_; }
   [[nodiscard]] std::uint32_t lent() const { return lent_; }
@@ -99,13 +103,7 @@ class LinkSender {
 
   /// Queues the frame, or counts it as dropped. `fence` is borrowed, or -1.
   void offer(const FrameHeader& frame, const FrameBody& body, int fence) {
-    if (!served()) return pass_by();
-    // The publisher has seen to a lossless link's room, and to its Mail.
-    const bool ready = lossless() ? knows(frame.slot) && ring_.queued() < end_.capacity
-                                  : has_room(0) && knows(frame.slot) && fence < 0;
-    if ((ready && !has_more_to_say_) || make_ready(frame.slot, fence)) {
-      push(frame, body);
-    }
+    served() ? enqueue(frame, body, fence) : pass_by();
   }
   /// For a frame that goes to this link alone: sends what must go ahead, and queues it. False if a
   /// lossless link cannot take it now, and then nothing is counted.
@@ -116,7 +114,8 @@ class LinkSender {
       TH_ASSIGN(const bool sent, send_ahead(frame.slot, fence));
       if (!sent) return false;
     }
-    offer(frame, body, fence);
+    // Even if the subscriber has just left. Its queue is then taken back for others, not dropped.
+    enqueue(frame, body, fence);
     return true;
   }
   /// Queues a retained frame that the subscriber already has from the daemon.
@@ -221,6 +220,14 @@ class LinkSender {
 
   [[nodiscard]] bool knows(std::uint32_t slot) const {
     return slot < places_.size() && places_[slot].knowledge == Knowledge::introduced;
+  }
+  void enqueue(const FrameHeader& frame, const FrameBody& body, int fence) {
+    // The publisher has seen to a lossless link's room, and to its Mail.
+    const bool ready = lossless() ? knows(frame.slot) && ring_.queued() < end_.capacity
+                                  : has_room(0) && knows(frame.slot) && fence < 0;
+    if ((ready && !has_more_to_say_) || make_ready(frame.slot, fence)) {
+      push(frame, body);
+    }
   }
   void push(FrameHeader frame, const FrameBody& body) {
     ++places_[frame.slot].lent;

@@ -50,7 +50,7 @@ class Loan {
   bool spoiled = false;
   /// It is a service's request, and its worker must hear when the handle is released.
   bool owes_answer = false;
-  /// It has gone back, and is kept only for the sake of its views.
+  /// It has gone back already, or never will, and is kept only for the sake of its views.
   bool only_mapped = false;
   FrameCopy frame;
 };

@@ -293,4 +293,8 @@ const std::string& Subscriber::name() const {
 
 void Subscriber::close() { detail::close_handle(state_); }
 
+void Subscriber::close_with_unread(std::vector<Frame> unread) {
+  if (detail::check_handle(state_.get(), "the subscriber")) state_->close_with_unread(unread);
+}
+
 }  // namespace tensorheap

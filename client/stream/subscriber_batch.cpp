@@ -57,4 +57,18 @@ Loan* SubscriberState::take_more() {
   return nullptr;
 }
 
+void SubscriberState::close_with_unread(std::span<const Frame> unread) {
+  close();
+  const Lock lock(mutex_);
+  if (!is_member_ || !lossless_) return;
+  for (const Frame& frame : unread) {
+    Loan* const loan = frame.loan_;
+    if (loan == nullptr || &loan->subscriber != this) continue;
+    // It is never returned, which would say that it is done.
+    loan->only_mapped = true;
+    loan->link->end_loan(*loan);
+    loan->link->ring.link().subscriber_left = abi::left_with_frames_unread;
+  }
+}
+
 }  // namespace tensorheap::detail

@@ -307,7 +307,7 @@ void SubscriberState::close() {
   stop_waits();
   collect_fences();
   while (!links_.empty()) {
-    links_.back()->ring.link().subscriber_left = 1;
+    links_.back()->ring.link().subscriber_left = abi::left;
     ping(links_.back()->end.socket.get());
     drop_link(links_.size() - 1);
   }

@@ -27,6 +27,7 @@ class SubscriberState : public Endpoint, public std::enable_shared_from_this<Sub
   [[nodiscard]] bool at_hold_limit();
   /// It stays with the daemon until its last frame is back, so that the publisher reuses none.
   void close() override;
+  void close_with_unread(std::span<const Frame> unread);
 
   // These need a frame of this subscriber on loan.
   [[nodiscard]] bool belongs_to(const Session* session) const { return session_.get() == session; }

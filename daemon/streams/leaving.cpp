@@ -46,7 +46,9 @@ void mark_leaving(Ledger& ledger, Endpoint& subscriber) {
   // It may not have seen them all.
   for (const Id id : subscriber.links) {
     const Link& link = ledger.link(id);
-    link.shared().subscriber_left = 1;
+    // The subscriber may have said more itself.
+    std::uint32_t still_there = 0;
+    link.shared().subscriber_left.compare_exchange_strong(still_there, abi::left);
     if (!link.ended()) ledger.mark_due(ledger.endpoint(link.record.publisher()));
   }
 }
@@ -58,7 +60,8 @@ void find_leavers(Ledger& ledger, const Endpoint& publisher) {
   for (const Id id : publisher.links) {
     const Link& link = ledger.link(id);
     Endpoint& subscriber = ledger.endpoint(link.record.subscriber());
-    if (subscriber.record.subscriber().revision() == 0 && link.shared().subscriber_left == 1 &&
+    if (subscriber.record.subscriber().revision() == 0 &&
+        link.shared().subscriber_left == abi::left &&
         (uid == 0 || uid == ledger.client_of(subscriber).uid())) {
       mark_leaving(ledger, subscriber);
     }

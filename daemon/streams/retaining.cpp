@@ -4,7 +4,6 @@
 #include <sys/un.h>
 
 #include "error/fail.hpp"
-#include "ledger/buffers.hpp"
 #include "proto/convert.hpp"
 #include "streams/demand.hpp"
 #include "streams/events.hpp"
@@ -51,20 +50,23 @@ bool has_fence(const v1::Retained::Frame& frame) {
   return frame.words_size() > packed_word && (frame.words(packed_word) >> fence_bit & 1) != 0;
 }
 
-/// The ledger's buffer, if the publisher could have sent it.
-const Buffer* sendable_buffer(const Ledger& ledger, const Endpoint& publisher,
-                              const std::string& id) {
-  for (const Endpoint* source : Topology(ledger).with_upstream({&publisher})) {
-    for (const Id each : source->record.publisher().pool()) {
-      if (public_id(ledger, ledger.buffer(each)) == id) return &ledger.buffer(each);
-    }
-  }
-  return nullptr;
+/// Memory with no fds of its own travels as one packet in a socket, which its first reader empties.
+/// This gives a socket with a copy of that packet, or none if `socket` is not of that kind.
+Result<UniqueFd> copy_for_one_reader(int socket) {
+  constexpr std::size_t max_handle_bytes = 16 << 10;
+  if (!is_of_packet_pair(socket)) return UniqueFd();
+  auto handle = peek_what_fits(socket, max_handle_bytes).value_or(std::nullopt);
+  if (!handle) return UniqueFd();
+  stop_lingering(handle->fds);
+  if (handle->fds.size() > max_retained_fds) return UniqueFd();
+  if (handle->truncated) return fail_with_errno(EMFILE, "cannot receive descriptors");
+  TH_ASSIGN(auto ends, packet_pair());
+  TH_ASSIGN(const bool sent, send_packet(ends.first.get(), handle->bytes, handle->fds));
+  return sent ? std::move(ends.second) : UniqueFd();
 }
 
 /// Makes the packet's descriptors fit for one more reader. False if its frames cannot serve.
-Result<bool> prepare_frames(const Ledger& ledger, const Endpoint& publisher, const Needs& needs,
-                            Packet& packet) {
+Result<bool> prepare_frames(const Endpoint& publisher, const Needs& needs, Packet& packet) {
   v1::Retained retained;
   if (packet.fds.size() > max_retained_fds || !retained.ParseFromString(packet.bytes) ||
       std::cmp_greater(retained.frames_size(), publisher.record.publisher().retain())) {
@@ -76,14 +78,10 @@ Result<bool> prepare_frames(const Ledger& ledger, const Endpoint& publisher, con
     const std::size_t first_fd = next_fd;
     next_fd += std::size_t{described.fd_count()} + (has_fence(frame) ? 1 : 0);
     if (!meets(described, needs)) return false;
-    // Memory with no fds of its own travels in a socket, which its first reader empties.
     if (capabilities_of(from_proto(described.traits()).kind).has_fds) continue;
-    const Buffer* buffer = sendable_buffer(ledger, publisher, described.id());
     if (first_fd >= packet.fds.size()) return false;
-    // One that has left the pool serves one late subscriber. Others wait for the publisher's call.
-    if (buffer == nullptr) continue;
-    TH_ASSIGN(auto fresh, buffer->memory.export_fds(false));
-    packet.fds[first_fd] = std::move(fresh.at(0));
+    TH_ASSIGN(packet.fds[first_fd], copy_for_one_reader(packet.fds[first_fd].get()));
+    if (!packet.fds[first_fd]) return false;
   }
   return true;
 }
@@ -130,7 +128,7 @@ Result<std::optional<Packet>> peek_retained(const Ledger& ledger, const Link& li
   }
   if (packet.truncated) return std::nullopt;
   const Needs needs = needs_of(ledger.endpoint(link.record.subscriber()));
-  TH_ASSIGN(const bool usable, prepare_frames(ledger, publisher, needs, packet));
+  TH_ASSIGN(const bool usable, prepare_frames(publisher, needs, packet));
   return usable ? std::move(*peeked) : std::nullopt;
 }
 

@@ -106,16 +106,12 @@ nb::object call(CallerSelf self, nb::handle given, const SendKeywords& keywords,
   }));
 }
 
-PendingCall submit_at_once(CallerSelf self, nb::handle given, const SendArguments& arguments) {
-  return lend(given, false, [&](CallArgument argument) {
-    return self.p->handle.try_submit(argument, arguments.options());
-  });
-}
-
 nb::object try_submit(CallerSelf self, nb::handle given, nb::handle used, nb::handle timestamp,
                       nb::handle metadata, nb::handle fence, nb::handle cause, nb::handle origin) {
-  PendingCall pending =
-      submit_at_once(self, given, SendArguments({used, timestamp, metadata, fence, cause, origin}));
+  const SendArguments arguments({used, timestamp, metadata, fence, cause, origin});
+  PendingCall pending = lend(given, false, [&](CallArgument argument) {
+    return self.p->handle.try_submit(argument, arguments.options());
+  });
   if (!pending) return nb::none();
   return make_instance<PyPendingCall>(std::move(pending), nb::borrow(self.h));
 }
@@ -124,7 +120,12 @@ nb::object submit(CallerSelf self, nb::handle given, const SendKeywords& keyword
                   nb::handle seconds) {
   const SendArguments arguments(keywords);
   const Timeout timeout = to_timeout(seconds);
-  PendingCall pending = submit_at_once(self, given, arguments);
+  // At the hold limit, the call that may wait decides whether another thread will release a reply.
+  PendingCall pending = lend(given, false, [&](CallArgument argument) -> Result<PendingCall> {
+    auto tried = self.p->handle.try_submit(argument, arguments.options());
+    if (!tried && tried.error().code == Code::hold_limit) return PendingCall();
+    return tried;
+  });
   if (!pending) {
     pending = lend(given, true, [&](CallArgument argument) {
       return self.p->handle.submit(argument, arguments.options(), timeout);

@@ -121,9 +121,9 @@ class Receiving {
       const WithoutGil unlocked;
       return self.p->handle.receive_batch(most, linger, timeout);
     }();
-    if (frames && PyErr_Occurred() != nullptr && !self.p->closed) {
+    if (frames && PyErr_Occurred() != nullptr) {
       // A signal handler raised while it lingered.
-      std::ranges::move(*frames, std::back_inserter(self.p->put_back));
+      keep(self, {std::move_iterator(frames->begin()), std::move_iterator(frames->end())});
     }
     for (auto& frame : unwrap(std::move(frames))) batch.append(Wrap(self, std::move(frame)));
     return batch;
@@ -135,13 +135,16 @@ class Receiving {
                                       checked_seconds(timeout));
   }
 
-  static void put_back(Self self, const nb::list& frames) {
-    auto position = self.p->put_back.begin();
-    for (const nb::handle each : frames) {
-      // What a closed endpoint had has gone back already, or to others.
-      if (self.p->closed) return;
-      position = std::next(self.p->put_back.insert(position, nb::cast<PyFrame&>(each).take()));
-    }
+  static void keep(Self self, std::vector<Frame> frames) {
+    if (self.p->closed) return self.p->give_up(std::move(frames));
+    self.p->put_back.insert(self.p->put_back.begin(), std::move_iterator(frames.begin()),
+                            std::move_iterator(frames.end()));
+  }
+
+  static void put_back(Self self, const nb::list& batch) {
+    std::vector<Frame> frames;
+    for (const nb::handle each : batch) frames.push_back(nb::cast<PyFrame&>(each).take());
+    keep(self, std::move(frames));
     wake_tasks(self.h);
   }
 };

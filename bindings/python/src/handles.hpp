@@ -49,7 +49,18 @@ struct PyReceiver : Owned<Handle> {
   void close() {
     closed = true;
     Owned<Handle>::close();
-    brief([leaving = std::exchange(put_back, {})]() mutable { leaving.clear(); });
+    give_up(std::exchange(put_back, {}));
+  }
+
+  /// For frames that the program never got, once it is closed.
+  void give_up(std::vector<Frame> unread) {
+    if (unread.empty()) return;
+    brief([&] {
+      if constexpr (std::is_same_v<Handle, Subscriber>) {
+        this->handle.close_with_unread(std::move(unread));
+      }
+      unread.clear();
+    });
   }
 
   /// What a batch had gathered when it was cancelled or interrupted. It comes before the queue.

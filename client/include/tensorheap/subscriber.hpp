@@ -155,6 +155,9 @@ class Subscriber {
 
   /// Leaves the stream, and ends other threads' waits. Frames that are held stay valid.
   void close();
+  /// The same with frames that were received and not begun on, such as half a batch. Releasing them
+  /// would tell a lossless group that they are done; this has it give them to another member.
+  void close_with_unread(std::vector<Frame> unread);
 
  private:
   friend class Client;

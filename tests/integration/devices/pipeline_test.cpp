@@ -90,6 +90,20 @@ TEST_P(OnDevices, ARetainedFrameComesWithItsFence) {
   expect_behind_the_fence(must(late.receive(patience)), 2);
 }
 
+TEST_P(OnDevices, ARetainedFrameOfAReplacedPoolReachesEveryLateSubscriber) {
+  const Layout layout = record({{"mask", Image{.format = "GRAY8", .width = 100, .height = 2}}});
+  Publisher camera = must(source.publish(
+      "camera", layout,
+      {.heap = GetParam() == MemoryKind::hardware_buffer ? "ahwb" : "host", .retain = 1}));
+  send_filled(camera, 7);
+  const Subscriber demanding =
+      must(stage.subscribe("camera", {.needs = {.stride_alignment = 256}}));
+  for (int count = 0; count < 3; ++count) {
+    Subscriber late = must(stage.subscribe("camera"));
+    EXPECT_EQ(must(must(late.receive(patience)).read()).bytes()[0], std::byte{7});
+  }
+}
+
 TEST_P(OnDevices, ARedeliveredFrameComesWithItsFence) {
   const SubscribeOptions member{.policy = Policy::lossless, .depth = 2, .group = "detector"};
   Publisher camera = camera_of(Blob{100});

@@ -1,6 +1,7 @@
 """Every new wait as a coroutine. Cancelling one loses nothing."""
 
 import asyncio
+import functools
 import threading
 
 import pytest
@@ -14,6 +15,7 @@ from integration.pipelines.helpers import (
     taken,
 )
 from integration.streams.helpers import NUMBER, drain, value_of
+from support.daemon import wait_until
 
 import tensorheap as th
 
@@ -76,6 +78,34 @@ def test_a_batch_that_is_cancelled_while_it_lingers_leaves_its_frames_for_the_ne
         assert taken(await other) == 4
 
     run(main())
+
+
+@pytest.mark.parametrize("closes_first", [False, True])
+def test_a_member_that_closes_passes_a_cancelled_batch_on(client, closes_first):
+    publisher = client.publish("s", NUMBER)
+    join = functools.partial(client.subscribe, "s", policy="lossless", hold=4, group="g")
+    leaver, heirs = join(), []
+
+    async def main():
+        send_numbers(publisher, [1, 2])
+        batch = await waiting(leaver.receive_batch_async(4, linger=3600))
+        heirs.append(join())
+        batch.cancel()
+        if closes_first:
+            leaver.close()
+        await cancel(batch)
+
+    run(main())
+    leaver.close()
+    frames = []
+
+    def both_have_come():
+        assert publisher.subscribers == 1
+        frames.extend(iter(heirs[0].try_receive, None))
+        return len(frames) == 2
+
+    wait_until(both_have_come)
+    assert [(value_of(frame), frame.redelivered) for frame in frames] == [(1, False), (2, False)]
 
 
 def test_send_and_finish_wait_for_a_group_without_blocking_the_loop(client):

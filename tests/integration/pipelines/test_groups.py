@@ -2,11 +2,12 @@
 
 import concurrent.futures
 import os
+import select
 
 import pytest
 from integration.faults.probes import refused, settles
 from integration.pipelines.helpers import POISON, read_or_die, send_numbers, start, taken
-from integration.streams.helpers import NUMBER, drain, stopped, value_of
+from integration.streams.helpers import NUMBER, drain, readable, stopped, value_of
 from support.daemon import wait_until
 
 import tensorheap as th
@@ -164,6 +165,30 @@ def test_a_member_that_leaves_passes_its_queue_on(camera, client, threads):
     assert sorted(frame for batch in batches.result() for frame in batch) == [
         (number, False) for number in (1, 2, 3)
     ]
+
+
+def test_members_that_leave_while_they_are_sent_a_frame_lose_none(camera, client, spawn):
+    def come_and_go():
+        own = th.connect()
+        yield
+        for _ in range(300):
+            # It is woken by the buffer's descriptor, which goes ahead of the frame.
+            with join(own) as member:
+                readable(member, 0.01)
+        os.eventfd_write(done, 1)
+
+    done, stayer, count = os.eventfd(0), join(client, depth=1), 0
+    start(spawn, come_and_go)
+    seen = []
+    while not select.select([done], [], [], 0)[0]:
+        if frame := camera.try_acquire():
+            frame.fill([count])
+            frame.send()
+            count += 1
+        seen += drain(stayer)
+    os.close(done)
+    wait_until(lambda: camera.subscribers and not seen.extend(drain(stayer)) and len(seen) >= count)
+    assert sorted(seen) == list(range(count))
 
 
 def test_a_poisonous_frame_kills_two_members_and_takes_no_other_frame_with_it(

@@ -231,6 +231,20 @@ def test_replies_that_are_kept_reach_a_limit_that_is_named(caller, seven, spawn)
     assert taken(caller.call(seven, timeout=30)) == 14
 
 
+@pytest.mark.parametrize("submits", [False, True])
+def test_a_thread_waits_for_the_replies_that_another_holds(caller, seven, spawn, submits):
+    def call():
+        return caller.submit(seven).result() if submits else caller.call(seven)
+
+    start(spawn, doubler)
+    replies = [caller.call(seven, timeout=30) for _ in range(4)]
+    with concurrent.futures.ThreadPoolExecutor(1) as threads:
+        other = threads.submit(call)
+        assert not concurrent.futures.wait([other], timeout=0.05).done
+        replies.pop().release()
+        assert taken(other.result()) == 14
+
+
 def test_fences_go_both_ways(client, service, caller):
     camera, pictures = client.publish("camera", NUMBER), client.subscribe("camera")
     there, back = os.eventfd(0), os.eventfd(0)
