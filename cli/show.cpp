@@ -27,6 +27,11 @@ std::string size_and_bytes(std::uint64_t bytes) {
   return bytes < 1024 ? human_size(bytes) : concat(human_size(bytes), " (", bytes, " bytes)");
 }
 
+std::string huge_pages_text(const v1::Buffer& buffer) {
+  if (buffer.huge_bytes() == 0) return "none";
+  return concat(human_size(buffer.huge_bytes()), " of ", human_size(buffer.capacity()));
+}
+
 std::string with_user(const v1::Process& process) {
   return concat(describe(process), ", user ", user_name(process.uid()));
 }
@@ -83,6 +88,7 @@ std::string detail_text(const v1::BufferDetail& detail) {
   text += labelled("size", size_and_bytes(buffer.size()));
   text += labelled("used", size_and_bytes(buffer.used()));
   text += labelled("capacity", size_and_bytes(buffer.capacity()));
+  text += labelled("huge pages", huge_pages_text(buffer));
   text += labelled("layout", describe(buffer.layout()));
   const Layout bounds = from_proto(buffer.layout());
   const Layout layout = largest(bounds);
@@ -109,6 +115,7 @@ void write_region(Json& json, const v1::Region& region) {
 std::string detail_json(const v1::BufferDetail& detail) {
   Json json;
   write_buffer_fields(json.begin_object(), detail.entry());
+  json.field("huge_bytes", detail.entry().buffer().huge_bytes());
   write_traits(json.key("traits"), detail.entry().buffer().traits());
   return json.list("regions", detail.regions(), write_region).end_object().text();
 }

@@ -38,6 +38,7 @@ inline constexpr std::tuple need_fields{
     TH_FIELD(width_alignment, AlignmentField{{}, 1U << 16}),
     TH_FIELD(height_alignment, AlignmentField{{}, 1U << 16}),
     TH_FIELD(ahwb_usage, BitsField{}),
+    TH_FIELD(small_pages, FlagField{}),
 };
 
 }  // namespace tensorheap

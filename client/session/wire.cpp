@@ -171,7 +171,11 @@ Layout* Draft::layout(const tensorheap::Layout& layout) {
 }
 
 Result<> Draft::status_for(std::uint32_t revision) const {
-  if (!status_ || revision >= 1 || newer_layout_.empty()) return status_;
+  if (!status_ || revision >= 1) return status_;
+  if (needs_small_pages_) {
+    return fail(Code::unsupported, "the daemon is too old for small_pages. Upgrade tensorheapd");
+  }
+  if (newer_layout_.empty()) return {};
   return fail(Code::unsupported, "the daemon is too old for ", newer_layout_,
               ": it knows no sizes that vary, records or empty tensors. Upgrade tensorheapd");
 }
@@ -184,6 +188,7 @@ Requirements* Draft::requirements(const std::string& heap, const std::vector<std
     }
     needs.heaps = {heap};
   }
+  needs_small_pages_ = needs_small_pages_ || needs.small_pages;
   auto* out = make<Requirements>();
   texts(out->n_devices, out->devices, devices);
   Needs& wanted = *(out->needs = make<Needs>());

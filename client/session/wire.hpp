@@ -163,6 +163,7 @@ class Draft {
   Result<> status_;
   /// The first layout that needs revision 1, in words.
   std::string newer_layout_;
+  bool needs_small_pages_ = false;
 };
 
 // A null message reads as an empty one.

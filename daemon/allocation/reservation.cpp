@@ -5,6 +5,7 @@
 #include "layout/checked.hpp"
 #include "ledger/buffers.hpp"
 #include "ledger/limits.hpp"
+#include "memory/huge_pages.hpp"
 #include "proto/convert.hpp"
 
 namespace tensorheap::daemon {
@@ -90,9 +91,17 @@ Result<> Reservation::add_batch(MemoryRequest request) {
   std::optional<Error> first;
   std::vector<std::string> others;
   for (heaps::Heap* heap : candidates) {
-    auto charge = charge_on(*heap, request);
+    const std::uint64_t exact = capacity_for(request.fitted);
+    const bool huge = gives_huge_pages(heap->info(), request.fitted.needs);
+    std::uint64_t capacity = huge ? round_to_huge_pages(exact) : exact;
+    auto charge = charge_on(*heap, request, capacity);
+    if (!charge && capacity != exact) {
+      // Rounding up must not refuse what would fit.
+      capacity = exact;
+      charge = charge_on(*heap, request, capacity);
+    }
     if (charge) {
-      batches_.push_back({std::move(request), heap, std::move(*charge)});
+      batches_.push_back({std::move(request), heap, capacity, std::move(*charge)});
       return {};
     }
     if (first) {
@@ -108,20 +117,20 @@ Result<> Reservation::add_batch(MemoryRequest request) {
               others.empty() ? "" : concat(". Also tried: ", join(others)));
 }
 
-Result<Charge> Reservation::charge_on(const heaps::Heap& heap, const MemoryRequest& request) {
+Result<Charge> Reservation::charge_on(const heaps::Heap& heap, const MemoryRequest& request,
+                                      std::uint64_t capacity) {
   const Client& payer = ledger_.client(request.payer);
   for (const HeapFailure& failure : failed_) {
     if (failure.heap == &heap && interchangeable(failure.request, request)) {
       return explain(ledger_, payer, heap, failure.error);
     }
   }
-  const Usage usage{.bytes = total_bytes(request),
+  const Usage usage{.bytes = saturating_multiply(capacity, request.count),
                     .buffers = request.count,
                     .fds = request.count,
                     .record_bytes = to_proto(request.fitted.layout).ByteSizeLong() * request.count};
   TH_ASSIGN(Charge charge, ledger_.charge(payer.payer(), usage, heap.info().name));
-  if (const std::uint64_t most = heap.info().max_buffer;
-      most != 0 && capacity_for(request.fitted) > most) {
+  if (const std::uint64_t most = heap.info().max_buffer; most != 0 && capacity > most) {
     return fail(Code::too_large, "its buffers can have at most ", human_size(most));
   }
   return charge;
@@ -137,7 +146,8 @@ bool Reservation::confirm() {
   bool slow = false;
   for (Batch& batch : batches_) {
     const auto same = std::ranges::find_if(earlier_, [&](const Batch& other) {
-      return other.heap == batch.heap && interchangeable(other.request, batch.request);
+      return other.heap == batch.heap && other.capacity == batch.capacity &&
+             interchangeable(other.request, batch.request);
     });
     if (same != earlier_.end()) {
       batch.allocations = std::exchange(same->allocations, {});
@@ -168,9 +178,8 @@ Result<> Reservation::fill(Batch& batch) {
   const MemoryRequest& wanted = batch.request;
   while (batch.allocations.size() < batch.ids.size()) {
     const Id id = batch.ids[batch.allocations.size()];
-    const heaps::Request request{concat("th:", id, ':', printable(wanted.name)),
-                                 capacity_for(wanted.fitted), wanted.fitted.layout,
-                                 wanted.fitted.needs, wanted.sealable};
+    const heaps::Request request{concat("th:", id, ':', printable(wanted.name)), batch.capacity,
+                                 wanted.fitted.layout, wanted.fitted.needs, wanted.sealable};
     auto allocation = batch.heap->allocate(request);
     if (!allocation && allocation.error().code == Code::exhausted && await_store_) {
       // What was released a moment ago may still be pinned by the fd store.
@@ -200,6 +209,7 @@ std::vector<Buffer*> Reservation::commit() {
                                      {batch.ids[i], request.name, heap.name, heap.traits,
                                       std::move(fitted), std::move(allocation.memory)});
       buffer.record.set_reserved(allocation.reserved);
+      buffer.record.set_huge_bytes(allocation.huge_bytes);
       buffer.record.set_pool_of(request.pool_of);
       buffer.record.set_share_of(request.share_of);
       made.push_back(&buffer);

@@ -54,6 +54,8 @@ class Reservation {
   struct Batch {
     MemoryRequest request;
     heaps::Heap* heap = nullptr;
+    /// Of each buffer.
+    std::uint64_t capacity = 0;
     Charge charge;
     std::vector<Id> ids;
     std::vector<heaps::Allocation> allocations;
@@ -66,7 +68,8 @@ class Reservation {
 
   void drop_charges();
   [[nodiscard]] Result<> add_batch(MemoryRequest request);
-  [[nodiscard]] Result<Charge> charge_on(const heaps::Heap& heap, const MemoryRequest& request);
+  [[nodiscard]] Result<Charge> charge_on(const heaps::Heap& heap, const MemoryRequest& request,
+                                         std::uint64_t capacity);
   [[nodiscard]] Result<> fill(Batch& batch);
   /// Gives back what the batch has beyond `count` buffers.
   static void trim(Batch& batch, std::size_t count);

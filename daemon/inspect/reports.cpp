@@ -5,6 +5,7 @@
 #include "inspect/paging.hpp"
 #include "ledger/buffers.hpp"
 #include "ledger/requests.hpp"
+#include "memory/huge_pages.hpp"
 #include "policy/access.hpp"
 #include "proto/convert.hpp"
 
@@ -136,6 +137,9 @@ Result<v1::BufferDetail> get_buffer(const Viewer& viewer, const v1::GetBufferReq
   }
   v1::BufferDetail detail;
   *detail.mutable_entry() = std::move(*entry);
+  const bool clients_commit = buffer->memory.capabilities().lazy_pages;
+  detail.mutable_entry()->mutable_buffer()->set_huge_bytes(
+      clients_commit ? measure_huge_bytes(buffer->memory) : buffer->record.huge_bytes());
   v1::Regions regions;
   regions.ParseFromString(buffer->record.regions());
   detail.mutable_regions()->Swap(regions.mutable_regions());

@@ -76,6 +76,7 @@ void apply_description(HeapInfo& info, const HeapKind& kind, const Description& 
   if (kind.syncs_only_if_cached) traits.needs_sync = traits.cached;
   info.cost = description.cost.value_or(info.cost + (traits.cached ? 0 : extra_cost_uncached) +
                                         (traits.below_4gib ? extra_cost_below_4gib : 0));
+  info.huge_pages = info.huge_pages && description.huge_pages;
   if (!description.enabled) info.unusable = "the configuration has `enabled = false` for it";
 }
 

@@ -41,6 +41,9 @@ struct Needs {
   std::uint32_t height_alignment = 0;
   /// AHARDWAREBUFFER_USAGE_* bits beyond CPU access. Any bit here calls for the `ahwb` heap.
   std::uint64_t ahwb_usage = 0;
+  /// New memory gets no huge pages, so its size is not rounded up to them and the kernel compacts
+  /// nothing for it. A buffer that already has them still suits.
+  bool small_pages = false;
   bool operator==(const Needs&) const = default;
 };
 

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "error/fail.hpp"
+#include "memory/huge_pages.hpp"
 #include "memory/kind.hpp"
 
 namespace tensorheap {
@@ -42,7 +43,12 @@ class MemfdOps final : public KindOps {
     return fds;
   }
 
+  Result<Mapping> map(const Memory& memory, const Mapping::Options& options) const override {
+    return map_with_huge_pages(memory, options);
+  }
+
   Result<> commit_pages(const Memory& memory) const override {
+    commit_huge_pages(memory);
     for (const auto& [fd, size] : memory.segments()) {
       while (fallocate(fd.get(), 0, 0, static_cast<off_t>(size)) != 0) {
         if (errno != EINTR)

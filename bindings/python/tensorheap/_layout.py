@@ -223,6 +223,7 @@ class Needs:
     width_alignment: int = 0
     height_alignment: int = 0
     ahwb_usage: int = 0
+    small_pages: bool = False
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ struct Description {
   std::optional<int> cost;
   bool enabled = true;
   std::vector<Reserve> reserves;
+  /// False turns them off, for a heap that gives them.
+  bool huge_pages = true;
   bool operator==(const Description&) const = default;
 };
 

@@ -26,7 +26,13 @@ struct HeapInfo {
   std::string unusable;
   /// Its memory is ordinary RAM, which other such heaps draw on too.
   bool system_ram = false;
+  /// Its large buffers get huge pages, unless they need small ones.
+  bool huge_pages = false;
 };
+
+[[nodiscard]] inline bool gives_huge_pages(const HeapInfo& heap, const Needs& needs) {
+  return heap.huge_pages && !needs.small_pages;
+}
 
 struct Request {
   /// What the kernel should call it: "th:<id>:<name>". A heap cuts it to the length it can take.
@@ -45,6 +51,8 @@ struct Allocation {
   std::optional<Layout> layout;
   /// It came from a reserve, and goes back through Heap::recycle().
   bool reserved = false;
+  /// How much of it the heap itself has committed in huge pages.
+  std::uint64_t huge_bytes = 0;
 };
 
 struct ReserveUse {

@@ -1,6 +1,7 @@
 // Ordinary memory. The client commits the pages, so that they are charged to its own cgroup.
 #include "error/fail.hpp"
 #include "heap_kind.hpp"
+#include "memory/huge_pages.hpp"
 
 namespace tensorheap::heaps {
 namespace {
@@ -11,9 +12,16 @@ class HostHeap final : public DescribedHeap {
 
   Result<Allocation> allocate(const Request& request) override {
     TH_ASSIGN(UniqueFd fd, create_memfd(printable(request.name), request.size, request.sealable));
-    return Allocation{Memory(MemoryKind::memfd, std::move(fd), request.size)};
+    Memory memory(MemoryKind::memfd, std::move(fd), request.size);
+    if (!gives_huge_pages(info(), request.needs)) TH_TRY(forbid_huge_pages(memory));
+    return Allocation{std::move(memory)};
   }
 };
+
+void describe_host(HeapInfo& info, bool /*configured*/) {
+  info.system_ram = true;
+  info.huge_pages = huge_page_size() != 0;
+}
 
 Opened open_host(HeapInfo info) { return std::make_unique<HostHeap>(std::move(info)); }
 
@@ -21,10 +29,7 @@ Opened open_host(HeapInfo info) { return std::make_unique<HostHeap>(std::move(in
 
 const HeapKind& host_heap_kind() {
   static constexpr HeapKind kind{
-      .name = "host",
-      .cost = 0,
-      .describe = [](HeapInfo& info, bool /*configured*/) { info.system_ram = true; },
-      .open = open_host};
+      .name = "host", .cost = 0, .describe = describe_host, .open = open_host};
   return kind;
 }
 

@@ -7,6 +7,7 @@
 #include "error/fail.hpp"
 #include "heap_kind.hpp"
 #include "machine.hpp"
+#include "memory/huge_pages.hpp"
 
 namespace tensorheap::heaps {
 namespace {
@@ -22,14 +23,18 @@ class UdmabufHeap final : public DescribedHeap {
                   ". Raise the kernel's udmabuf.size_limit_mb");
     }
     // The dma-buf pins the pages, so the memfd need not be kept.
-    TH_ASSIGN(const UniqueFd pages, create_memfd(printable(request.name), request.size));
-    const udmabuf_create create{.memfd = static_cast<std::uint32_t>(pages.get()),
+    TH_ASSIGN(UniqueFd memfd, create_memfd(printable(request.name), request.size));
+    const Memory pages(MemoryKind::memfd, std::move(memfd), request.size);
+    if (!gives_huge_pages(info(), request.needs)) TH_TRY(forbid_huge_pages(pages));
+    // Now, since pinned pages cannot be collapsed. The driver commits the rest.
+    const std::uint64_t huge_bytes = commit_huge_pages(pages);
+    const udmabuf_create create{.memfd = static_cast<std::uint32_t>(pages.fd()),
                                 .flags = UDMABUF_FLAGS_CLOEXEC,
                                 .size = request.size};
     UniqueFd fd(retry_ioctl(node_.get(), UDMABUF_CREATE, &create));
     if (!fd) return fail_errno("cannot create a udmabuf");
     TH_ASSIGN(Memory memory, adopt_dma_buf(std::move(fd), request.name));
-    return Allocation{std::move(memory)};
+    return Allocation{.memory = std::move(memory), .huge_bytes = huge_bytes};
   }
 
  private:
@@ -38,6 +43,7 @@ class UdmabufHeap final : public DescribedHeap {
 
 void describe_udmabuf(HeapInfo& info, bool /*configured*/) {
   describe_driver_memory(info, MemoryKind::dma_buf);
+  info.huge_pages = huge_page_size() != 0;
 }
 
 Opened open_udmabuf(HeapInfo info) {

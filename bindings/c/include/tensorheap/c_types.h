@@ -220,6 +220,7 @@ typedef struct tensorheap_needs {
   uint32_t width_alignment;   ///< In pixels.
   uint32_t height_alignment;  ///< In rows.
   uint64_t ahwb_usage;
+  uint64_t small_pages;  ///< Not 0: new memory gets no huge pages.
 } tensorheap_needs;
 
 typedef struct tensorheap_traits {
