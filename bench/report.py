@@ -98,9 +98,13 @@ def publish(name: str, rows: Sequence[Row], *, method: str, title: str = "") -> 
     """`name` is the benchmark's folder. `method` says how the rows were measured, in Markdown."""
     report = Report(name, title or name.capitalize(), method.strip(), machine(), list(rows))
     report.save(RESULTS / f"{name}.json")
+    print(f"\n{report.title}")
+    show(rows)
+
+
+def show(rows: Sequence[Row]) -> None:
     table = [HEADINGS, *(row.cells() for row in rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    print(f"\n{report.title}")
     for cells in table:
         line = "  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True))
         print(f"  {line.rstrip()}", flush=True)

@@ -20,6 +20,7 @@ class Broker {
   ~Broker();
 
   [[nodiscard]] UniqueFd allocate(std::uint64_t size) const;
+  [[nodiscard]] pid_t pid() const { return pid_; }
 
  private:
   UniqueFd socket_;

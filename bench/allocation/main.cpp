@@ -1,32 +1,11 @@
-// bench_allocation steady DIR: a 1080p frame from the reuse cache, and from a fresh memfd.
+// bench_allocation steady DIR: a 1080p frame from the reuse cache, and from memfds.
 // bench_allocation first DIR [CPU CPU]: 4 KiB by RPC, and from a bare broker on the second CPU.
-#include <sys/mman.h>
-
 #include "allocation/broker.hpp"
+#include "allocation/touch.hpp"
 #include "common/first_allocation.hpp"
 
 namespace tensorheap::bench {
 namespace {
-
-struct Unmap {
-  std::size_t size;
-  void operator()(std::byte* address) const { munmap(address, size); }
-};
-using Mapped = std::unique_ptr<std::byte, Unmap>;
-
-void touch_each_page(std::span<std::byte> bytes) {
-  for (std::size_t at = 0; at < bytes.size(); at += 4096) {
-    *static_cast<volatile std::byte*>(&bytes[at]) = std::byte{1};
-  }
-}
-
-Mapped map_and_touch(int fd, std::size_t size) {
-  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-  if (address == MAP_FAILED) die("cannot map a memfd");
-  Mapped mapped(static_cast<std::byte*>(address), Unmap{size});
-  touch_each_page({mapped.get(), size});
-  return mapped;
-}
 
 Samples steady_state(const std::string& dir) {
   Client client = must(connect({.dir = dir}));
@@ -37,11 +16,14 @@ Samples steady_state(const std::string& dir) {
     touch_each_page(must(buffer.write()).bytes());
   };
   const auto fresh = [&] { map_and_touch(fresh_memfd(size).get(), size); };
+  const Mapped kept = map_and_touch(fresh_memfd(size).get(), size);
+  const auto by_hand = [&] { touch_each_page({kept.get(), size}); };
   reuse();
   Samples samples;
   for (int round = 0; round < 100; ++round) {
     for (int i = 0; i < 10; ++i) samples["cache"].push_back(time_ns(reuse));
     for (int i = 0; i < 10; ++i) samples["fresh memfd"].push_back(time_ns(fresh));
+    for (int i = 0; i < 10; ++i) samples["memfd kept mapped"].push_back(time_ns(by_hand));
   }
   return samples;
 }

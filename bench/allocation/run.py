@@ -5,13 +5,21 @@ import subprocess
 from pathlib import Path
 
 from bench import report
+from bench.allocation import fresh
 from bench.harness import collect, percentiles, pin_daemon, private_daemon, proc_field, two_cores
 
 STARTS = 200
 METHOD = f"""
+A "fresh buffer" is allocated with the reuse cache off, written to on each page, shared, opened by
+another process, read on each page and released by both. The bare memfd is passed by `SCM_RIGHTS`.
+A 1080p buffer is NV12, 3.1 MB: one [huge page](heaps.md#huge-pages), and a third in plain pages.
+"CPU" counts every process, the daemon's two included. The routes take turns in batches, and the
+row is the one of {fresh.ROUNDS} rounds whose ratio is the median. A "lone" allocation follows a
+pause of 1 ms, whose own cost is in both CPU figures.
+
 "Steady state" allocates an NV12 1920x1080 frame, writes one byte to each page and frees it, so the
-client's reuse cache serves it. The peer creates, maps, touches, unmaps and closes a memfd in the
-same process. They take turns in batches of 10, 1,000 samples each.
+client's reuse cache serves it. A memfd that is kept mapped is the floor for that, and a fresh one
+is what a program without any cache pays. They take turns in batches of 10, 1,000 samples each.
 
 "First allocation" runs from the request to the first byte written, with the cache off. The bare
 broker is a process that answers a size with a new memfd over `SCM_RIGHTS`, and keeps no record.
@@ -80,12 +88,15 @@ def library_rows(folder: Path) -> list[report.Row]:
 def main() -> None:
     ours, theirs = two_cores()
     with private_daemon() as folder:
+        new_memory = fresh.rows(folder)
         steady = collect("bench_allocation", "steady", folder)
         unpinned = collect("bench_allocation", "first", folder)
         library = library_rows(folder)
         pin_daemon(folder, theirs)
         pinned = collect("bench_allocation", "first", folder, ours, theirs)
     rows = [
+        *new_memory,
+        *percentiles(steady, "1080p frame, steady state", "cache", "memfd kept mapped"),
         *percentiles(steady, "1080p frame, steady state", "cache", "fresh memfd", 0.01),
         *percentiles(unpinned, "first allocation, 4 KiB", "rpc", "bare broker", 2),
         *percentiles(pinned, "first allocation, 4 KiB, pinned", "rpc", "bare broker", 2),

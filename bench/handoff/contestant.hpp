@@ -27,6 +27,8 @@ struct Route {
   bool asleep = false;
   /// The frame's number is written into it, and checked by the receiver.
   bool payload = false;
+  /// A stream waits as it does when nothing is said, whatever `asleep` is.
+  bool default_wait = false;
 
   [[nodiscard]] std::string outgoing() const { return name + (side == Side::caller ? ">" : "<"); }
   [[nodiscard]] std::string incoming() const { return name + (side == Side::caller ? "<" : ">"); }
@@ -35,6 +37,10 @@ struct Route {
 /// `line` is a zeroed cache line that both processes map.
 std::unique_ptr<Contestant> cache_line_floor(void* line);
 std::unique_ptr<Contestant> futex_floor(void* line);
+
+/// The line, and a fence passed by hand over `socket`.
+std::unique_ptr<Contestant> fence_floor(void* line, int socket);
+std::unique_ptr<Contestant> fenced_pair(Client& client, const Route& route);
 
 std::unique_ptr<Contestant> iceoryx_pair(const Route& route);
 

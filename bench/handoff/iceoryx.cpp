@@ -1,5 +1,6 @@
 // iceoryx through its untyped API, as its own iceperf benchmark uses it.
 #include <cstring>
+#include <deque>
 #include <optional>
 #include <thread>
 
@@ -9,8 +10,7 @@
 #include <iceoryx_posh/popo/wait_set.hpp>
 #include <iceoryx_posh/runtime/posh_runtime.hpp>
 
-#include "common/measure.hpp"
-#include "handoff/contestant.hpp"
+#include "handoff/fan_out.hpp"
 
 namespace tensorheap::bench {
 namespace {
@@ -64,14 +64,59 @@ class IceoryxPair final : public Contestant {
   std::optional<iox::popo::WaitSet<1>> wait_set_;
 };
 
-}  // namespace
+class IceoryxFan final : public Contestant {
+ public:
+  IceoryxFan(const Route& route, std::size_t subscribers) {
+    if (route.side == Side::caller) {
+      publisher_.emplace(service(route.name));
+      return;
+    }
+    while (subscribers_.size() < subscribers) {
+      subscribers_.emplace_back(service(route.name),
+                                iox::popo::SubscriberOptions{.queueCapacity = 4});
+    }
+  }
 
-std::unique_ptr<Contestant> iceoryx_pair(const Route& route) {
+  void send(std::uint64_t number) override {
+    auto chunk = publisher_->loan(64);
+    if (chunk.has_error()) die("iceoryx has no chunk to lend");
+    std::memcpy(chunk.value(), &number, sizeof number);
+    publisher_->publish(chunk.value());
+  }
+
+  void receive(std::uint64_t number) override {
+    for (iox::popo::UntypedSubscriber& subscriber : subscribers_) {
+      auto chunk = subscriber.take();
+      while (chunk.has_error()) chunk = subscriber.take();
+      if (std::memcmp(chunk.value(), &number, sizeof number) != 0) {
+        die("iceoryx delivered the wrong frame");
+      }
+      subscriber.release(chunk.value());
+    }
+  }
+
+ private:
+  std::optional<iox::popo::UntypedPublisher> publisher_;
+  std::deque<iox::popo::UntypedSubscriber> subscribers_;
+};
+
+void start_runtime() {
   iox::log::LogManager::GetLogManager().SetDefaultLogLevel(iox::log::LogLevel::kError,
                                                            iox::log::LogLevelOutput::kHideLogLevel);
   const std::string name = "tensorheap-bench-" + std::to_string(getpid());
   iox::runtime::PoshRuntime::initRuntime(iox::RuntimeName_t(iox::cxx::TruncateToCapacity, name));
+}
+
+}  // namespace
+
+std::unique_ptr<Contestant> iceoryx_pair(const Route& route) {
+  start_runtime();
   return std::make_unique<IceoryxPair>(route);
+}
+
+std::unique_ptr<Contestant> iceoryx_fan(const Route& route, std::size_t subscribers) {
+  start_runtime();
+  return std::make_unique<IceoryxFan>(route, subscribers);
 }
 
 }  // namespace tensorheap::bench

@@ -62,9 +62,11 @@ int run_both_sides(const Part& part) {
       mmap(nullptr, 2 * shared_page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (shared == MAP_FAILED) die("cannot map two pages");
   const pid_t child = fork_helper();
-  print(part(child == 0 ? Side::echo : Side::caller, static_cast<std::byte*>(shared)));
+  const Samples samples =
+      part(child == 0 ? Side::echo : Side::caller, static_cast<std::byte*>(shared));
   int status = 0;
   if (child != 0) waitpid(child, &status, 0);
+  print(samples);
   return status == 0 ? 0 : 1;
 }
 

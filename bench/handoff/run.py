@@ -1,8 +1,13 @@
-"""Hand-off between two C++ processes, beside iceoryx and the bare floors."""
+"""Hand-off between two C++ processes, beside iceoryx and the bare floors.
+
+`python -m bench.handoff.run PART...` prints some rows and records none, for tuning. A part is
+round_trips, paced, fan_out or fences.
+"""
 
 import contextlib
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -12,6 +17,7 @@ from bench import report
 from bench.harness import collect, percentiles, private_daemon, two_cores
 
 RUNS = 12
+FEWER_RUNS = 4
 ROUDI_CONFIG = """\
 [general]
 version = 1
@@ -27,9 +33,10 @@ default policy, depth and hold, unless the row says otherwise; each is stamped w
 iceoryx does not do. All routes take turns in the same two processes, in batches of 250 round trips
 (50 when asleep), 20 times over. The samples of {RUNS} such runs, each with new rings, are pooled.
 
-The peer is iceoryx 2.0.3 through its untyped API. The floors are one word of shared memory that the
-two sides count up in turn, by spinning or by `FUTEX_WAKE` and `FUTEX_WAIT`. "Asleep" is
-`Wait::sleep`, which never spins. The two streams that compare sizes have a depth and hold of 1.
+The peer is iceoryx 2.0.3 through its untyped API. It is not iceoryx2, the faster successor, which
+is measured here only from Python. The floors are one word of shared memory that the two sides count
+up in turn, by spinning or by `FUTEX_WAKE` and `FUTEX_WAIT`. "Asleep" is `Wait::sleep`, which never
+spins. The two streams that compare sizes have a depth and hold of 1.
 
 Most of a polled hand-off is work on the core, of which reading the clock is the largest part. So
 its ratio to the cache line depends on how near the two cores are. A virtual machine's host moves
@@ -38,6 +45,18 @@ them, and that floor then ranges from 35 to 240 ns.
 Asleep, a frame costs the futex wake, that same work, and about 0.1 us for the timer behind its
 timeout. The floor also sleeps less often, since its answer can come before it does. So the ratio
 is within 1.1 only on a host whose wake-ups are slow, at 10 us or more.
+
+**At 30 frames/s** a frame goes one way, with 8 bytes written and read, and finds the receiver
+asleep and the caches cold. There are 100 frames for each route, in batches of 10. The CPU time is
+that of the sender's calls, the receiver and our daemon, with the default wait's spinning.
+
+**One send** is acquire, write 8 bytes and send. The subscribers are all in one process on the other
+core, which polls, reads and releases on each in turn. "All read" runs until it has done that. The
+next frame waits for it, so each send also takes back what all the subscribers released.
+
+**A fence** is a new eventfd for each frame, which is signalled just after the send and which the
+reader waits for. iceoryx carries no descriptors. The floor passes one by `SCM_RIGHTS`, announces it
+in the polled word, and waits for it with `poll`.
 """
 
 
@@ -59,17 +78,17 @@ def roudi() -> Iterator[None]:
                 process.terminate()
 
 
-def main() -> None:
-    with roudi(), private_daemon() as folder:
-        samples = collect("bench_handoff", folder, *two_cores(), runs=RUNS)
+def round_trips(folder: Path) -> list[report.Row]:
+    samples = collect("bench_handoff", folder, *two_cores(), runs=RUNS)
     switches = statistics.mean(samples["switches: asleep"])
-    rows = [
-        *percentiles(samples, "polling", "polling", "iceoryx", 0.25),
-        *percentiles(samples, "polling", "polling", "cache line", 3),
+    headline = "polling, 8 bytes written and read"
+    untouched = "polling, frame untouched"
+    return [
+        *percentiles(samples, headline, "payload", "iceoryx with payload", 0.22),
+        *percentiles(samples, untouched, "polling", "iceoryx", 0.25),
+        *percentiles(samples, untouched, "polling", "cache line", 3),
         *percentiles(samples, "polling, lossless", "lossless", "iceoryx"),
-        *percentiles(
-            samples, "polling, 8 bytes written and read", "payload", "iceoryx with payload"
-        ),
+        *percentiles(samples, "polling, 64 MiB", "64 MiB", "64 B", 1.1),
         *percentiles(samples, "receiver asleep", "asleep", "futex", 1.1),
         *percentiles(samples, "receiver asleep", "asleep", "iceoryx wait set", 1),
         report.Row(
@@ -79,9 +98,52 @@ def main() -> None:
             target="1",
             met=round(switches, 1) == 1,
         ),
-        *percentiles(samples, "polling, 64 MiB", "64 MiB", "64 B", 1.1),
     ]
-    report.publish("handoff", rows, title="Hand-off in C++", method=METHOD)
+
+
+def paced(folder: Path) -> list[report.Row]:
+    samples = collect("bench_handoff", folder, *two_cores(), "paced")
+
+    def cpu(route: str) -> float:
+        return sum(statistics.median(samples[f"{end}: {route}"]) for end in ("sender", "receiver"))
+
+    what = "default wait at 30 frames/s"
+    return [
+        row
+        for peer in ("iceoryx wait set", "futex")
+        for row in (
+            *percentiles(samples, what, "paced", peer),
+            report.compare(f"{what}, CPU a frame", cpu("paced"), peer, cpu(peer), unit="us"),
+        )
+    ]
+
+
+def fan_out(folder: Path) -> list[report.Row]:
+    samples = collect("bench_handoff", folder, *two_cores(), "fan-out", runs=FEWER_RUNS)
+    rows = []
+    for count, at_most in ((1, None), (8, 0.5), (64, 0.5)):
+        what = f"one send to {count} subscriber{'s' * (count > 1)}"
+        for suffix, target in (("", at_most), (", all read", None)):
+            ours = f"to {count}{suffix}"
+            pair = {"ours": samples[ours], "iceoryx": samples[f"iceoryx {ours}"]}
+            both = percentiles(pair, what + suffix, "ours", "iceoryx", target)
+            rows += both[:1] if suffix else both
+    return rows
+
+
+def fences(folder: Path) -> list[report.Row]:
+    samples = collect("bench_handoff", folder, *two_cores(), "fences", runs=FEWER_RUNS)
+    return percentiles(samples, "polling, with a fence", "fenced", "fence by hand")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (round_trips, paced, fan_out, fences)}
+    with roudi(), private_daemon() as folder:
+        rows = [row for name in sys.argv[1:] or parts for row in parts[name](folder)]
+    if sys.argv[1:]:
+        report.show(rows)
+    else:
+        report.publish("handoff", rows, title="Hand-off in C++", method=METHOD)
 
 
 if __name__ == "__main__":

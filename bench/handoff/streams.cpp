@@ -8,7 +8,7 @@ class StreamPair final : public Contestant {
  public:
   StreamPair(Client& client, const Route& route, std::uint64_t size, SubscribeOptions options)
       : payload_(route.payload) {
-    options.wait = route.asleep ? Wait::sleep : Wait::spin;
+    if (!route.default_wait) options.wait = route.asleep ? Wait::sleep : Wait::spin;
     publisher_ = must(client.publish(route.outgoing(), Blob{size}, {.wait = options.wait}));
     subscriber_ = must(client.subscribe(route.incoming(), options));
     must(publisher_.wait_for_subscribers(1, std::chrono::seconds(60)));
