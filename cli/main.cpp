@@ -1,24 +1,11 @@
 #include "error/fail.hpp"
 #include "support/command_line.hpp"
 #include "support/help.hpp"
+#include "support/program.hpp"
 #include "support/terminal.hpp"
 
 namespace tensorheap::cli {
 namespace {
-
-Result<int> run_command(const CommandInfo& info, const Context& context,
-                        std::vector<std::string> arguments) {
-  Invocation invocation(info);
-  invocation.context = context;
-  const auto parsed = parse_arguments(invocation.options, std::move(arguments));
-  if (!parsed) {
-    return fail(Code::invalid_argument, parsed.error().message, ". See `tensorheap ", info.name,
-                " --help`");
-  }
-  if (*parsed) return invocation.command->run(invocation.context);
-  print(command_help(info));
-  return exit_ok;
-}
 
 Result<int> run_program(std::vector<std::string> arguments) {
   Context context;
@@ -43,8 +30,5 @@ Result<int> run_program(std::vector<std::string> arguments) {
 
 int main(int argc, char** argv) {
   using namespace tensorheap::cli;
-  const auto status = run_program({argv + 1, argv + argc});
-  if (status) return *status;
-  print_diagnostic(status.error().message);
-  return exit_status(status.error().code);
+  return report_outcome(run_program({argv + 1, argv + argc}));
 }

@@ -11,7 +11,7 @@
 #include "error/fail.hpp"
 #include "os/deadline.hpp"
 #include "os/runtime_dir.hpp"
-#include "support/command.hpp"
+#include "support/program.hpp"
 #include "support/terminal.hpp"
 
 namespace tensorheap::cli {
@@ -113,16 +113,6 @@ class ChildProcess {
   std::optional<int> status_;
 };
 
-/// The daemon of this same installation, or else whichever is on $PATH.
-std::string daemon_program() {
-  std::error_code ignored;
-  const fs::path folder = fs::read_symlink("/proc/self/exe", ignored).parent_path();
-  for (const fs::path& program : {folder / "tensorheapd", folder / "../sbin/tensorheapd"}) {
-    if (program.is_absolute() && access(program.c_str(), X_OK) == 0) return program;
-  }
-  return "tensorheapd";
-}
-
 Result<fs::path> make_private_dir() {
   for (const char* parent : {std::getenv("XDG_RUNTIME_DIR"), std::getenv("TMPDIR")}) {
     if (parent == nullptr || parent[0] != '/') continue;
@@ -169,7 +159,8 @@ class Run : public Command {
 
  private:
   Result<int> run_in(const fs::path& dir, const HeldSignals& signals) {
-    std::vector<std::string> words = {daemon_program(), "--dir", dir, "--log-level", log_level_};
+    const std::string program = find_program("tensorheapd").value_or("tensorheapd");
+    std::vector<std::string> words = {program, "--dir", dir, "--log-level", log_level_};
     if (!config_.empty()) words.insert(words.end(), {"--config", config_});
     const pid_t stale = serving_pid(dir);
     ChildProcess server(signals);

@@ -1,5 +1,5 @@
 # Installs the client library with its CMake package and pkg-config file. Other folders install
-# their own targets, in the components daemon, library, headers and adapters.
+# their own targets, in the components daemon, plan, library, headers and adapters.
 include(CMakePackageConfigHelpers)
 
 set(templates ${PROJECT_SOURCE_DIR}/packaging)

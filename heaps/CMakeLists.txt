@@ -7,8 +7,11 @@ tensorheap_list_files(tensorheap_heaps heap_kind.hpp tensorheap::heaps "const He
 target_include_directories(tensorheap_heaps PUBLIC include PRIVATE src)
 target_link_libraries(tensorheap_heaps PUBLIC tensorheap_base)
 
-pkg_check_modules(libdrm IMPORTED_TARGET GLOBAL libdrm)
-if(libdrm_FOUND)
+if(TENSORHEAP_DRM)
+  pkg_check_modules(libdrm QUIET IMPORTED_TARGET GLOBAL libdrm)
+endif()
+tensorheap_choose_part(has_drm DRM libdrm libdrm_FOUND)
+if(has_drm)
   target_sources(tensorheap_heaps PRIVATE src/drm_dumb.cpp)
   target_link_libraries(tensorheap_heaps PRIVATE PkgConfig::libdrm)
 else()

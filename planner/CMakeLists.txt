@@ -1,5 +1,13 @@
-find_program(FLATC flatc REQUIRED)
-find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h REQUIRED)
+if(TENSORHEAP_PLANNER)
+  find_program(FLATC flatc)
+  find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h)
+endif()
+tensorheap_choose_part(has_planner PLANNER "flatc and the FlatBuffers headers"
+                       FLATC FLATBUFFERS_INCLUDE_DIR)
+if(NOT has_planner)
+  tensorheap_choose_part(has_plan PLAN "TENSORHEAP_PLANNER" has_planner)
+  return()
+endif()
 
 set(schema_header ${CMAKE_CURRENT_BINARY_DIR}/generated/tflite_generated.h)
 add_custom_command(OUTPUT ${schema_header} DEPENDS formats/tflite.fbs
@@ -19,6 +27,6 @@ target_include_directories(tensorheap_planner_static SYSTEM PRIVATE
 target_link_libraries(tensorheap_planner_static PUBLIC tensorheap_base)
 install(DIRECTORY include/tensorheap DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} COMPONENT headers)
 
-if(TENSORHEAP_DAEMON)
+if(TENSORHEAP_PLAN)
   add_subdirectory(onnx_reader)
 endif()

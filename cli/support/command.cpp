@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <map>
 
 #include "error/fail.hpp"
 
@@ -11,6 +12,11 @@ namespace {
 
 std::vector<CommandInfo>& registered_commands() {
   static std::vector<CommandInfo> all;
+  return all;
+}
+
+std::map<std::string, std::string, std::less<>>& left_out_commands() {
+  static std::map<std::string, std::string, std::less<>> all;
   return all;
 }
 
@@ -148,6 +154,15 @@ void add_command(CommandInfo info) {
   auto& all = registered_commands();
   const auto place = std::ranges::lower_bound(all, info.name, {}, &CommandInfo::name);
   all.insert(place, std::move(info));
+}
+
+LeftOut::LeftOut(std::string name, std::string cmake_setting) {
+  left_out_commands().emplace(std::move(name), std::move(cmake_setting));
+}
+
+const std::string* left_out_by(std::string_view name) {
+  const auto found = left_out_commands().find(name);
+  return found == left_out_commands().end() ? nullptr : &found->second;
 }
 
 }  // namespace tensorheap::cli

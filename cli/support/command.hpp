@@ -84,6 +84,8 @@ class Options {
 struct Context {
   /// From --dir; usually empty. Pass it to runtime_dirs() or ClientOptions::dir.
   std::string dir;
+  /// What follows the command's name, as it was typed.
+  std::vector<std::string> arguments;
 
   void declare(Options& options);
 };
@@ -114,6 +116,14 @@ struct CommandInfo {
 /// In order of name.
 [[nodiscard]] const std::vector<CommandInfo>& commands();
 void add_command(CommandInfo info);
+
+/// Define one at namespace scope for a command that this build lacks, to tell whoever asks for it.
+struct LeftOut {
+  LeftOut(std::string name, std::string cmake_setting);
+};
+
+/// The CMake setting that left the command `name` out, or null.
+[[nodiscard]] const std::string* left_out_by(std::string_view name);
 
 /// Define one at namespace scope to add the command `T` to the program.
 template <typename T>

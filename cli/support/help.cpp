@@ -51,6 +51,10 @@ CommandInfo program_info() {
 Result<const CommandInfo*> find_command(std::string_view name) {
   const auto found = std::ranges::find(commands(), name, &CommandInfo::name);
   if (found != commands().end()) return &*found;
+  if (const std::string* setting = left_out_by(name)) {
+    return fail(Code::unsupported, name, " was left out of this build. Build with -D", *setting,
+                "=ON to have it");
+  }
   return fail(Code::invalid_argument, quote(name), " is not a command. See `tensorheap --help`");
 }
 

@@ -6,7 +6,9 @@ namespace tensorheap::heaps {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): every kind of heap has this signature.
 Opened open_drm(HeapInfo /*info*/) {
-  return fail(Code::unsupported, "tensorheapd was built without libdrm. Install it and rebuild");
+  return fail(
+      Code::unsupported,
+      "tensorheapd was built without DRM. Install libdrm, and build with -DTENSORHEAP_DRM=ON");
 }
 
 }  // namespace tensorheap::heaps

@@ -1,6 +1,12 @@
-# libonnx brings C++ protobuf, which must stay out of the client. Only the CLI links this.
-find_package(Protobuf REQUIRED GLOBAL)
-find_package(ONNX REQUIRED GLOBAL)
+# libonnx brings C++ protobuf, which must stay out of the client. Only tensorheap-plan links this.
+find_package(Protobuf QUIET GLOBAL)
+if(Protobuf_FOUND)
+  find_package(ONNX QUIET GLOBAL)
+endif()
+tensorheap_choose_part(has_plan PLAN "libonnx and protobuf" ONNX_FOUND)
+if(NOT has_plan)
+  return()
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(tensorheap_onnx_reader STATIC ${sources})

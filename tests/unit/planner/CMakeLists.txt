@@ -1,3 +1,7 @@
+if(NOT TARGET tensorheap_planner_static)
+  return()
+endif()
+
 tensorheap_test(planner_test SOURCES packing_test.cpp csv_test.cpp LIBRARIES tensorheap_planner_static)
 
 tensorheap_fuzzer(csv_reader_fuzzer SOURCES csv_reader_fuzzer.cpp LIBRARIES tensorheap_planner_static)

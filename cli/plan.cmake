@@ -1,1 +1,0 @@
-target_link_libraries(tensorheap_cli PRIVATE tensorheap_onnx_reader)
