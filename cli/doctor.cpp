@@ -41,7 +41,7 @@ class Doctor : public Command {
   void declare(Options& options) override { options.add_json(json_); }
 
   Result<int> run(const Context& context) override {
-    Checks checks;
+    Checks checks = {check_kernel()};
     if (const auto dir = check_sockets(context, checks)) check_daemon(*dir, checks);
     print(json_ ? json_list("checks", checks, write_check) : checks_text(checks));
     return std::ranges::count(checks, Verdict::error, &Check::verdict) == 0 ? exit_ok
@@ -54,7 +54,7 @@ class Doctor : public Command {
 
 const Registration<Doctor> doctor_command({
     .name = "doctor",
-    .summary = "Check sockets, versions, permissions, limits, heaps and services",
+    .summary = "Check the kernel, sockets, permissions, limits, heaps and services",
     .description =
         "Whatever is wrong comes with its fix. Run it as the user, and in the container, "
         "that has the trouble. It allocates one page from each heap and for each device, "

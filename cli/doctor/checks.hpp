@@ -21,6 +21,10 @@ struct Check {
 
 using Checks = std::vector<Check>;
 
+/// Its version, and the calls that it really has.
+Check check_kernel();
+/// Adds a warning if this kernel leaves the daemon the master of the heap's DRM card.
+void check_drm_master(const v1::HeapEntry& heap, const v1::Status& status, Checks& checks);
 /// The runtime directory and its sockets. Returns the directory, if a daemon listens there.
 std::optional<std::string> check_sockets(const Context& context, Checks& checks);
 /// Versions, settings, limits, heaps and devices.

@@ -228,7 +228,10 @@ void check_daemon(const std::string& dir, Checks& checks) {
                       "No program of this user can connect until that is put right"});
   }
   const std::vector<Finding> full = full_heaps(*records);
-  for (const v1::HeapEntry& heap : records->heaps) checks.push_back(check_heap(heap, full, client));
+  for (const v1::HeapEntry& heap : records->heaps) {
+    checks.push_back(check_heap(heap, full, client));
+    check_drm_master(heap, status, checks);
+  }
   checks.push_back(check_kernel_heaps(records->heaps));
   check_cma(checks);
   for (const std::string& device : status.devices()) {

@@ -1,11 +1,13 @@
 import json
 import os
+import platform
 import resource
 import signal
+import subprocess
 
 import pytest
 from integration.cli.stage import NOBODY, needs_root, run_as
-from support.daemon import stop, wait_until
+from support.daemon import BIN, ROOT, stop, wait_until
 
 import tensorheap as th
 
@@ -92,3 +94,42 @@ def test_what_another_user_may_not_do(start_daemon):
         "mode 0600"
         in checks_of(run_as(NOBODY, daemon, "doctor", "--json"))["socket fd.sock"]["detail"]
     )
+
+
+def kernel_check(tmp_path, *wrapper):
+    command = [*wrapper, BIN / "tensorheap", "doctor", "--dir", tmp_path, "--json"]
+    # LeakSanitizer cannot work under strace.
+    environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0"}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    return checks_of(done)["kernel"]
+
+
+def without(call):
+    return ["strace", "-o", "/dev/null", "-e", f"inject={call}:error=ENOSYS"]
+
+
+OLD_UNAME = ["setarch", platform.machine(), "--uname-2.6"]
+
+
+def test_this_kernel_serves_and_the_manual_gives_the_same_oldest_one(tmp_path):
+    check = kernel_check(tmp_path)
+    assert check["status"] == "ok"
+    assert platform.release() in check["detail"]
+    oldest = check["detail"].split("the oldest that serves is ")[1]
+    assert f"needs {oldest} or later" in (ROOT / "docs" / "operations.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "status", "detail", "fix"),
+    [
+        ([*without("pidfd_open"), *OLD_UNAME], "error", "and lacks pidfd_open", "Use Linux 5.3"),
+        (OLD_UNAME, "warning", "dma-bufs may not work", "Use Linux 5.3"),
+        (without("pidfd_open"), "warning", "refuses pidfd_open", "seccomp"),
+        (without("memfd_create"), "warning", "refuses memfd_create", "seccomp"),
+    ],
+)
+def test_an_old_kernel_and_a_sandbox_are_told_apart(tmp_path, wrapper, status, detail, fix):
+    check = kernel_check(tmp_path, *wrapper)
+    assert check["status"] == status
+    assert detail in check["detail"]
+    assert fix in check["fix"]
