@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <optional>
 
 #include "error/fail.hpp"
 #include "layout/checked.hpp"
@@ -30,6 +31,28 @@ constexpr std::int64_t millisecond = 1'000'000;
 /// the fd: to whoever commits a pool's pages, to readers, and across a restart of the daemon.
 constexpr mode_t plain_pages_mark = S_ISVTX;
 
+/// Calls `visit` with each line of a file, until it returns false.
+template <typename Visit>
+void read_lines(const char* path, Visit visit) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path, "re"), std::fclose);
+  char line[512];
+  while (file && std::fgets(line, sizeof line, file.get()) != nullptr && visit(line)) {
+  }
+}
+
+/// How often anyone has had to wait for memory to be compacted, if the kernel tells.
+std::optional<std::uint64_t> count_compactions() {
+  constexpr std::string_view label = "compact_stall ";
+  std::optional<std::uint64_t> count;
+  read_lines("/proc/vmstat", [&](const char* line) {
+    if (std::string_view(line).starts_with(label)) {
+      count = std::strtoull(line + label.size(), nullptr, 10);
+    }
+    return !count;
+  });
+  return count;
+}
+
 /// Where memory is fragmented, the kernel compacts it while the caller waits. A process may lose
 /// 20 ms that way at once, and a hundredth of its time in the long run.
 class StallBudget {
@@ -44,10 +67,12 @@ class StallBudget {
     const std::uint64_t bytes = work();
     const std::int64_t cpu = read_clock(CLOCK_THREAD_CPUTIME_ID) - cpu_start;
     const std::int64_t end = monotonic_ns();
-    // Compaction is mostly CPU time. A wait counts for less, since on a busy machine it is mostly
-    // other threads' turn, and huge pages are worth the most there.
-    const std::int64_t lost = std::max(cpu, (end - start) / 8) -
-                              static_cast<std::int64_t>(bytes / mib) * plain_cost_of_a_mib;
+    // On a busy machine a wait is mostly other threads' turn, so it counts for less.
+    std::int64_t lost =
+        (end - start - cpu) / 8 - static_cast<std::int64_t>(bytes / mib) * plain_cost_of_a_mib;
+    // Without compaction, the time went on what plain pages need too, such as a hypervisor's
+    // faults.
+    if (lost + cpu > 0 && (bytes == 0 || has_compacted())) lost += cpu;
     if (lost > 0) {
       repaid_at_ =
           std::min(std::max(repaid_at_.load(), end) + lost * repayment, end + longest_debt);
@@ -61,17 +86,15 @@ class StallBudget {
   static constexpr std::int64_t longest_debt = 60'000 * millisecond;
   static constexpr std::int64_t plain_cost_of_a_mib = millisecond;
 
-  std::atomic<std::int64_t> repaid_at_ = 0;
-};
-
-/// Calls `visit` with each line of a file, until it returns false.
-template <typename Visit>
-void read_lines(const char* path, Visit visit) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path, "re"), std::fclose);
-  char line[512];
-  while (file && std::fgets(line, sizeof line, file.get()) != nullptr && visit(line)) {
+  /// Since it was last asked.
+  bool has_compacted() {
+    const auto count = count_compactions();
+    return !count || compactions_.exchange(*count) != *count;
   }
-}
+
+  std::atomic<std::int64_t> repaid_at_ = 0;
+  std::atomic<std::uint64_t> compactions_ = count_compactions().value_or(0);
+};
 
 std::uint64_t find_huge_page_size() {
   // An empty range fails only if the kernel does not know the advice.
@@ -139,7 +162,6 @@ Result<> forbid_huge_pages(const Memory& memfd) {
 }
 
 std::uint64_t commit_huge_pages(const Memory& memfd) {
-  static StallBudget budget;
   if (!holds_huge_page(memfd.size()) || memfd.segments().size() != 1) return 0;
   const PageState state = state_of(memfd);
   if (state.committed) return 0;
@@ -150,6 +172,7 @@ std::uint64_t commit_huge_pages(const Memory& memfd) {
     madvise(mapping->data(), memfd.size(), madv_populate_read);
     return 0;
   }
+  static StallBudget budget;
   // In steps, since one call cannot be stopped. They grow, since each call also has a fixed cost.
   const std::uint64_t whole = memfd.size() / huge_page_size() * huge_page_size();
   const std::uint64_t longest_step = std::max(8 * mib, huge_page_size());
