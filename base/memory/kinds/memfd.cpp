@@ -25,11 +25,17 @@ class MemfdOps final : public KindOps {
   bool accepts(const FdType& type) const override { return type.seals >= 0; }
 
   Result<Memory> adopt(std::vector<UniqueFd> fds, std::uint64_t stated_size) const override {
-    for (const UniqueFd& fd : fds) {
-      if ((fcntl(fd.get(), F_GET_SEALS) & F_SEAL_SHRINK) != 0) continue;
-      return fail(Code::invalid_argument,
-                  "the fd could shrink under a reader. Make it with memfd_create and "
-                  "MFD_ALLOW_SEALING, and add F_SEAL_SHRINK");
+    for (UniqueFd& fd : fds) {
+      const int seals = fcntl(fd.get(), F_GET_SEALS);
+      if ((seals & F_SEAL_SHRINK) == 0) {
+        return fail(Code::invalid_argument,
+                    "the fd could shrink under a reader. Make it with memfd_create and "
+                    "MFD_ALLOW_SEALING, and add F_SEAL_SHRINK");
+      }
+      // Before Linux 6.7, a memfd with this seal cannot be mapped through a read-write fd at all.
+      // Another user's may not be ours to reopen, and later kernels do without.
+      if ((seals & F_SEAL_WRITE) == 0) continue;
+      if (auto reopened = reopen_read_only(fd.get())) fd = std::move(*reopened);
     }
     return KindOps::adopt(std::move(fds), stated_size);
   }

@@ -35,6 +35,14 @@ TEST(Adopt, SizeComesFromTheKernel) {
   }
 }
 
+TEST(Adopt, WriteSealedMemfdIsKeptReadOnlySoThatOldKernelsMapIt) {
+  UniqueFd fd = create_memfd("test", 4096, true).value();
+  ASSERT_EQ(fcntl(fd.get(), F_ADD_SEALS, F_SEAL_WRITE), 0);
+  const Memory memory = Memory::adopt(only(std::move(fd))).value();
+  EXPECT_EQ(fcntl(memory.fd(), F_GETFL) & O_ACCMODE, O_RDONLY);
+  EXPECT_TRUE(Mapping::of(memory, {}));
+}
+
 TEST(Adopt, StatedSizeBeyondTheFdsIsRefused) {
   const auto memory = Memory::adopt(memfds({4096}), MemoryKind::memfd, 4097);
   ASSERT_FALSE(memory);
