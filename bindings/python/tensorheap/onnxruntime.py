@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy
 import onnxruntime
 
 from tensorheap._errors import InvalidArgument, LayoutMismatch
@@ -10,10 +11,41 @@ from tensorheap._layout import UpTo
 from tensorheap._ports import Array, Binding, Port
 from tensorheap._runtime import Model
 
-__all__ = ["Session"]
+__all__ = ["Session", "SharedWeights"]
 
 _DTYPES = {"float": "float32", "double": "float64"}
-_ONNX_BFLOAT16 = 16
+#: ONNX's numbers for the types that NumPy has only through ml_dtypes.
+_ONNX_ONLY = {
+    "bfloat16": 16,
+    "float8_e4m3fn": 17,
+    "float8_e4m3fnuz": 18,
+    "float8_e5m2": 19,
+    "float8_e5m2fnuz": 20,
+}
+
+
+class SharedWeights(onnxruntime.SessionOptions):  # type: ignore[misc]
+    """Options for a session that uses these arrays in place, as its initializers of those names."""
+
+    def __init__(self, weights: Mapping[str, Array]) -> None:
+        super().__init__()
+        # Each would give the session a rearranged copy of its own.
+        self.add_session_config_entry("session.disable_prepacking", "1")
+        self.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # The session keeps its options, and they must keep the memory.
+        self._values = [(name, array, _borrow(name, array)) for name, array in weights.items()]
+        for name, _, value in self._values:
+            self.add_initializer(name, value)
+
+
+def _borrow(name: str, array: Array) -> onnxruntime.OrtValue:
+    if not (isinstance(array, numpy.ndarray) and array.flags.c_contiguous and array.flags.aligned):
+        raise LayoutMismatch(f"the weight {name!r} is not an aligned, row-major NumPy array")
+    if array.dtype.name in _ONNX_ONLY:
+        bits = array.view(f"u{array.itemsize}")
+        element = _ONNX_ONLY[array.dtype.name]
+        return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, element)
+    return onnxruntime.OrtValue.ortvalue_from_numpy(array)
 
 
 class Session(Model):
@@ -63,5 +95,5 @@ def _port(node: Any, dims: Mapping[str, int | UpTo]) -> Port:
 
 
 def _place(array: Array) -> tuple[object, ...]:
-    element = _ONNX_BFLOAT16 if array.dtype.name == "bfloat16" else array.dtype.type
+    element = _ONNX_ONLY.get(array.dtype.name, array.dtype.type)
     return ("cpu", 0, element, array.shape, array.ctypes.data)
