@@ -23,6 +23,8 @@ struct OriginView {
 class Extras {
  public:
   static constexpr std::uint32_t all_flags = abi::has_origin | abi::has_lengths;
+  /// The word at which the origin's name begins.
+  static constexpr std::size_t name_start = 3;
 
   /// The name and the lengths must be within the limits of abi.hpp.
   void assign(const std::optional<OriginView>& origin, std::span<const std::uint64_t> lengths) {
@@ -32,7 +34,7 @@ class Extras {
       words_[1] = origin->epoch;
       words_[2] = origin->sequence;
       words_[2 + words_for(name_size() + 1)] = 0;
-      std::ranges::copy(origin->stream, reinterpret_cast<char*>(&words_[3]));
+      std::ranges::copy(origin->stream, reinterpret_cast<char*>(&words_[name_start]));
     }
     std::ranges::copy(lengths, words_.begin() + static_cast<std::ptrdiff_t>(first_length()));
   }
@@ -55,7 +57,7 @@ class Extras {
   [[nodiscard]] std::optional<OriginView> origin() const {
     if ((flags_ & abi::has_origin) == 0) return std::nullopt;
     return OriginView{
-        {reinterpret_cast<const char*>(&words_[3]), name_size()}, words_[1], words_[2]};
+        {reinterpret_cast<const char*>(&words_[name_start]), name_size()}, words_[1], words_[2]};
   }
   [[nodiscard]] std::span<const std::uint64_t> lengths() const {
     if ((flags_ & abi::has_lengths) == 0) return {};
@@ -68,7 +70,7 @@ class Extras {
     return std::min<std::uint64_t>(words_[0] >> 8, abi::max_lengths);
   }
   [[nodiscard]] std::size_t first_length() const {
-    return (flags_ & abi::has_origin) != 0 ? 3 + words_for(name_size()) : 1;
+    return (flags_ & abi::has_origin) != 0 ? name_start + words_for(name_size()) : 1;
   }
 
   std::uint32_t flags_ = 0;

@@ -77,18 +77,18 @@ class RingEnd {
     return overflows_ != nullptr ? packed : packed & ~entry_flags;
   }
   /// Counted from the start of the entry's metadata.
-  [[nodiscard]] abi::Word64& word(std::uint64_t position, std::size_t at) const {
-    if (at < abi::metadata_words) return entry(position).metadata[at];
-    return overflows_[index(position)].words[at - abi::metadata_words];
+  [[nodiscard]] abi::Word64& word(abi::Entry& of, std::size_t at) const {
+    if (at < abi::metadata_words) return of.metadata[at];
+    return overflows_[&of - entries_].words[at - abi::metadata_words];
   }
   void copy_entry(std::uint64_t position, FrameCopy& frame) const {
-    const abi::Entry& in = entry(position);
+    abi::Entry& in = entry(position);
     frame.position = position;
     frame.sequence = in.sequence.load(relaxed);
     frame.timestamp = static_cast<std::int64_t>(in.timestamp.load(relaxed));
     frame.used = in.used.load(relaxed);
     frame.unpack(known_bits(in.packed.load(relaxed)),
-                 [&](std::size_t at) { return word(position, at).load(relaxed); });
+                 [&](std::size_t at) { return word(in, at).load(relaxed); });
   }
 
  private:
@@ -130,15 +130,21 @@ class RingSender : public RingEnd {
   bool push(const FrameHeader& frame, const FrameBody& body) {
     const std::span<const std::byte> metadata = body.metadata;
     slots_[index(tail_)] = static_cast<std::uint16_t>(frame.slot);
+    abi::Entry& out = entry(tail_);
+    const std::uint64_t ticket = ++tail_;
     const std::uint64_t packed = known_bits(pack_entry(frame, body));
-    if ((packed & Extras::all_flags) != 0) {
+    if (body.extras != nullptr && (packed & Extras::all_flags) != 0) {
       const auto extras = body.extras->words();
       for (std::size_t at = extras.size(); at-- > 0;) {
-        word(tail_, words_for(metadata.size()) + at).store(extras[at], relaxed);
+        // The origin's name is nearly always there from the last lap. Not writing it again leaves
+        // its cache line with the receiver.
+        abi::Word64& place = word(out, words_for(metadata.size()) + at);
+        if (at < Extras::name_start || place.load(relaxed) != extras[at]) {
+          place.store(extras[at], relaxed);
+        }
       }
     }
-    abi::Entry& out = entry(tail_++);
-    link().sent.store(tail_, relaxed);
+    link().sent.store(ticket, relaxed);
     // Prefetch the wake word now, so that its cache miss overlaps with the entry's.
     __builtin_prefetch(&link().wake);
     // From the end, so that the line on which the receiver spins is taken from it only once.
@@ -155,7 +161,7 @@ class RingSender : public RingEnd {
     out.timestamp.store(frame.timestamp, relaxed);
     out.used.store(frame.used, relaxed);
     out.packed.store(packed, relaxed);
-    out.ticket.store(tail_);
+    out.ticket.store(ticket);
     return link().wake.load() % abi::wake_step != 0;
   }
 
@@ -238,7 +244,7 @@ class RingReceiver : public RingEnd {
 
   /// What take() and give_back() write next. The sender's refresh() takes them from this core.
   [[nodiscard]] std::array<const void*, 2> next_writes() const {
-    return {&link().head, &link().returns[returned_ % abi::return_capacity]};
+    return {&link().head, &link().returns[link().returned.load(relaxed) % abi::return_capacity]};
   }
 
   /// Copies the oldest frame. The copy can be torn, and counts only if take() then succeeds.

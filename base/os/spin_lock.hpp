@@ -28,11 +28,14 @@ class SpinLock {
     if (!try_lock()) wait_for_it();
   }
   void unlock() { locked_.store(false, std::memory_order_release); }
+  /// Another thread waits for it, so a holder that only spins should let go.
+  [[nodiscard]] bool wanted() const { return waiters_.load(std::memory_order_relaxed) != 0; }
 
  private:
   [[gnu::noinline]] void wait_for_it() {
     constexpr int spins = 200;
     constexpr int yields = 20;
+    waiters_.fetch_add(1, std::memory_order_relaxed);
     for (int tries = 0; locked_.load(std::memory_order_relaxed) || !try_lock();) {
       if (tries >= spins + yields) {
         // Yielding never runs a holder of lower real-time priority; sleeping does.
@@ -41,9 +44,11 @@ class SpinLock {
         std::this_thread::yield();
       }
     }
+    waiters_.fetch_sub(1, std::memory_order_relaxed);
   }
 
   std::atomic<bool> locked_ = false;
+  std::atomic<int> waiters_ = 0;
 };
 
 }  // namespace tensorheap::detail

@@ -112,6 +112,22 @@ Result<Scope> MappedBuffer::begin(bool write, std::shared_ptr<MappedBuffer> owne
   return scope;
 }
 
+bool MappedBuffer::begin_plain(Scope& scope, bool write, Loan* loan) {
+  std::byte* const start = address_.load(std::memory_order_acquire);
+  if (fork_guard.inherited() || start == nullptr || bracketed_ || options_.revocable ||
+      (write && !writable_))
+    return false;
+  scope.bytes_ = {start, description_.size};
+  scope.block_ = this;
+  scope.loan_ = loan;
+  if (loan != nullptr) {
+    loan->retain();
+  } else {
+    scope.owner_ = shared_from_this();
+  }
+  return true;
+}
+
 [[gnu::noinline]] Result<std::byte*> MappedBuffer::start_access(bool write, Scope& scope) {
   std::byte* start = nullptr;
   if (!memory_.capabilities().lockable) {

@@ -40,6 +40,10 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   [[nodiscard]] const Memory& memory() const { return memory_; }
   [[nodiscard]] bool writable() const { return writable_; }
   [[nodiscard]] bool revoked() const { return revoked_; }
+  /// For prefetching. Null until it is mapped, and for memory that a device may be using.
+  [[nodiscard]] const void* first_line() const {
+    return bracketed_ ? nullptr : address_.load(std::memory_order_relaxed);
+  }
   /// How many descriptors it keeps open.
   [[nodiscard]] std::uint32_t open_fds() const {
     return static_cast<std::uint32_t>(memory_.segments().size() + lendable_.segments().size());
@@ -75,6 +79,10 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   /// `loan`.
   [[nodiscard]] Result<Scope> begin(bool write, std::shared_ptr<MappedBuffer> owner,
                                     Loan* loan = nullptr);
+  /// The usual case of begin(), for an empty `scope`: a stream's buffer that is mapped already and
+  /// needs no sync. False, and nothing done, in any other. Filling the caller's view in place
+  /// spares a tenth of a hand-off.
+  [[nodiscard]] bool begin_plain(Scope& scope, bool write, Loan* loan = nullptr);
   /// Ends one scope's CPU access. A failure is kept for end_all() to report.
   void end(std::uint64_t ticket);
   /// Ends all CPU access, before the memory is handed on. Fails if that fails, or if an end() has

@@ -97,6 +97,7 @@ Result<bool> CallerState::has_place() {
   if (closed_) return fail(Code::closed, "the caller is closed");
   if (in_flight_.size() >= hold_) return false;
   if (pool_.pending_fences() > 0 && must_wait_for_fences()) return false;
+  if (replies_->kept_at_most() + in_flight_.size() < std::size_t{2} * hold_) return true;
   const auto [held, behind_fences] = replies_->kept();
   if (held + behind_fences + in_flight_.size() < std::size_t{2} * hold_) return true;
   // The replies of calls that were given up are discarded, and so make room by themselves.
@@ -107,7 +108,7 @@ Result<bool> CallerState::has_place() {
               "while any of its views or arrays is alive");
 }
 
-Result<> CallerState::await_place(Lock& lock, Timeout timeout) {
+[[gnu::noinline]] Result<> CallerState::await_place(Lock& lock, Timeout timeout) {
   // Other threads release their replies by themselves, unless they all wait here as well.
   constexpr std::int64_t patience_ns = 5'000'000'000;
   std::uint64_t calls_seen = sequence_;
@@ -146,8 +147,8 @@ Result<> CallerState::await_place(Lock& lock, Timeout timeout) {
   return {};
 }
 
-[[gnu::flatten]] Result<CallerState::Call*> CallerState::begin(const Lent& lent,
-                                                               const SendOptions& options) {
+[[gnu::flatten, gnu::noinline]] Result<CallerState::Call*> CallerState::begin(
+    const Lent& lent, const SendOptions& options) {
   Loan* const loan = lent.loan;
   const MappedBuffer& buffer = **lent.buffer;
   TH_TRY(check_sendable(buffer, options));
@@ -196,8 +197,8 @@ Result<> CallerState::await_place(Lock& lock, Timeout timeout) {
   return &call;
 }
 
-Result<Frame> CallerState::call(CallArgument argument, const SendOptions& options,
-                                Timeout timeout) {
+[[gnu::flatten]] Result<Frame> CallerState::call(CallArgument argument, const SendOptions& options,
+                                                 Timeout timeout) {
   TH_ASSIGN(const Lent lent, find_memory(argument));
   Lock lock(mutex_);
   note_thread();
@@ -239,12 +240,14 @@ Result<PendingCall> CallerState::submit(CallArgument argument, const SendOptions
 
 Result<> CallerState::await_end(Lock& lock, Call& call, Timeout timeout, Timeout stated) {
   if (!call.ended && awaits_only_a_reply() && may_spin_first(timeout)) {
-    if (const auto link = replies_->only_link()) {
-      std::ignore = link->spin(lock, FirstSteps(), [] { return false; });
-      if (!closed_) take_answers();
-    }
+    replies_->spin_briefly(mutex_);
+    take_answers();
   }
-  if (call.ended) return {};
+  return call.ended ? Result<>() : await_end_in_full(lock, call, timeout, stated);
+}
+
+[[gnu::noinline]] Result<> CallerState::await_end_in_full(Lock& lock, Call& call, Timeout timeout,
+                                                          Timeout stated) {
   const Result<bool> ended = wait(lock, timeout, [&]() -> Result<bool> {
     progress();
     return call.ended;
@@ -265,7 +268,7 @@ Result<Frame> CallerState::take_result(Call& call) {
   return Failure(take_result(call).error());
 }
 
-void CallerState::give_up_on(Call& call) {
+[[gnu::noinline]] void CallerState::give_up_on(Call& call) {
   if (call.ended) {
     std::ignore = take_result(call);
     return;

@@ -92,6 +92,7 @@ class CallerState final : public PublisherState {
   [[nodiscard]] Result<Call*> begin(const Lent& lent, const SendOptions& options);
   [[nodiscard]] Result<> tie_to(SubscriberState& source);
   [[nodiscard]] Result<> await_end(Lock& lock, Call& call, Timeout timeout, Timeout stated);
+  [[nodiscard]] Result<> await_end_in_full(Lock& lock, Call& call, Timeout timeout, Timeout stated);
   [[nodiscard]] Result<Frame> take_result(Call& call);
   /// For a call that has failed before it was sent.
   [[nodiscard]] Failure take_refusal(Call& call);
@@ -111,6 +112,7 @@ class CallerState final : public PublisherState {
   // caller_workers.cpp
   /// Takes in answers and deaths, and sends the calls that wait.
   void progress();
+  void dispatch_waiting();
   void take_answers();
   void end_call_with(Call& call, Result<Frame>&& outcome);
   void dispatch(Call& call);

@@ -28,6 +28,10 @@ void CallerState::progress() {
   if (!catch_up() && closed_) return;
   if (replies_->has_news()) take_answers();
   if (workers_.all().size() > 1 && !in_flight_.empty()) move_to_free_workers();
+  if (waiting_ > 0) dispatch_waiting();
+}
+
+[[gnu::noinline]] void CallerState::dispatch_waiting() {
   // A call may end here, and so leave the list.
   for (std::size_t index = 0; waiting_ > 0 && index < in_flight_.size();) {
     Call& call = *in_flight_[index];

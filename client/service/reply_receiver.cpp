@@ -52,6 +52,7 @@ std::shared_ptr<LinkReceiver> ReplyReceiver::only_link() {
 ReplyReceiver::Kept ReplyReceiver::kept() {
   const Lock lock(mutex_);
   collect_fences();
+  gone_back_ = received_ - held_ - fenced_.size();
   return {held_, fenced_.size()};
 }
 

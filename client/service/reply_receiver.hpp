@@ -31,12 +31,19 @@ class ReplyReceiver final : public SubscriberState {
   /// Null unless there is just one, and nothing else to wait for.
   [[nodiscard]] std::shared_ptr<LinkReceiver> only_link();
 
+  /// See LinkReceiver::spin_briefly(). It returns at once if there are several links.
+  void spin_briefly(const SpinLock& held) const {
+    if (links_.size() == 1 && !stuck_) links_.front()->spin_briefly(held);
+  }
+
   struct Kept {
     std::size_t held = 0;
     std::size_t behind_fences = 0;
   };
   /// The replies that have yet to go back to their workers.
   [[nodiscard]] Kept kept();
+  /// A bound on their sum that needs no lock.
+  [[nodiscard]] std::size_t kept_at_most() const { return received_ - gone_back_; }
   /// Why some worker does not serve this caller, or some reply cannot be taken; or empty.
   [[nodiscard]] const std::string& trouble() const { return refusal_; }
 
@@ -47,6 +54,8 @@ class ReplyReceiver final : public SubscriberState {
  private:
   /// A reply waits in its queue until the process has room for its descriptors.
   bool stuck_ = false;
+  /// As of the last kept().
+  std::uint64_t gone_back_ = 0;
 };
 
 }  // namespace tensorheap::detail

@@ -26,8 +26,10 @@ ReplySender::ReplySender(const Place& place, const Layout& layout, const Publish
 }
 
 Result<OutgoingFrame> ReplySender::acquire_for(Key key, std::int64_t timestamp, Timeout timeout) {
-  TH_ASSIGN(OutgoingFrame frame, acquire(timeout));
-  const Lock lock(mutex_);
+  // Before the lock, which giving it up needs.
+  OutgoingFrame frame;
+  Lock lock(mutex_);
+  TH_ASSIGN(frame, acquire_locked(lock, timeout));
   if (keys_.size() <= frame.index()) keys_.resize(pool_.size());
   keys_[frame.index()] = key;
   auto debt = debt_of(key);

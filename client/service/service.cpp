@@ -56,13 +56,13 @@ Result<> ServiceState::apply_updates() {
   return applied;
 }
 
-Result<bool> ServiceState::admit(LinkReceiver& link, Loan& loan, Result<bool> taken) {
+bool ServiceState::passes_over(LinkReceiver& link, Loan& loan, const Error& why) {
   // What one caller does wrong fails its own call, and never the worker.
-  if (!taken) {
-    if (link.still_queued(loan)) return taken;
-    replies_->let_go(key_of(link, loan), taken.error().message);
-    return false;
-  }
+  replies_->let_go(key_of(link, loan), why.message);
+  return true;
+}
+
+bool ServiceState::admit(LinkReceiver& link, Loan& loan) {
   const Layout& layout = loan.buffer->description().layout;
   const bool as_expected = !expected_ || matches(layout, *expected_);
   if (as_expected && !link.over()) {

@@ -29,7 +29,8 @@ class ServiceState final : public SubscriberState {
   }
   void end_request(Loan& loan, std::optional<std::string_view> why);
   void give_back_despite_views(Loan& loan);
-  [[nodiscard]] Result<bool> admit(LinkReceiver& link, Loan& loan, Result<bool> taken) override;
+  [[nodiscard]] bool passes_over(LinkReceiver& link, Loan& loan, const Error& why) override;
+  [[nodiscard]] bool admit(LinkReceiver& link, Loan& loan) override;
   [[nodiscard]] Result<> apply_updates() override;
 
   const std::shared_ptr<ReplySender> replies_;

@@ -112,9 +112,16 @@ class Endpoint {
     return outcome;
   }
 
-  /// Whether a blocking call may spin for FirstSteps before it sets up a wait().
-  [[nodiscard]] bool may_spin_first(Timeout timeout) {
-    return wait_ != Wait::sleep && timeout > Timeout::zero() && !is_tied();
+  /// Whether a blocking call may spin briefly before it sets up a wait().
+  [[nodiscard]] bool may_spin_first(Timeout timeout) const {
+    return wait_ != Wait::sleep && timeout > Timeout::zero();
+  }
+  /// Its waits must serve forwarding publishers.
+  [[nodiscard]] bool is_tied() {
+    if (session_->ties.version() != ties_seen_) {
+      read_ties();
+    }
+    return !forwarders_.empty();
   }
 
   /// A blocking call whose first attempt has come to nothing. Call end_call() afterwards.
@@ -200,12 +207,6 @@ class Endpoint {
     std::int64_t checked_ns_ = 0;
   };
 
-  [[nodiscard]] bool is_tied() {
-    if (session_->ties.version() != ties_seen_) {
-      read_ties();
-    }
-    return !forwarders_.empty();
-  }
   void read_ties();
   /// Runs `step` on each forwarding publisher that is tied to this endpoint, under its own lock.
   template <typename Step>

@@ -1,4 +1,5 @@
-// LinkReceiver: Mail, fences, retained frames, and the loans of a driver's buffers.
+// LinkReceiver: frames that are not plain, Mail, fences, retained frames, and the loans of a
+// driver's buffers.
 #include "stream/link_receiver.hpp"
 
 #include "os/unix_socket.hpp"
@@ -18,6 +19,37 @@ LinkReceiver::LinkReceiver(LinkEnd link, std::uint32_t& changes)
   if (end.revision >= 1) ring.link().spare_buffers = spare_.count();
   if (end.starts_with_retained) accept_retained();
   ++changes_;
+}
+
+[[gnu::noinline]] Result<bool> LinkReceiver::take(Loan& loan, std::uint32_t leave) {
+  if (!retained_.empty() && take_retained(loan)) return true;
+  FrameCopy& frame = loan.frame;
+  // Each failure means that the publisher dropped a frame. The bound is against one that lies.
+  for (int tries = 0; tries < 64 && ring.peek(frame); ++tries) {
+    if ((frame.marks & leave) != 0) return false;
+    if (lacks_mail(frame.mail)) {
+      TH_TRY(read_mail(frame.mail));
+    }
+    const Known* known = frame.slot < slots_.size() ? &slots_[frame.slot] : nullptr;
+    loan.given = known != nullptr && known->given;
+    if (!(loan.given ? take_given(frame.slot) : ring.take())) continue;
+    wake_sender(abi::waits_for_room);
+    if (!fences_.empty()) {
+      take_fence(loan);
+    }
+    if (known == nullptr || !known->buffer || frame.fenced != bool(loan.fence) ||
+        (frame.marks & abi::failure) != 0) {
+      return refuse(loan);
+    }
+    if (known->buffer->varies() || frame.used > known->buffer->description().size) {
+      if (const Result<> sized = set_sizes(*known->buffer, frame); !sized) {
+        return refuse(loan, sized.error());
+      }
+    }
+    loan.buffer = known->buffer;
+    return true;
+  }
+  return false;
 }
 
 void LinkReceiver::accept_retained() {
@@ -207,7 +239,9 @@ Result<> LinkReceiver::introduce(const wire::Introduction& entry, std::span<Uniq
     ring.link().spare_buffers = spare_.count() / buffer->open_fds();
   }
   slots_.resize(std::max<std::size_t>(slots_.size(), entry.slot + 1));
-  slots_[entry.slot] = {std::move(buffer), entry.given != 0 && end.revision >= 1};
+  const bool given = entry.given != 0 && end.revision >= 1;
+  const bool plain = !given && !buffer->varies();
+  slots_[entry.slot] = {std::move(buffer), given, plain};
   return {};
 }
 

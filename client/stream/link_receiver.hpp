@@ -3,6 +3,7 @@
 #include <map>
 
 #include "link/ring.hpp"
+#include "os/spin_lock.hpp"
 #include "session/updates.hpp"
 #include "stream/loan.hpp"
 #include "stream/retained_packet.hpp"
@@ -25,39 +26,31 @@ class LinkReceiver {
   LinkEnd end;
   RingReceiver ring;
 
+  /// False if there is surely no frame. It reads only the line on which a waiter spins.
+  [[nodiscard]] bool may_have_frame() const { return ring.ready() || !retained_.empty(); }
+  /// The usual case of take(): a frame of fixed size with no fence, in a buffer that is known. If
+  /// that is not what waits, it gives false and takes nothing.
+  [[nodiscard]] bool take_plain(Loan& loan) {
+    FrameCopy& frame = loan.frame;
+    if (!retained_.empty() || !fences_.empty() || !ring.peek(frame)) return false;
+    if (frame.slot >= slots_.size() || lacks_mail(frame.mail)) return false;
+    const Known& known = slots_[frame.slot];
+    if (!known.plain || frame.used > known.buffer->description().size || frame.fenced ||
+        (frame.marks & (abi::failure | abi::redelivered)) != 0) {
+      return false;
+    }
+    // The program is about to read it, and it is in the publisher's cache.
+    if (const void* contents = known.buffer->first_line()) __builtin_prefetch(contents);
+    if (!ring.take()) return false;
+    wake_sender(abi::waits_for_room);
+    loan.given = false;
+    loan.buffer = known.buffer;
+    return true;
+  }
   /// Fills in the loan's frame, buffer and fence. False if no frame is waiting. After
   /// Code::out_of_fds the frame is still in the queue. So is one with any of the marks in `leave`,
   /// and the loan's frame then has them.
-  [[nodiscard]] Result<bool> take(Loan& loan, std::uint32_t leave = 0) {
-    if (!retained_.empty() && take_retained(loan)) return true;
-    FrameCopy& frame = loan.frame;
-    // Each failure means that the publisher dropped a frame. The bound is against one that lies.
-    for (int tries = 0; tries < 64 && ring.peek(frame); ++tries) {
-      if ((frame.marks & leave) != 0) return false;
-      if (lacks_mail(frame.mail)) {
-        TH_TRY(read_mail(frame.mail));
-      }
-      const Known* known = frame.slot < slots_.size() ? &slots_[frame.slot] : nullptr;
-      loan.given = known != nullptr && known->given;
-      if (!(loan.given ? take_given(frame.slot) : ring.take())) continue;
-      wake_sender(abi::waits_for_room);
-      if (!fences_.empty()) {
-        take_fence(loan);
-      }
-      if (known == nullptr || !known->buffer || frame.fenced != bool(loan.fence) ||
-          (frame.marks & abi::failure) != 0) {
-        return refuse(loan);
-      }
-      if (known->buffer->varies() || frame.used > known->buffer->description().size) {
-        if (const Result<> sized = set_sizes(*known->buffer, frame); !sized) {
-          return refuse(loan, sized.error());
-        }
-      }
-      loan.buffer = known->buffer;
-      return true;
-    }
-    return false;
-  }
+  [[nodiscard]] Result<bool> take(Loan& loan, std::uint32_t leave = 0);
 
   /// After take() has failed: whether that frame is there for another try.
   [[nodiscard]] bool still_queued(const Loan& loan) const {
@@ -68,24 +61,33 @@ class LinkReceiver {
   }
   /// Lets go of `lock` until a frame may be waiting, the link ends, or `interrupted()`. False if
   /// the spinner stopped it.
-  template <typename Lock, typename Pace, typename Interrupted>
-  [[nodiscard]] bool spin(Lock& lock, Pace&& spinner, Interrupted interrupted) const {
+  template <typename Lock, typename Interrupted>
+  [[nodiscard]] bool spin(Lock& lock, Spinner& spinner, Interrupted interrupted) const {
     const abi::Word64& ticket = ring.next_ticket();
     const std::uint64_t position = ring.position();
     const abi::Word32& status = ring.link().publisher_status;
     const auto next_writes = ring.next_writes();
-    const bool of_service = end.peer_id != 0;
     lock.unlock();
     bool goes_on = true;
     do {
       for (const void* line : next_writes) claim_line(line);
-      // A request's origin reaches into the entry's second line.
-      if (of_service) __builtin_prefetch(&ticket + 8);
       goes_on = spinner.step();
     } while (goes_on && ticket.load(std::memory_order_relaxed) <= position &&
              status.load(std::memory_order_relaxed) == abi::publishing && !interrupted());
     lock.lock();
     return goes_on;
+  }
+  /// For the first few microseconds of a wait, within which most polled ones end. That is too short
+  /// to need a deadline, and the endpoint's lock is kept unless another thread asks for it.
+  void spin_briefly(const SpinLock& held) const {
+    const abi::Word64& ticket = ring.next_ticket();
+    const std::uint64_t position = ring.position();
+    const auto next_writes = ring.next_writes();
+    for (int steps = 0; steps < 128 && !held.wanted(); ++steps) {
+      for (const void* line : next_writes) claim_line(line);
+      pause_core();
+      if (ticket.load(std::memory_order_relaxed) > position) return;
+    }
   }
   /// For a group's member. See abi::Link::wants_work.
   void want_work() const {
@@ -136,6 +138,8 @@ class LinkReceiver {
   struct Known {
     std::shared_ptr<MappedBuffer> buffer;
     bool given = false;
+    /// It is there, of fixed size, and not given.
+    bool plain = false;
   };
 
   [[nodiscard]] bool lacks_mail(std::uint32_t count) const {

@@ -90,6 +90,10 @@ class LinkSender {
     return knows(slot) || knowledge_of(slot) != Knowledge::unsuitable;
   }
 
+  /// For a lossless link: it has room beyond `reserved`, and prepare() has nothing to do.
+  [[nodiscard]] bool is_ready_for(std::uint32_t slot, std::uint32_t reserved) const {
+    return has_room(reserved) && knows(slot) && mail_.unread_mails() == 0;
+  }
   /// For a lossless link, before a frame is acquired: sends the buffer's fds unless the subscriber
   /// has them. False if it has too much unread.
   [[nodiscard]] Result<bool> prepare(std::uint32_t slot) {
@@ -109,13 +113,10 @@ class LinkSender {
   /// lossless link cannot take it now, and then nothing is counted.
   [[nodiscard]] Result<bool> hand_over(FrameHeader frame, const FrameBody& body, int fence) {
     frame.fenced = fence >= 0;
-    if (lossless()) {
-      if (!served() || !has_room(0) || !suits(frame.slot)) return false;
-      TH_ASSIGN(const bool sent, send_ahead(frame.slot, fence));
-      if (!sent) return false;
+    if (fence >= 0 || !served() || !takes_at_once(frame.slot)) {
+      return hand_over_with_mail(frame, body, fence);
     }
-    // Even if the subscriber has just left. Its queue is then taken back for others, not dropped.
-    enqueue(frame, body, fence);
+    push(frame, body);
     return true;
   }
   /// Queues a retained frame that the subscriber already has from the daemon.
@@ -221,6 +222,9 @@ class LinkSender {
   [[nodiscard]] bool knows(std::uint32_t slot) const {
     return slot < places_.size() && places_[slot].knowledge == Knowledge::introduced;
   }
+  [[nodiscard]] bool takes_at_once(std::uint32_t slot) const {
+    return has_room(0) && knows(slot) && !has_more_to_say_;
+  }
   void enqueue(const FrameHeader& frame, const FrameBody& body, int fence) {
     // The publisher has seen to a lossless link's room, and to its Mail.
     const bool ready = lossless() ? knows(frame.slot) && ring_.queued() < end_.capacity
@@ -230,8 +234,9 @@ class LinkSender {
     }
   }
   void push(FrameHeader frame, const FrameBody& body) {
-    ++places_[frame.slot].lent;
-    places_[frame.slot].last_used = ring_.position();
+    Place& place = places_[frame.slot];
+    ++place.lent;
+    place.last_used = ring_.position();
     ++lent_;
     pool_.retain(frame.slot);
     frame.mail = mail_.sent();
@@ -252,8 +257,7 @@ class LinkSender {
         if (lent_ >= allowance_) collect();
       }
     }
-    return (!lossless() && has_room(0) && knows(slot) && fence < 0 && !has_more_to_say_) ||
-           send_ahead_or_skip(slot, fence);
+    return (!lossless() && fence < 0 && takes_at_once(slot)) || send_ahead_or_skip(slot, fence);
   }
 
   // link_sender.cpp
@@ -269,6 +273,8 @@ class LinkSender {
 
   // link_sender_mail.cpp
   [[nodiscard]] bool send_ahead_or_skip(std::uint32_t slot, int fence);
+  [[nodiscard]] Result<bool> hand_over_with_mail(const FrameHeader& frame, const FrameBody& body,
+                                                 int fence);
   [[nodiscard]] Result<bool> introduce_within_limit(std::uint32_t slot);
   [[nodiscard]] bool within_unread_limit();
   void note_in_driver_loans(std::uint32_t slot);

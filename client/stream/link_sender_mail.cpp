@@ -169,6 +169,18 @@ void LinkSender::note_in_driver_loans(std::uint32_t slot) {
   if (slot < loans.slots) loans.buffer_ids[slot] = pool_[slot].given ? pool_[slot].id : 0;
 }
 
+[[gnu::noinline]] Result<bool> LinkSender::hand_over_with_mail(const FrameHeader& frame,
+                                                               const FrameBody& body, int fence) {
+  if (lossless()) {
+    if (!served() || !has_room(0) || !suits(frame.slot)) return false;
+    TH_ASSIGN(const bool sent, send_ahead(frame.slot, fence));
+    if (!sent) return false;
+  }
+  // Even if the subscriber has just left. Its queue is then taken back for others, not dropped.
+  enqueue(frame, body, fence);
+  return true;
+}
+
 void LinkSender::adopt(const FrameCopy& frame) {
   if (frame.slot >= places_.size()) places_.resize(pool_.size());
   note_in_driver_loans(frame.slot);

@@ -19,10 +19,39 @@ static_assert(max_varying_sizes <= abi::max_lengths);
               " bytes; the limit is ", abi::max_name_size);
 }
 
+[[gnu::noinline]] Result<WriteView> write_in_full(MappedBuffer* buffer) {
+  TH_TRY(check_handle(buffer, "the frame"));
+  TH_ASSIGN(Scope scope, buffer->begin(true, buffer->shared_from_this()));
+  return WriteView(std::move(scope));
+}
+
 }  // namespace
 
-[[gnu::flatten, gnu::noinline]] Result<OutgoingFrame> PublisherState::acquire(Timeout timeout) {
+Result<OutgoingFrame> PublisherState::acquire(Timeout timeout) {
   Lock lock(mutex_);
+  return acquire_locked(lock, timeout);
+}
+
+Result<OutgoingFrame> PublisherState::acquire_locked(Lock& lock, Timeout timeout) {
+  if (!is_unhindered()) return acquire_in_full(lock, timeout);
+  Result<OutgoingFrame> frame = take_free();
+  end_call(lock);
+  return frame;
+}
+
+bool PublisherState::is_unhindered() const {
+  if (closed_ || has_updates() || pending_error_ || !groups_.empty() || acquired_ >= hold_ ||
+      (links_late_since_ns_ | link_lost_ns_ | buffers_late_since_ns_) != 0 || !pool_.any_free() ||
+      pool_.is_given() || pool_.pending_fences() > 0 || pool_.has_reports()) {
+    return false;
+  }
+  return std::ranges::all_of(links_, [this](const auto& link) {
+    return !link->needs_every_frame() || link->is_ready_for(pool_.free_slots().back(), acquired_);
+  });
+}
+
+[[gnu::flatten, gnu::noinline]] Result<OutgoingFrame> PublisherState::acquire_in_full(
+    Lock& lock, Timeout timeout) {
   Result<bool> possible = can_acquire();
   if (possible && !*possible) {
     possible = wait(lock, timeout, [this] { return can_acquire(); });
@@ -92,6 +121,8 @@ OutgoingFrame PublisherState::take_free() {
   ++acquired_;
   MappedBuffer* buffer = pool_[slot].buffer.get();
   buffer->reset_lengths();
+  // The program is about to write it, and it is in its last reader's cache.
+  if (const void* contents = buffer->first_line()) claim_line(contents);
   return {buffer, this, slot};
 }
 
@@ -230,9 +261,9 @@ OutgoingFrame& OutgoingFrame::operator=(OutgoingFrame&& other) noexcept {
 }
 
 [[gnu::flatten]] Result<WriteView> OutgoingFrame::write() {
-  TH_TRY(detail::check_handle(block_, "the frame"));
-  TH_ASSIGN(detail::Scope scope, block_->begin(true, block_->shared_from_this()));
-  return WriteView(std::move(scope));
+  Result<WriteView> view;
+  if (block_ == nullptr || !block_->begin_plain(*view, true)) view = detail::write_in_full(block_);
+  return view;
 }
 
 Result<ReadView> OutgoingFrame::read() const {

@@ -64,6 +64,10 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
     if (closed_ || has_updates()) return apply_updates();
     return {};
   }
+  [[nodiscard]] Result<OutgoingFrame> acquire_locked(Lock& lock, Timeout timeout);
+  /// The usual case: can_acquire() would say yes, and would have nothing to do first.
+  [[nodiscard]] bool is_unhindered() const;
+  [[nodiscard]] Result<OutgoingFrame> acquire_in_full(Lock& lock, Timeout timeout);
   /// Whether a frame can be acquired now. Unless `only_asking`, a buffer is then free.
   [[nodiscard]] Result<bool> can_acquire(bool only_asking = false);
   /// How many frames each lossless queue must keep room for. A driver takes all its buffers at

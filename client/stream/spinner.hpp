@@ -13,18 +13,6 @@ inline void pause_core() {
 #endif
 }
 
-/// For the first moments of a wait, which need no deadline: most polled waits end within them.
-class FirstSteps {
- public:
-  bool step() {
-    pause_core();
-    return ++steps_ < 128;
-  }
-
- private:
-  std::uint32_t steps_ = 0;
-};
-
 /// Paces one wait's spinning.
 class Spinner {
  public:

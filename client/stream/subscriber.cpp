@@ -9,14 +9,26 @@
 namespace tensorheap {
 namespace detail {
 
-[[gnu::flatten, gnu::noinline]] Result<Frame> SubscriberState::receive(Timeout timeout) {
+Result<Frame> SubscriberState::receive(Timeout timeout) {
   Lock lock(mutex_);
-  Result<Loan*> taken = take(true);
-  if (taken && *taken == nullptr && one_plain_link_ && may_spin_first(timeout)) {
-    const std::shared_ptr<LinkReceiver> link = links_.front();
-    std::ignore = link->spin(lock, FirstSteps(), [] { return false; });
-    taken = take(true);
+  if (reads_one_link()) {
+    const std::shared_ptr<LinkReceiver>& link = links_.front();
+    if (!link->may_have_frame() && may_spin_first(timeout) && !is_tied()) {
+      if (is_member_) want_work(true);
+      link->spin_briefly(mutex_);
+    }
+    if (Loan& loan = free_loan(); link->take_plain(loan) && (!is_worker_ || admit(*link, loan))) {
+      begin_hold(loan, link);
+      end_call(lock);
+      return Frame(loan.buffer.get(), &loan);
+    }
   }
+  return receive_in_full(lock, timeout);
+}
+
+[[gnu::flatten, gnu::noinline]] Result<Frame> SubscriberState::receive_in_full(Lock& lock,
+                                                                               Timeout timeout) {
+  Result<Loan*> taken = take(true);
   if (taken && *taken == nullptr) {
     taken = wait(lock, timeout, [this] { return take(true); });
     if (!taken && taken.error().code == Code::timeout) {
@@ -36,7 +48,7 @@ namespace detail {
 }
 
 Result<Loan*> SubscriberState::take(bool would_wait) {
-  if (one_plain_link_ && held_ < hold_ && !has_updates()) {
+  if (reads_one_link()) {
     auto taken = take_from(links_.front());
     if (!taken || *taken != nullptr) return taken;
     if (!links_.front()->over() && !pending_error_) {
@@ -49,11 +61,17 @@ Result<Loan*> SubscriberState::take(bool would_wait) {
 
 Result<Loan*> SubscriberState::take_from(const std::shared_ptr<LinkReceiver>& link) {
   Loan& loan = free_loan();
-  Result<bool> taken = link->take(loan, marks_to_leave_);
-  if (!taken) taken = take_again(*link, loan, taken.error());
-  if (is_worker_ && taken.value_or(true)) taken = admit(*link, loan, std::move(taken));
-  TH_TRY(taken);
-  if (!*taken) return nullptr;
+  if (!link->may_have_frame()) return nullptr;
+  if (!link->take_plain(loan)) {
+    TH_ASSIGN(const bool taken, take_unusual(*link, loan));
+    if (!taken) return nullptr;
+  }
+  if (is_worker_ && !admit(*link, loan)) return nullptr;
+  begin_hold(loan, link);
+  return &loan;
+}
+
+void SubscriberState::begin_hold(Loan& loan, const std::shared_ptr<LinkReceiver>& link) {
   if (wants_work_) want_work(false);
   free_loans_.pop_back();
   ++held_;
@@ -64,13 +82,6 @@ Result<Loan*> SubscriberState::take_from(const std::shared_ptr<LinkReceiver>& li
   abi::Held& record = link->ring.link().held[loan.index % abi::max_hold];
   record.sequence.store(loan.frame.sequence, std::memory_order_relaxed);
   record.since_ns.store(coarse_ns(), std::memory_order_relaxed);
-  // The budget has one descriptor for each held buffer, and little room for their fences.
-  constexpr std::uint32_t many_frames = 8;
-  if (loan.fence && held_ > many_frames && Fence::check(loan.fence.get()).value_or(false) &&
-      Fence::failure_of(loan.fence.get()) == 0) {
-    loan.fence.reset();
-  }
-  return &loan;
 }
 
 bool SubscriberState::spin(Lock& lock, Spinner& spinner) {
@@ -150,7 +161,7 @@ OriginView Loan::origin() const {
 
 namespace {
 
-[[gnu::noinline]] Result<> await_fence(const Loan& loan, Timeout timeout) {
+Result<> await_fence(const Loan& loan, Timeout timeout) {
   const int fence = loan.fence.get();
   const auto whose = [&] {
     return concat("the fence of frame ", loan.frame.sequence, " from ", loan.link->end.peer);
@@ -168,6 +179,13 @@ namespace {
                 std::generic_category().message(failure));
   }
   return {};
+}
+
+[[gnu::noinline]] Result<ReadView> read_in_full(MappedBuffer* buffer, Loan* loan, Timeout timeout) {
+  TH_TRY(check_handle(buffer, "the frame"));
+  if (loan->fence) TH_TRY(await_fence(*loan, timeout));
+  TH_ASSIGN(Scope scope, buffer->begin(false, nullptr, loan));
+  return ReadView(std::move(scope));
 }
 
 }  // namespace
@@ -206,12 +224,11 @@ std::span<const std::byte> Frame::metadata() const {
 }
 
 [[gnu::flatten]] Result<ReadView> Frame::read(Timeout timeout) const {
-  TH_TRY(detail::check_handle(block_, "the frame"));
-  if (loan_->fence) {
-    TH_TRY(detail::await_fence(*loan_, timeout));
+  Result<ReadView> view;
+  if (block_ == nullptr || loan_->fence || !block_->begin_plain(*view, false, loan_)) {
+    view = detail::read_in_full(block_, loan_, timeout);
   }
-  TH_ASSIGN(detail::Scope scope, block_->begin(false, nullptr, loan_));
-  return ReadView(std::move(scope));
+  return view;
 }
 
 void Frame::release() {

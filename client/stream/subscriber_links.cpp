@@ -99,11 +99,20 @@ void SubscriberState::add_link(LinkEnd link, std::vector<std::uint64_t>& missed)
   refusal_.clear();
 }
 
-[[gnu::noinline]] Result<bool> SubscriberState::take_again(LinkReceiver& link, Loan& loan,
-                                                           const Error& error) {
-  if (error.code != Code::out_of_fds || !link.still_queued(loan)) return Failure(error);
-  close_idle_descriptors(this);
-  return link.take(loan, marks_to_leave_);
+[[gnu::noinline]] Result<bool> SubscriberState::take_unusual(LinkReceiver& link, Loan& loan) {
+  Result<bool> taken = link.take(loan, marks_to_leave_);
+  if (!taken && taken.error().code == Code::out_of_fds && link.still_queued(loan)) {
+    close_idle_descriptors(this);
+    taken = link.take(loan, marks_to_leave_);
+  }
+  if (!taken && !link.still_queued(loan) && passes_over(link, loan, taken.error())) return false;
+  // The budget has one descriptor for each held buffer, and little room for their fences.
+  constexpr std::uint32_t many_frames = 8;
+  if (taken.value_or(false) && loan.fence && held_ >= many_frames &&
+      Fence::check(loan.fence.get()).value_or(false) && Fence::failure_of(loan.fence.get()) == 0) {
+    loan.fence.reset();
+  }
+  return taken;
 }
 
 void SubscriberState::note_end(const LinkReceiver& link) {

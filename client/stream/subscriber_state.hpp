@@ -54,6 +54,12 @@ class SubscriberState : public Endpoint, public std::enable_shared_from_this<Sub
   // These need `mutex_`. A null loan means that no frame is waiting.
 
   // subscriber.cpp
+  /// It may take a frame, and nothing but one link's queue needs looking at.
+  [[nodiscard]] bool reads_one_link() const {
+    return one_plain_link_ && held_ < hold_ && !has_updates();
+  }
+  /// For all but a plain frame that comes at once.
+  [[nodiscard]] Result<Frame> receive_in_full(Lock& lock, Timeout timeout);
   /// A call that would wait fails at the hold limit even if no frame is there yet.
   [[nodiscard]] Result<Loan*> take(bool would_wait);
   [[nodiscard]] Result<Loan*> take_from(const std::shared_ptr<LinkReceiver>& link);
@@ -63,10 +69,13 @@ class SubscriberState : public Endpoint, public std::enable_shared_from_this<Sub
     return *free_loans_.back();
   }
   /// If `is_worker_`, it judges what a link has given. False if the program is not to see it.
-  [[nodiscard]] virtual Result<bool> admit(LinkReceiver& /*link*/, Loan& /*loan*/,
-                                           Result<bool> taken) {
-    return taken;
+  [[nodiscard]] virtual bool admit(LinkReceiver& /*link*/, Loan& /*loan*/) { return true; }
+  /// For a frame that had to be refused. True if the program is not to hear of it.
+  [[nodiscard]] virtual bool passes_over(LinkReceiver& /*link*/, Loan& /*loan*/,
+                                         const Error& /*why*/) {
+    return false;
   }
+  void begin_hold(Loan& loan, const std::shared_ptr<LinkReceiver>& link);
   [[nodiscard]] bool spin(Lock& lock, Spinner& spinner) override;
   [[nodiscard]] bool worth_spinning() const override { return !links_.empty(); }
   [[nodiscard]] bool sleep_on_futex(Lock& lock, Timeout at_most) override;
@@ -106,8 +115,8 @@ class SubscriberState : public Endpoint, public std::enable_shared_from_this<Sub
   void read_sockets() override;
   void arm(WatchList& list) override;
   [[nodiscard]] bool ready() override;
-  /// After `link` has failed to fill `loan`.
-  [[nodiscard]] Result<bool> take_again(LinkReceiver& link, Loan& loan, const Error& error);
+  /// For what LinkReceiver::take_plain() leaves.
+  [[nodiscard]] Result<bool> take_unusual(LinkReceiver& link, Loan& loan);
   [[nodiscard]] Failure fail_at_hold_limit() const;
   [[nodiscard]] std::string why_no_frame() const;
   /// False if the loan must be kept until its fence signals.
