@@ -71,13 +71,16 @@ struct PinnedMemory {
 ExternalMemory to_external(nb::handle memory) {
   const nb::object parts = arena_helper("_pin")(memory);
   const nb::object view = parts[0];
-  const Py_buffer& bytes = *PyMemoryView_GET_BUFFER(view.ptr());
+  Py_buffer lent{};
+  if (PyObject_GetBuffer(view.ptr(), &lent, PyBUF_WRITABLE) != 0) throw nb::python_error();
+  const std::span bytes(static_cast<std::byte*>(lent.buf), static_cast<std::size_t>(lent.len));
+  PyBuffer_Release(&lent);
   const auto unpin = [](PinnedMemory* pinned) {
     const nb::gil_scoped_acquire locked;
     const nb::error_scope pending;
     delete pinned;
   };
-  return {.bytes = {static_cast<std::byte*>(bytes.buf), static_cast<std::size_t>(bytes.len)},
+  return {.bytes = bytes,
           .fd = parts[1].is_none() ? -1 : to_fd(parts[1]),
           .fd_offset = to_unsigned(parts[2], "the memory's offset"),
           .owner = std::shared_ptr<PinnedMemory>(new PinnedMemory{view}, unpin)};

@@ -134,8 +134,10 @@ nb::object describe(const Image& image) {
 
 }  // namespace
 
+std::string class_name(nb::handle value) { return nb::str(value.type().attr("__name__")).c_str(); }
+
 void wrong_type(nb::handle value, std::string_view what, std::string_view wanted) {
-  const auto message = concat(what, " must be ", wanted, ", not ", Py_TYPE(value.ptr())->tp_name);
+  const auto message = concat(what, " must be ", wanted, ", not ", class_name(value));
   throw nb::type_error(message.c_str());
 }
 

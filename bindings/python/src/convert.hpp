@@ -13,6 +13,7 @@
 
 namespace tensorheap::python {
 
+std::string class_name(nb::handle value);
 /// Raises TypeError: "`what` must be `wanted`, not" the type of `value`.
 [[noreturn]] void wrong_type(nb::handle value, std::string_view what, std::string_view wanted);
 

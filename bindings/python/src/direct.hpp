@@ -1,11 +1,13 @@
 // Python's C API, for the few calls and objects that every frame goes through. There, nanobind's
 // argument matching and its table of instances took longer than the hand-off itself.
+// Keep to the limited API of Python 3.12, so that one wheel serves that and every later version.
 #pragma once
 
 #include <array>
 #include <cstring>
 #include <new>
 #include <utility>
+#include <vector>
 
 #include "calls.hpp"
 
@@ -41,10 +43,13 @@ struct Box {
 
   static inline PyTypeObject* type = nullptr;
 
-  static nb::handle define(const char* name, const char* doc) {
-    std::array<PyType_Slot, 3> slots = {
-        {{Py_tp_dealloc, reinterpret_cast<void*>(destroy)}, {Py_tp_doc, const_cast<char*>(doc)}}};
-    PyType_Spec spec{name, sizeof(Box), 0, Py_TPFLAGS_DISALLOW_INSTANTIATION, slots.data()};
+  static nb::handle define(const char* name, const char* doc, std::vector<PyType_Slot> slots = {},
+                           unsigned flags = 0) {
+    slots.push_back({Py_tp_dealloc, reinterpret_cast<void*>(destroy)});
+    slots.push_back({Py_tp_doc, const_cast<char*>(doc)});
+    slots.emplace_back();
+    flags |= Py_TPFLAGS_DISALLOW_INSTANTIATION;
+    PyType_Spec spec{name, sizeof(Box), 0, flags, slots.data()};
     type = reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&spec));
     if (type == nullptr) throw nb::python_error();
     return type;
@@ -72,7 +77,7 @@ struct Box {
     } else {
       PyObject_Free(object);
     }
-    Py_DECREF(type);
+    Py_DECREF(reinterpret_cast<PyObject*>(type));
   }
 };
 
@@ -88,6 +93,10 @@ nb::object make_instance(Arguments&&... arguments) {
 
 /// Whether `keywords`, the names in a call, are just "timeout".
 bool only_timeout(PyObject* keywords);
+
+/// Calls `function` with `self` before the arguments of a vectorcall.
+PyObject* call_method(nb::handle function, PyObject* self, PyObject* const* arguments,
+                      Py_ssize_t count, PyObject* keywords) noexcept;
 
 /// Has the usual calls of a method go straight to `Plain`, and others to nanobind as before. It is
 /// `Plain`(self), `Plain`(self, timeout) or `Plain`(self, argument, timeout); the timeout is a
@@ -117,8 +126,7 @@ void add_shortcut(Class& type, const char* name) {
         }
       });
     }
-    const nb::object bound = nb::steal(PyMethod_New(general.ptr(), self));
-    return bound ? PyObject_Vectorcall(bound.ptr(), arguments, count, keywords) : nullptr;
+    return call_method(general, self, arguments, count, keywords);
   };
   type.attr(name) = make_method(
       type, {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(+call)),

@@ -83,6 +83,17 @@ class PyMemory {
   [[nodiscard]] virtual bool is_open() const = 0;
 };
 
+/// A member that counts the objects of its class. Guarded by the GIL.
+template <typename Class>
+struct InstanceCount {
+  InstanceCount() { ++value; }
+  InstanceCount(const InstanceCount& /*other*/) { ++value; }
+  InstanceCount& operator=(const InstanceCount& /*other*/) = default;
+  ~InstanceCount() { --value; }
+
+  static inline std::size_t value = 0;
+};
+
 class PyBuffer final : public PyMemory {
  public:
   PyBuffer(Buffer buffer, nb::object client);
@@ -105,6 +116,7 @@ class PyBuffer final : public PyMemory {
   std::shared_ptr<Buffer> buffer_;
   std::string id_;
   bool released_ = false;
+  InstanceCount<PyBuffer> count_;
 };
 
 /// A keyword argument, for which the function itself says what None means.

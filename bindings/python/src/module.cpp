@@ -33,6 +33,7 @@ NB_MODULE(_native, module) {
   WithoutGil::remember_main_thread();
   module.attr("version") = to_python(tensorheap::version());
   module.attr("MAX_METADATA_SIZE") = tensorheap::max_metadata_size;
+  module.def("count_buffer_objects", [] { return InstanceCount<PyBuffer>::value; });
   bind_layout_rules(module);
   bind_scope(module);
   bind_buffer(module);

@@ -148,8 +148,7 @@ SourceArrays::SourceArrays(nb::handle given, const Layout& bounds) {
   }
   if (!is_mapping(given)) {
     raise(Code::layout_mismatch, "a frame of ", to_string(bounds),
-          " takes a mapping from the names of its fields to arrays, not ",
-          Py_TYPE(given.ptr())->tp_name);
+          " takes a mapping from the names of its fields to arrays, not ", class_name(given));
   }
   for (const nb::handle name : given) {
     const Field& field = *unwrap(find_field(bounds, to_text(name, "a field's name")));

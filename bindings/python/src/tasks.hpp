@@ -27,7 +27,7 @@ inline auto timed_coroutine(const char* name) {
 /// Has the tasks that wait on `endpoint` look again, after a change that its fd does not show.
 inline void wake_tasks(nb::handle endpoint) {
   static const nb::handle waiting = imported("tensorheap._asyncio", "waiting").release();
-  if (PyDict_GET_SIZE(waiting.ptr()) > 0) coroutine("wake")(endpoint);
+  if (PyDict_Size(waiting.ptr()) > 0) coroutine("wake")(endpoint);
 }
 
 }  // namespace tensorheap::python

@@ -1,9 +1,10 @@
 import os
 from collections.abc import Coroutine, Generator, Iterable, Mapping
-from typing import Any, Literal, NoReturn, Protocol, Self, TypeAlias
+from typing import Any, Literal, NoReturn, Protocol, TypeAlias
 
 from _typeshed import FileDescriptorLike, ReadableBuffer
 from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Self
 
 from tensorheap._layout import Layout, Needs, Region, Traits
 from tensorheap._values import Origin
@@ -34,6 +35,7 @@ def connect(
 def complete(layout: Layout | int, /) -> Layout: ...
 def byte_size(layout: Layout | int, /) -> int: ...
 def matches(actual: Layout | int, expected: Layout | int, /) -> bool: ...
+def count_buffer_objects() -> int: ...
 def drm_fourccs() -> dict[str, int]: ...
 def import_dlpack(tensor: _DLPackTensor, /) -> tuple[NDArray[Any], str]: ...
 

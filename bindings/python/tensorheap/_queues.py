@@ -1,19 +1,30 @@
 """Buffers between processes, by pickle: a token that holds the buffer until it is opened.
 
 multiprocessing.Queue.put() does not pickle. A feeder thread does, some time later, so a buffer that
-is released straight after put() must keep its hold until that thread has caught up.
+is released straight after put() must keep its hold until that thread has caught up. Python does not
+say when that is, but two things prove it: the queue is empty, or nothing refers to the buffer.
 """
 
+import contextlib
+import gc
 import os
+import queue
+import sys
 import threading
 import time
 import weakref
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from tensorheap import _native
 
 KEEP_SECONDS = 600.0
-_POLL_SECONDS = 0.001
+_SWEEP_SECONDS = 0.01
+_CLOSE_POLL_SECONDS = 0.001
 _CLOSE_PATIENCE_SECONDS = 1.0
+
+#: A released buffer, and the feeders that may still have it.
+_Parked: TypeAlias = tuple["weakref.ref[_native.Buffer]", list[threading.Thread]]
 
 
 class _Process:
@@ -21,8 +32,11 @@ class _Process:
 
     def __init__(self) -> None:
         self.clients: dict[str, _native.Client] = {}
-        self.lock = threading.RLock()
-        self.parked: list[weakref.ref[_native.Buffer]] = []
+        #: For each feeder, a weak reference to its queue.
+        self.queues = weakref.WeakKeyDictionary[threading.Thread, Callable[[], Any]]()
+        self.parked: queue.SimpleQueue[_Parked] = queue.SimpleQueue()
+        #: Taken for good by whoever starts the sweeper.
+        self.has_sweeper = threading.Lock()
 
 
 _process = _Process()
@@ -36,44 +50,69 @@ def reopen(directory: str, token: str) -> _native.Buffer:
     return _process.clients[directory].open(token)
 
 
-def _a_queue_is_sending() -> bool:
-    for thread in threading.enumerate():
-        if thread.name == "QueueFeederThread":
-            # An idle feeder waits on the condition that is its second argument. If a later Python
-            # changes that, it always seems busy, and buffers go when their objects do.
-            arguments = getattr(thread, "_args", ())
-            if not any(getattr(condition, "_waiters", None) for condition in arguments[1:2]):
-                return True
-    return False
+def _find_queues(feeders: list[threading.Thread]) -> None:
+    """Searches the whole heap, so it is done once for a feeder. Its queue may be gone already."""
+    found: dict[int, Callable[[], Any]] = {}
+    if module := sys.modules.get("multiprocessing.queues"):
+        kinds = [module.Queue]
+        for kind in kinds:
+            kinds += kind.__subclasses__()
+        for owner in gc.get_referrers(*kinds):
+            if type(owner) in kinds:
+                found |= {id(part): weakref.ref(owner) for part in vars(owner).copy().values()}
+    for feeder in feeders:
+        _process.queues[feeder] = found.get(id(feeder), lambda: None)
+
+
+def _may_be_sending(feeder: threading.Thread) -> bool:
+    # An item counts from before the feeder sees it until it has been received.
+    owner = _process.queues[feeder]()
+    return (owner is None or owner.qsize() > 0) and feeder.is_alive()
+
+
+def _busy_feeders() -> list[threading.Thread]:
+    feeders = [thread for thread in threading.enumerate() if thread.name == "QueueFeederThread"]
+    if new := [feeder for feeder in feeders if feeder not in _process.queues]:
+        _find_queues(new)
+    return list(filter(_may_be_sending, feeders))
 
 
 def drop_later(buffer: _native.Buffer) -> bool:
     """Takes over the end of a release if the buffer may still be waiting in a queue."""
-    if not _a_queue_is_sending():
+    if not (feeders := _busy_feeders()):
         return False
-    with _process.lock:
-        _process.parked.append(weakref.ref(buffer))
-        if len(_process.parked) == 1:
-            threading.Thread(target=_drop_parked, name="tensorheap", daemon=True).start()
+    _process.parked.put((weakref.ref(buffer), feeders))
+    if _process.has_sweeper.acquire(blocking=False):
+        # No thread starts while the interpreter exits, and then the hold ends with the process.
+        with contextlib.suppress(RuntimeError):
+            threading.Thread(target=_sweep, name="tensorheap", daemon=True).start()
     return True
 
 
-def _drop_parked() -> None:
+def _still_parked(parked: _Parked) -> bool:
+    """Ends the buffer's hold once each of its feeders has been seen with nothing to send."""
+    reference, feeders = parked
+    feeders[:] = filter(_may_be_sending, feeders)
+    if (buffer := reference()) is not None and not feeders:
+        buffer._drop()
+    return buffer is not None and bool(feeders)
+
+
+def _sweep() -> None:
+    parked: list[_Parked] = []
     while True:
-        time.sleep(_POLL_SECONDS)
-        with _process.lock:
-            if _a_queue_is_sending():
-                _process.parked = [parked for parked in _process.parked if parked() is not None]
-            else:
-                while _process.parked:
-                    if (buffer := _process.parked.pop()()) is not None:
-                        buffer._drop()
-            if not _process.parked:
-                return
+        if not parked:
+            parked.append(_process.parked.get())
+        time.sleep(_SWEEP_SECONDS)
+        while not _process.parked.empty():
+            parked.append(_process.parked.get())
+        parked = list(filter(_still_parked, parked))
 
 
 def let_queues_send() -> None:
-    """Before a client lets go of everything. A queue whose pipe is full is not waited out."""
+    """Before a client lets go of everything. A queue that nobody reads is not waited out."""
     deadline = time.monotonic() + _CLOSE_PATIENCE_SECONDS
-    while _a_queue_is_sending() and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
+    feeders = _busy_feeders()
+    while feeders and _native.count_buffer_objects() > 0 and time.monotonic() < deadline:
+        time.sleep(_CLOSE_POLL_SECONDS)
+        feeders = list(filter(_may_be_sending, feeders))

@@ -1,6 +1,8 @@
+import gc
 import multiprocessing
 import subprocess
 import sys
+import threading
 
 import pytest
 from support.daemon import wait_until
@@ -67,6 +69,70 @@ def test_a_buffer_released_behind_a_full_pipe_arrives_and_then_goes(client, daem
     with queue.get(timeout=30) as arrived:
         assert arrived.id == buffer.id
     wait_until(lambda: not daemon.buffers())
+    queue.close()
+    queue.join_thread()
+
+
+@pytest.fixture
+def uncached(daemon):
+    with th.connect(cache_bytes=0) as client:
+        yield client
+
+
+class SlowToPickle:
+    """Holds a queue's feeder up, in the middle of an item."""
+
+    def __init__(self):
+        self.reached, self.go_on = threading.Event(), threading.Event()
+
+    def __reduce__(self):
+        self.reached.set()
+        self.go_on.wait()
+        return int, ()
+
+
+@pytest.mark.parametrize("kind", ["Queue", "JoinableQueue"])
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_buffer_released_while_its_item_is_being_pickled_arrives(uncached, daemon, kind, frozen):
+    queue, slow, buffer = getattr(multiprocessing, kind)(), SlowToPickle(), uncached.allocate(8)
+    queue.put([slow, {"nested": buffer}])
+    slow.reached.wait()
+    if frozen:
+        gc.freeze()  # Nothing can find the queue now.
+    buffer.release()
+    gc.unfreeze()
+    assert [each["id"] for each in daemon.buffers()] == [buffer.id]
+    slow.go_on.set()
+    with queue.get(timeout=30)[1]["nested"] as arrived:
+        assert arrived.id == buffer.id
+    queue.close()
+    queue.join_thread()
+    wait_until(lambda: not daemon.buffers())
+
+
+def test_a_release_beside_an_empty_queue_is_not_put_off(start_daemon):
+    start_daemon('[quotas.per_client]\nbytes = "1M"')
+    queue = multiprocessing.Queue()
+    queue.put(None)
+    queue.get()
+    with th.connect(cache_bytes=0) as client:
+        released = []
+        for _ in range(20):
+            released.append(client.allocate(600_000))
+            released[-1].release()
+        with client.allocate(600_000), pytest.raises(th.QuotaExceeded):
+            client.allocate(600_000)
+    queue.close()
+    queue.join_thread()
+
+
+def test_beside_an_unread_queue_a_released_buffer_goes_with_its_object(uncached, daemon):
+    queue = multiprocessing.Queue()
+    queue.put(None)
+    for _ in range(20):
+        uncached.allocate(8).release()
+    wait_until(lambda: not daemon.buffers())
+    assert [thread.name for thread in threading.enumerate()].count("tensorheap") == 1
     queue.close()
     queue.join_thread()
 
