@@ -1,18 +1,31 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+# A wheel for Python 3.12 or later is built for the stable ABI, which scikit-build-core asks for here.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy
+             ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-find_package(nanobind CONFIG REQUIRED)
+find_package(nanobind 2.10 CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(tensorheap_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tensorheap ${sources})
+if(TARGET tensorheap_arena)
+  list(FILTER sources EXCLUDE REGEX "/arena_absent[.]cpp$")
+else()
+  list(FILTER sources EXCLUDE REGEX "/arena[.]cpp$")
+endif()
+nanobind_add_module(tensorheap_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tensorheap
+                    ${sources})
 # A frame makes dozens of calls into Python, and each would go by way of a stub.
 target_compile_options(tensorheap_python PRIVATE -fno-plt)
-target_compile_options(nanobind-static PRIVATE -w -fno-plt)
-target_link_libraries(tensorheap_python PRIVATE tensorheap_arena tensorheap_client_static Python::NumPy)
+get_target_property(runtime tensorheap_python LINK_LIBRARIES)
+list(FILTER runtime INCLUDE REGEX ^nanobind)
+target_compile_options(${runtime} PRIVATE -w -fno-plt)
+target_link_libraries(tensorheap_python PRIVATE $<TARGET_NAME_IF_EXISTS:tensorheap_arena>
+                      tensorheap_client_static Python::NumPy)
 # For the tables of options.
 target_include_directories(tensorheap_python PRIVATE ${PROJECT_SOURCE_DIR}/client)
-# A process may also load libtensorheap.so, of any version, so the copy in here stays private.
-target_link_options(tensorheap_python PRIVATE -Wl,--exclude-libs,ALL)
+# A process may also load libtensorheap.so or libstdc++, of any version, so copies in here stay private.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(tensorheap_python PRIVATE -Wl,--version-script=${exports})
+set_target_properties(tensorheap_python PROPERTIES LINK_DEPENDS ${exports})
 
 # Most of the compile time goes into nanobind's headers, so they are read once.
 set(package ${PROJECT_BINARY_DIR}/python/tensorheap)
@@ -21,11 +34,16 @@ set_target_properties(tensorheap_python PROPERTIES OUTPUT_NAME _native UNITY_BUI
 
 if(SKBUILD)
   install(TARGETS tensorheap_python DESTINATION tensorheap COMPONENT wheel)
-  if(TENSORHEAP_DAEMON)
-    add_dependencies(tensorheap_python tensorheapd tensorheap_cli)
-    install(PROGRAMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/tensorheap
-                     ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/tensorheapd
-            DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+  foreach(program tensorheapd tensorheap_cli tensorheap_plan)
+    if(TARGET ${program})
+      add_dependencies(tensorheap_python ${program})
+      install(PROGRAMS $<TARGET_FILE:${program}> DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+    endif()
+  endforeach()
+  # ./dev wheel builds the programs once for every Python, and gives them with their libraries.
+  if(TENSORHEAP_WHEEL_DATA)
+    install(DIRECTORY ${TENSORHEAP_WHEEL_DATA}/ DESTINATION ${SKBUILD_DATA_DIR} USE_SOURCE_PERMISSIONS
+            COMPONENT wheel)
   endif()
   return()
 endif()

@@ -24,11 +24,11 @@ async def total(subscriber: th.Subscriber) -> int:
 
 async def main() -> None:
     with th.connect() as client:
-        totals = {}
-        async with asyncio.TaskGroup() as tasks:
-            for name, step in {"left": 1, "right": 2}.items():
-                totals[name] = tasks.create_task(total(client.subscribe(name, policy="lossless")))
-                tasks.create_task(count(client.publish(name, th.Tensor(1, "int64")), step))
+        totals, counters = {}, []
+        for name, step in {"left": 1, "right": 2}.items():
+            totals[name] = asyncio.create_task(total(client.subscribe(name, policy="lossless")))
+            counters.append(count(client.publish(name, th.Tensor(1, "int64")), step))
+        await asyncio.gather(*counters, *totals.values())
         print({name: task.result() for name, task in totals.items()})
 
 

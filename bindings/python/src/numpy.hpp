@@ -6,6 +6,8 @@
 #include "calls.hpp"
 #include "tensorheap/layout.hpp"
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+// Built with the headers of NumPy 2, it then also loads in NumPy 1.24, whose API is that of 1.23.
+#define NPY_TARGET_VERSION NPY_1_23_API_VERSION
 #include <numpy/arrayobject.h>
 
 namespace tensorheap::python {

@@ -6,6 +6,7 @@
 #include <nanobind/ndarray.h>
 
 #include "convert.hpp"
+#include "dlpack.hpp"
 #include "numpy.hpp"
 
 namespace tensorheap::python {
@@ -87,15 +88,6 @@ struct ArrayMaker {
     return make(plane.offset, plane.sample, rank, shape.data(), strides.data());
   }
 };
-
-/// The tensor in a DLPack capsule. A versioned one has four words before it.
-nb::dlpack::dltensor& tensor_in(nb::handle capsule) {
-  const char* name = PyCapsule_GetName(capsule.ptr());
-  auto* start = static_cast<std::byte*>(PyCapsule_GetPointer(capsule.ptr(), name));
-  constexpr std::size_t header = 2 * sizeof(std::uint64_t) + 2 * sizeof(void*);
-  const bool versioned = std::string_view(name) == "dltensor_versioned";
-  return *reinterpret_cast<nb::dlpack::dltensor*>(start + (versioned ? header : 0));
-}
 
 std::string dtype_name(const nb::dlpack::dtype& dtype) {
   constexpr std::array kinds = {"int", "uint", "float", "handle", "bfloat", "complex"};
@@ -195,11 +187,7 @@ nb::object ArrayScope::to_dlpack(const nb::kwargs& options) const {
                printable(join(to_texts(arrays_, "a field's name"))));
     throw nb::buffer_error(message.c_str());
   }
-  nb::object capsule = arrays_.attr("__dlpack__")(**options);
-  if (bits_of_bfloat16_) {
-    tensor_in(capsule).dtype.code = static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bfloat);
-  }
-  return capsule;
+  return export_dlpack(arrays_, bits_of_bfloat16_, options);
 }
 
 void freeze(nb::handle arrays) {

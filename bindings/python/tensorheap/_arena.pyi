@@ -1,8 +1,9 @@
 import os
 from collections.abc import Callable, Iterable
-from typing import Self, TypeAlias
+from typing import TypeAlias
 
 from _typeshed import FileDescriptorLike, ReadableBuffer, WriteableBuffer
+from typing_extensions import Self
 
 from tensorheap._layout import Blob, Needs, Region, Tensor
 from tensorheap._native import Buffer, Client, Scope

@@ -59,6 +59,47 @@ def countdown(timeout: float | None) -> Callable[[], float | None]:
     return lambda: None if timeout is None else max(timeout - (time.monotonic() - start), 0)
 
 
+class Sleeper:
+    """One task's wait, with its time limit, which runs for as long as a `with` block.
+
+    The limit wakes the task and does not cancel it, so it cannot swallow a real cancellation.
+    """
+
+    def __init__(self, timeout: float | None) -> None:
+        import asyncio
+
+        self._woken = asyncio.Event()
+        self._time_is_up = False
+        loop = asyncio.get_running_loop()
+        self._timer = None if timeout is None else loop.call_later(timeout, self._expire)
+
+    def __enter__(self) -> "Sleeper":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _expire(self) -> None:
+        self._time_is_up = True
+        self.wake()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def sleep(self) -> bool:
+        """Until wake(). False once the time is up."""
+        await self._woken.wait()
+        self._woken.clear()
+        return not self._time_is_up
+
+    async def until(self, attempt: Callable[[], T | None]) -> T | None:
+        """The first result of attempt(), or None once the time is up."""
+        while (result := attempt()) is None and await self.sleep():
+            pass
+        return result
+
+
 async def _until(
     endpoint: Endpoint, attempt: Callable[[], T | None], timeout: float | None
 ) -> T | None:
@@ -69,13 +110,8 @@ async def _until(
     await asyncio.sleep(0)
     if (result := attempt()) is not None:
         return result
-    ready = asyncio.Event()
-    with watching(endpoint, ready.set), contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout):
-            while (result := attempt()) is None:
-                await ready.wait()
-                ready.clear()
-    return result
+    with Sleeper(timeout) as sleeper, watching(endpoint, sleeper.wake):
+        return await sleeper.until(attempt)
 
 
 # When the time is up, the last try raises the library's own Timeout, which names the cause.

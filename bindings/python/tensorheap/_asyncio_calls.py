@@ -2,17 +2,18 @@
 
 import contextlib
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tensorheap._asyncio import countdown, watching
+from tensorheap._asyncio import Sleeper, countdown, watching
 from tensorheap._errors import Error, HoldLimit
 from tensorheap._native import Buffer, Caller, Frame, PendingCall
 
 if TYPE_CHECKING:
     import asyncio
 
-T = TypeVar("T")
+_TrySubmit: TypeAlias = Callable[[], PendingCall | None]
 
 #: How long other tasks get to release a reply, before the caller's limit on those is an error.
 _HOLD_PATIENCE_SECONDS = 5.0
@@ -22,13 +23,10 @@ class _Reader:
     """Wakes those of one loop's tasks whose calls have ended, and the next that wants a place."""
 
     def __init__(self, caller: Caller) -> None:
-        import asyncio
-
         self._caller = caller
-        #: The call that each waits for, or None for a place.
-        self._sleepers: dict[asyncio.Event, PendingCall | None] = {}
+        self._calls: dict[Sleeper, PendingCall] = {}
         #: Tasks that want a place take turns, so that a reply wakes one of them and not all.
-        self._queue = asyncio.Lock()
+        self._queue: deque[Sleeper] = deque()
         self._at_hold_limit_since: float | None = None
         self.users = 0
         self.watch = contextlib.ExitStack()
@@ -41,45 +39,53 @@ class _Reader:
             self._caller._poll()
         except Error:
             # Each meets the error in its own next try.
-            ready = list(self._sleepers)
+            ready = list(self._calls)
         else:
-            # Replies first, since those that are not taken count against the places.
-            ready = [event for event, call in self._sleepers.items() if call and call._ended()]
-            ready += [event for event, call in self._sleepers.items() if call is None]
-        for event in ready:
-            event.set()
+            ready = [sleeper for sleeper, call in self._calls.items() if call._ended()]
+        # Replies first, since those that are not taken count against the places.
+        for sleeper in ready:
+            sleeper.wake()
+        if self._queue:
+            self._queue[0].wake()
 
-    async def until(self, attempt: Callable[[], T | None], call: PendingCall | None) -> T:
-        import asyncio
-
-        ready = asyncio.Event()
-        self._sleepers[ready] = call
+    async def result(self, call: PendingCall, sleeper: Sleeper) -> Frame | None:
+        self._calls[sleeper] = call
         try:
-            while (outcome := attempt()) is None:
-                await ready.wait()
-                ready.clear()
-            return outcome
+            return await sleeper.until(call.try_result)
         finally:
-            del self._sleepers[ready]
+            del self._calls[sleeper]
 
-    async def in_turn(self, try_submit: Callable[[], PendingCall | None]) -> PendingCall:
+    async def in_turn(self, try_submit: _TrySubmit, sleeper: Sleeper) -> PendingCall | None:
+        self._queue.append(sleeper)
+        try:
+            return await sleeper.until(lambda: self._take_turn(try_submit, sleeper))
+        finally:
+            had_the_turn = self._queue[0] is sleeper
+            self._queue.remove(sleeper)
+            if had_the_turn and self._queue:
+                self._queue[0].wake()
+
+    def _take_turn(self, try_submit: _TrySubmit, sleeper: Sleeper) -> PendingCall | None:
         import asyncio
 
-        async with self._queue:
-            while True:
-                try:
-                    pending = await self.until(try_submit, None)
-                except HoldLimit:
-                    # Replies count from their arrival, which may be before their tasks have run.
-                    if self._at_hold_limit_since is None:
-                        self._at_hold_limit_since = time.monotonic()
-                    waited = time.monotonic() - self._at_hold_limit_since
-                    if waited > _HOLD_PATIENCE_SECONDS:
-                        raise
-                    await asyncio.sleep(min(waited / 16, 0.02) if waited > 0.001 else 0)
-                else:
-                    self._at_hold_limit_since = None
-                    return pending
+        if self._queue[0] is not sleeper:
+            return None
+        try:
+            pending = try_submit()
+        except HoldLimit:
+            # Replies count from their arrival, which may be before their tasks have run.
+            if self._at_hold_limit_since is None:
+                self._at_hold_limit_since = time.monotonic()
+            waited = time.monotonic() - self._at_hold_limit_since
+            if waited > _HOLD_PATIENCE_SECONDS:
+                raise
+            # Releasing a reply does not show on the fd.
+            pause = min(waited / 16, 0.02) if waited > 0.001 else 0
+            asyncio.get_running_loop().call_later(pause, sleeper.wake)
+            return None
+        if pending is not None:
+            self._at_hold_limit_since = None
+        return pending
 
 
 _readers: "dict[tuple[Caller, asyncio.AbstractEventLoop], _Reader]" = {}
@@ -111,10 +117,9 @@ async def submit(
     import asyncio
 
     await asyncio.sleep(0)
-    with _reading(caller) as reader, contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout):
-            return await reader.in_turn(lambda: caller.try_submit(argument, **options))
-    return caller.submit(argument, timeout=0, **options)
+    with _reading(caller) as reader, Sleeper(timeout) as sleeper:
+        pending = await reader.in_turn(lambda: caller.try_submit(argument, **options), sleeper)
+    return pending or caller.submit(argument, timeout=0, **options)
 
 
 async def result(pending: PendingCall, timeout: float | None) -> Frame:
@@ -123,10 +128,9 @@ async def result(pending: PendingCall, timeout: float | None) -> Frame:
     await asyncio.sleep(0)
     if (reply := pending.try_result()) is not None:
         return reply
-    with _reading(pending._caller) as reader, contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout):
-            return await reader.until(pending.try_result, pending)
-    return pending.result(timeout=0)
+    with _reading(pending._caller) as reader, Sleeper(timeout) as sleeper:
+        reply = await reader.result(pending, sleeper)
+    return reply or pending.result(timeout=0)
 
 
 async def call(

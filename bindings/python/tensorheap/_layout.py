@@ -4,13 +4,15 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple, Self, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy
 
 from tensorheap import _native
 from tensorheap._errors import Error, InvalidArgument
 from tensorheap._values import field_of
+
+_Self = TypeVar("_Self", bound="Layout")
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,9 @@ class Layout:
         """The bytes that it spans, at its largest."""
         return _native.byte_size(self)
 
-    def complete(self) -> Self:
+    def complete(self: _Self) -> _Self:
         """Checks it, and fills in what it leaves open with packed strides and planes."""
-        return cast(Self, _native.complete(self))
+        return cast(_Self, _native.complete(self))
 
     def matches(self, expected: "Layout | int") -> bool:
         """Compares strides, planes and quantization only where `expected` states them."""

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from integration.faults.probes import refused
 from integration.pipelines.helpers import BOXES, RESULT, boxes, contents, next_contents
+from support.dlpack import writable_array
 
 import tensorheap as th
 
@@ -102,7 +103,7 @@ def test_views_dlpack_and_the_layout_follow_each_frame_in_the_same_buffers(clien
         frame = publisher.acquire()
         assert frame.layout.shape == (5, 2, 7)
         frame.resize(sent.shape)
-        np.from_dlpack(frame)[...] = sent
+        writable_array(frame)[...] = sent
         frame.send()
         with subscriber.receive(timeout=30) as frame:
             assert frame.layout == th.Tensor(sent.shape, "int16") and frame.used == sent.nbytes

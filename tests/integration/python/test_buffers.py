@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.daemon import wait_until
+from support.dlpack import writable_array
 
 import tensorheap as th
 
@@ -197,7 +198,7 @@ def test_imported_planes_are_read_from_their_own_fds(client):
 def test_numpy_takes_buffers_by_dlpack_and_keeps_them_read_only(client):
     buffer = client.from_dlpack(np.arange(6, dtype=np.int16).reshape(2, 3).T, name="copy")
     assert (buffer.name, buffer.layout) == ("copy", th.Tensor((3, 2), "int16"))
-    np.from_dlpack(buffer)[0, 0] = 7
+    writable_array(buffer)[0, 0] = 7
     with th.connect() as reader:
         array = np.from_dlpack(reader.open(buffer.share()))
     assert array.tolist() == [[7, 3], [1, 4], [2, 5]] and not array.flags.writeable
