@@ -1,5 +1,6 @@
 #include "text/text.hpp"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -7,6 +8,7 @@
 
 #include "error/fail.hpp"
 #include "layout/checked.hpp"
+#include "text/blanks.hpp"
 
 namespace tensorheap {
 namespace {
@@ -73,10 +75,22 @@ std::optional<std::uint64_t> bytes_per_unit(std::string_view unit) {
   return bytes;
 }
 
-std::string_view without_blanks(std::string_view text) {
-  while (text.starts_with(' ') || text.starts_with('\t')) text.remove_prefix(1);
-  while (text.ends_with(' ') || text.ends_with('\t')) text.remove_suffix(1);
-  return text;
+/// Of digits and points. libc++ has no from_chars for a double, and strtod obeys the locale.
+std::optional<double> decimal_value(std::string_view number) {
+  const std::size_t point = std::min(number.find('.'), number.size());
+  const std::string_view fraction = number.substr(std::min(point + 1, number.size()));
+  if (point + fraction.size() == 0 || fraction.find('.') != std::string_view::npos) {
+    return std::nullopt;
+  }
+  double digits = 0;
+  double scale = 1;
+  for (const char digit : number.substr(0, point)) digits = digits * 10 + (digit - '0');
+  constexpr std::size_t significant = 20;
+  for (const char digit : fraction.substr(0, significant)) {
+    digits = digits * 10 + (digit - '0');
+    scale *= 10;
+  }
+  return digits / scale;
 }
 
 }  // namespace
@@ -125,9 +139,8 @@ Result<std::uint64_t> parse_size(std::string_view text) {
   const std::string_view trimmed = without_blanks(text);
   const std::string_view number = trimmed.substr(0, trimmed.find_first_not_of("0123456789."));
   const auto unit = bytes_per_unit(to_lower(without_blanks(trimmed.substr(number.size()))));
-  double value = 0;
-  const auto [end, error] = std::from_chars(number.begin(), number.end(), value);
-  if (!unit || error == std::errc::invalid_argument || end != number.end()) {
+  const std::optional<double> value = decimal_value(number);
+  if (!unit || !value) {
     return fail(Code::invalid_argument, quote(text),
                 " is not a size. Write it like 4096, 64M, 64 MiB or 1.5GB");
   }
@@ -135,13 +148,13 @@ Result<std::uint64_t> parse_size(std::string_view text) {
   if (!whole && *unit == 1) {
     return fail(Code::invalid_argument, quote(text), " is not a whole number of bytes");
   }
-  const double approximate = value * static_cast<double>(*unit);
-  if (error != std::errc() || approximate >= 0x1p63) {
+  const double approximate = *value * static_cast<double>(*unit);
+  if (approximate >= 0x1p63) {
     return fail(Code::too_large, quote(text), " is too large: a size must be below 8 EiB");
   }
   if (!whole) return static_cast<std::uint64_t>(std::llround(approximate));
   std::uint64_t count = 0;
-  std::from_chars(number.begin(), number.end(), count);
+  std::from_chars(number.data(), number.data() + number.size(), count);
   return saturating_multiply(count, *unit);
 }
 
