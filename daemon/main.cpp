@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <set>
 
+#include "config/file.hpp"
 #include "os/runtime_dir.hpp"
 #include "process/home.hpp"
 #include "process/options.hpp"
@@ -16,6 +17,7 @@ namespace {
 using namespace tensorheap::daemon;
 
 constexpr const char* usage = R"(usage: tensorheapd [--dir DIR] [--config FILE] [--log-level LEVEL]
+       tensorheapd --check FILE
 
 Owns this machine's heaps, and hands out buffers and streams. It runs in the foreground.
 
@@ -23,6 +25,7 @@ Owns this machine's heaps, and hands out buffers and streams. It runs in the for
                      $XDG_RUNTIME_DIR/tensorheap
   --config FILE      a TOML file of heaps, devices, quotas and access rules. None is needed
   --log-level LEVEL  debug, info, warning or error
+  --check FILE       report every error of a configuration, and start nothing
   --version, --help
 
 SIGHUP reloads the configuration. SIGUSR2 restarts from the program's file, keeping every buffer
@@ -36,18 +39,33 @@ int complain(const std::string& problem) {
   return exit_for_usage;
 }
 
+int check(const std::string& file) {
+  const auto text = read_config_file(file);
+  const std::vector<std::string> errors =
+      text ? config_errors(*text, file) : std::vector{text.error().message};
+  for (const std::string& error : errors) std::fprintf(stderr, "%s\n", error.c_str());
+  if (!errors.empty()) return 1;
+  std::printf("%s: no errors\n", tensorheap::printable(file).c_str());
+  return 0;
+}
+
 }  // namespace
 
 int main(int count, char** arguments) {
-  const std::array<option, 6> known = {{{"dir", required_argument, nullptr, 'd'},
+  const std::array<option, 8> known = {{{"dir", required_argument, nullptr, 'd'},
                                         {"config", required_argument, nullptr, 'c'},
+                                        // It was short for --config before there was --check.
+                                        {"c", required_argument, nullptr, 'c'},
+                                        {"check", required_argument, nullptr, 'k'},
                                         {"log-level", required_argument, nullptr, 'l'},
                                         {"version", no_argument, nullptr, 'v'},
                                         {"help", no_argument, nullptr, 'h'}}};
   Options options;
+  std::vector<std::string> to_check;
   for (int flag = 0; (flag = getopt_long(count, arguments, "h", known.data(), nullptr)) != -1;) {
     if (flag == 'd') options.dir = optarg;
     if (flag == 'c') options.config_file = tensorheap::absolute_path(optarg);
+    if (flag == 'k') to_check.emplace_back(optarg);
     if (flag == 'l') options.log_level = tensorheap::to_lower(optarg);
     if (flag == '?') return complain("bad option");
     if (flag == 'h' || flag == 'v') {
@@ -59,6 +77,10 @@ int main(int count, char** arguments) {
   if (!std::set<std::string>{"", "debug", "info", "warning", "error"}.contains(options.log_level)) {
     return complain("unknown log level " + tensorheap::quote(options.log_level));
   }
+  if (to_check.size() + (options.config_file.empty() ? 0 : 1) > 1) {
+    return complain("--check takes one file, in place of --config");
+  }
+  if (!to_check.empty()) return check(to_check[0]);
   if (!options.log_level.empty()) set_log_level(options.log_level);
 
   prepare_process();

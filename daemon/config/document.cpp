@@ -1,10 +1,14 @@
 #include "config/document.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <charconv>
 #include <numeric>
 #include <set>
 
-#include <toml++/toml.h>
+#include "config/syntax.hpp"
+#include "text/blanks.hpp"
 
 namespace tensorheap::daemon {
 namespace {
@@ -31,7 +35,7 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-/// Suggests the nearest of `known`, and lists them all.
+/// Suggests the nearest of `known`, if it is near, and lists them all.
 std::string suggest(std::string_view word, const std::vector<std::string_view>& known) {
   constexpr std::size_t longest_compared = 64;
   const std::string wanted = canonical(word.substr(0, longest_compared));
@@ -41,9 +45,27 @@ std::string suggest(std::string_view word, const std::vector<std::string_view>& 
     const bool within = other.find(wanted) != std::string_view::npos;
     return edits / static_cast<double>(std::max(wanted.size(), other.size()) * (within ? 4 : 1));
   };
-  return concat("Did you mean ", quote(std::ranges::min(known, {}, distance)),
-                "? The choices are: ", join({known.begin(), known.end()}));
+  const std::string_view nearest = std::ranges::min(known, {}, distance);
+  constexpr double too_far = 0.6;
+  return concat(distance(nearest) < too_far ? concat("Did you mean ", quote(nearest), "? ") : "",
+                "The choices are: ", join({known.begin(), known.end()}));
 }
+
+Result<std::uint64_t> percentage_of_ram(std::string_view written) {
+  const std::string_view text = without_blanks(written);
+  double percent = 0;
+  const auto [end, error] =
+      std::from_chars(text.data(), text.data() + text.size(), percent, std::chars_format::fixed);
+  const std::string_view sign = without_blanks(text.substr(end - text.data()));
+  if (error != std::errc() || sign != "%" || !(percent >= 0 && percent <= 100)) {
+    return bad_setting(quote(written),
+                       " is not a percentage of RAM. Write it like 25% or 12.5%, up to 100%");
+  }
+  const auto pages = static_cast<double>(sysconf(_SC_PHYS_PAGES));
+  return static_cast<std::uint64_t>(pages * percent / 100) * getpagesize();
+}
+
+}  // namespace
 
 std::string key_as_written(std::string_view key) {
   const bool bare = !key.empty() && std::ranges::all_of(key, [](unsigned char letter) {
@@ -52,62 +74,32 @@ std::string key_as_written(std::string_view key) {
   return bare ? std::string(key) : quote(key);
 }
 
-std::string_view line_of(std::string_view text, std::size_t number) {
-  for (; number > 1 && text.find('\n') != std::string_view::npos; --number) {
-    text.remove_prefix(text.find('\n') + 1);
-  }
-  return text.substr(0, text.find_first_of("\r\n"));
+std::optional<bool> truth_in_words(std::string_view word) {
+  const std::string lower = to_lower(word);
+  if (lower == "true" || lower == "yes" || lower == "on") return true;
+  if (lower == "false" || lower == "no" || lower == "off") return false;
+  return std::nullopt;
 }
 
-// toml++ bounds the nesting of values, but recurses without bound over the parts of dotted keys.
-Result<> check_nesting(std::string_view text, const std::string& file) {
-  constexpr std::size_t most_dots = 64;
-  std::size_t line = 1;
-  std::size_t dots = 0;
-  char previous = 0;
-  for (const char letter : text) {
-    if (letter == '\n') {
-      ++line;
-      dots = 0;
-    } else if (letter == '.' && previous != '.' && ++dots > most_dots) {
-      return fail(Code::bad_file, printable(file), ':', line, ": a line has at most ", most_dots,
-                  " dotted parts");
-    }
-    previous = letter;
-  }
-  return {};
+struct Setting::Document {
+  FileErrors errors;
+  ParsedToml parsed;
+  std::set<std::string_view> top_level_keys;
+};
+
+std::vector<std::string> Setting::parse(std::string_view text, const std::string& file,
+                                        const Reader& read) {
+  Document document{FileErrors(file)};
+  document.parsed = parse_toml(text, document.errors);
+  const Setting top(static_cast<const toml::node*>(&document.parsed.top), document, "", "");
+  top.report(read(top));
+  return document.errors.messages();
 }
 
-Failure syntax_error(const toml::parse_error& error, std::string_view text,
-                     const std::string& file) {
-  constexpr std::size_t longest_shown = 120;
-  const std::size_t number = error.source().begin.line;
-  const std::string_view line = line_of(text, number).substr(0, longest_shown);
-  const bool lacks_quotes = line.find_first_of("\"'[") == std::string_view::npos &&
-                            line.find('=') != std::string_view::npos;
-  return fail(Code::bad_file, printable(file), ':', number, ": `", printable(line),
-              "` is not TOML: ", printable(error.description()),
-              lacks_quotes ? ". Text, and a size with a unit, go in quotes: \"64M\"" : "");
-}
-
-}  // namespace
-
-Result<> Setting::parse(std::string_view text, const std::string& file, const Reader& read) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    return fail(Code::bad_file, printable(file), ":1: the file is UTF-16. Save it as UTF-8");
-  }
-  TH_TRY(check_nesting(text, file));
-  try {
-    const toml::table top = toml::parse(text);
-    return read(Setting(static_cast<const toml::node*>(&top), file, "", ""));
-  } catch (const toml::parse_error& error) {
-    return syntax_error(error, text, file);
-  }
-}
-
-Failure Setting::error(const std::string& problem) const {
-  return fail(Code::bad_file, printable(*file_), ':', as_node(node_).source().begin.line, ": ",
-              path_, ": ", problem);
+void Setting::report(const Result<>& outcome) const {
+  if (outcome) return;
+  document_->errors.add(as_node(node_).source().begin.line,
+                        concat(path_, ": ", outcome.error().message));
 }
 
 Failure Setting::expected(std::string_view what) const {
@@ -115,7 +107,7 @@ Failure Setting::expected(std::string_view what) const {
   constexpr std::array<std::string_view, 8> names = {
       "nothing",        "a table",    "a list",        "text",
       "a whole number", "a fraction", "true or false", "a date or time"};
-  return error(concat("expected ", what, ", but found ", names[std::min(type, names.size() - 1)]));
+  return bad_setting("expected ", what, ", but found ", names[std::min(type, names.size() - 1)]);
 }
 
 bool Setting::is_text() const { return as_node(node_).is_string(); }
@@ -123,22 +115,26 @@ bool Setting::is_text() const { return as_node(node_).is_string(); }
 Result<std::string> Setting::text() const {
   if (!is_text()) return expected("text in quotes");
   const std::string& value = as_node(node_).as_string()->get();
-  if (value.find('\0') != std::string::npos) return error("text cannot contain a NUL character");
+  if (value.find('\0') != std::string::npos)
+    return bad_setting("text cannot contain a NUL character");
   return value;
 }
 
 Result<bool> Setting::boolean() const {
   const auto* value = as_node(node_).as_boolean();
-  if (value == nullptr) return expected("true or false, without quotes");
-  return value->get();
+  if (value != nullptr) return value->get();
+  const auto meant = truth_in_words(text().value_or(""));
+  if (!meant) return expected("true or false, without quotes");
+  return bad_setting("expected true or false, but found text. Write `", key_, " = ",
+                     *meant ? "true" : "false", '`');
 }
 
 Result<std::uint64_t> Setting::number(std::uint64_t most) const {
   const auto* value = as_node(node_).as_integer();
   if (value == nullptr) return expected("a whole number");
-  if (value->get() < 0) return error(concat(value->get(), " is negative"));
+  if (value->get() < 0) return bad_setting(value->get(), " is negative");
   const auto result = static_cast<std::uint64_t>(value->get());
-  if (result > most) return error(concat(result, " is too large; the limit is ", most));
+  if (result > most) return bad_setting(result, " is too large; the limit is ", most);
   return result;
 }
 
@@ -146,25 +142,47 @@ Result<std::uint64_t> Setting::size(std::uint64_t most) const {
   if (as_node(node_).is_integer()) return number(most);
   if (!is_text()) return expected("a size, such as 4096 or \"64 MiB\"");
   TH_ASSIGN(const std::string written, text());
-  TH_ASSIGN(const std::uint64_t bytes, locate(parse_size(written)));
+  if (written.find('%') != std::string::npos) {
+    return bad_setting(quote(written),
+                       " is not a size. Only `limit` and a quota's `bytes` may be a "
+                       "percentage of RAM");
+  }
+  TH_ASSIGN(const std::uint64_t bytes, parse_size(written));
   if (bytes > most) {
-    return error(concat(quote(written), " is too large; the limit is ", human_size(most)));
+    return bad_setting(quote(written), " is too large; the limit is ", human_size(most));
   }
   return bytes;
+}
+
+Result<std::uint64_t> Setting::size_or_percentage() const {
+  const std::string written = text().value_or("");
+  return written.find('%') == std::string::npos ? size(UINT64_MAX) : percentage_of_ram(written);
 }
 
 Result<std::size_t> Setting::choice(const std::vector<std::string_view>& choices) const {
   TH_ASSIGN(const std::string written, text());
   const auto found = std::ranges::find(choices, canonical(written));
   if (found != choices.end()) return found - choices.begin();
-  return error(concat("unknown value ", quote(written), ". ", suggest(written, choices)));
+  return bad_setting("unknown value ", quote(written), ". ", suggest(written, choices));
 }
 
-Result<> Setting::each_element(const Reader& read) const {
+bool Setting::lacks(std::string_view field) const {
+  const auto* table = as_node(node_).as_table();
+  return table != nullptr && document_->parsed.whole &&
+         std::none_of(table->begin(), table->end(),
+                      [&](const auto& entry) { return canonical(entry.first.str()) == field; });
+}
+
+void Setting::each_element(const Reader& read) const {
   const auto* array = as_node(node_).as_array();
-  if (array == nullptr) return read(*this);
-  for (const toml::node& element : *array) TH_TRY(read(Setting(&element, *file_, path_, key_)));
-  return {};
+  if (array == nullptr) {
+    report(read(*this));
+    return;
+  }
+  for (const toml::node& node : *array) {
+    const Setting element(&node, *document_, path_, key_);
+    element.report(read(element));
+  }
 }
 
 Result<> Setting::each_entry(const Reader& read) const {
@@ -172,22 +190,48 @@ Result<> Setting::each_entry(const Reader& read) const {
   if (table == nullptr) return expected("a table");
   for (const auto& [key, value] : *table) {
     const std::string path = concat(path_, path_.empty() ? "" : ".", key_as_written(key.str()));
-    TH_TRY(read(Setting(&value, *file_, path, std::string(key.str()))));
+    const Setting entry(&value, *document_, path, std::string(key.str()));
+    entry.report(read(entry));
   }
   return {};
 }
 
+bool Setting::has_top_level_key() const {
+  return document_->top_level_keys.contains(canonical(key_));
+}
+
+// In TOML a table has no end, so a key that is added at the end of the file lands in the last one.
+Failure Setting::misplaced_key() const {
+  return bad_setting("unknown key in this table. Move ", key_,
+                     " to the top of the file, above the first line in [brackets]");
+}
+
+Result<> Setting::each_named_table(const Reader& read) const {
+  return each_entry([&](const Setting& entry) -> Result<> {
+    if (as_node(entry.node_).is_table()) return read(entry);
+    if (entry.has_top_level_key()) return entry.misplaced_key();
+    return bad_setting(entry.expected("a table").value().message, ". Settings go under [", path_,
+                       ".NAME]");
+  });
+}
+
+Failure Setting::unknown_key(const std::vector<Field>& fields) const {
+  if (has_top_level_key()) return misplaced_key();
+  std::vector<std::string_view> known(fields.size());
+  std::ranges::transform(fields, known.begin(), &Field::key);
+  return bad_setting("unknown key. ", suggest(key_, known));
+}
+
 Result<> Setting::read_fields(const std::vector<Field>& fields) const {
+  if (path_.empty()) {
+    for (const Field& field : fields) document_->top_level_keys.insert(field.key);
+  }
   std::set<std::string_view> seen;
   return each_entry([&](const Setting& entry) -> Result<> {
     const auto field = std::ranges::find(fields, canonical(entry.key()), &Field::key);
-    if (field == fields.end()) {
-      std::vector<std::string_view> known(fields.size());
-      std::ranges::transform(fields, known.begin(), &Field::key);
-      return entry.error(concat("unknown key. ", suggest(entry.key(), known)));
-    }
+    if (field == fields.end()) return entry.unknown_key(fields);
     if (!seen.insert(field->key).second) {
-      return entry.error(concat(field->key, " is given twice, in different spellings"));
+      return bad_setting(field->key, " is given twice, in different spellings");
     }
     return field->read(entry);
   });

@@ -44,9 +44,9 @@ Result<> add_principal(Principals& principals, const Setting& element) {
   if (name == "*") {
     principals.everyone = true;
   } else if (name.starts_with('@')) {
-    TH_ASSIGN(principals.groups.emplace_back(), element.locate(find_group(name.substr(1))));
+    TH_ASSIGN(principals.groups.emplace_back(), find_group(name.substr(1)));
   } else {
-    TH_ASSIGN(principals.users.emplace_back(), element.locate(find_user(name)));
+    TH_ASSIGN(principals.users.emplace_back(), find_user(name));
   }
   return {};
 }
@@ -66,7 +66,7 @@ Result<gid_t> find_group(const std::string& name) {
 
 Result<Principals> read_principals(const Setting& setting) {
   Principals principals;
-  TH_TRY(setting.each_element([&](const Setting& one) { return add_principal(principals, one); }));
+  setting.each_element([&](const Setting& one) { return add_principal(principals, one); });
   return principals;
 }
 

@@ -2,9 +2,7 @@
 
 #include <sys/resource.h>
 
-#include <fstream>
-#include <sstream>
-
+#include "config/file.hpp"
 #include "error/fail.hpp"
 #include "service/log.hpp"
 
@@ -51,11 +49,10 @@ void log_heaps(const Ledger& ledger) {
 
 Result<Settings> read_settings(const std::string& file) {
   if (file.empty()) return Settings{default_config(), ""};
-  TH_ASSIGN(Config config, load_config(file));
+  TH_ASSIGN(const std::string text, read_config_file(file));
+  TH_ASSIGN(Config config, parse_config(text, file));
   // Never empty, so that an empty file is told from none.
-  std::ostringstream text;
-  text << std::ifstream(file).rdbuf();
-  return Settings{std::move(config), text.str().empty() ? "\n" : text.str()};
+  return Settings{std::move(config), text.empty() ? "\n" : text};
 }
 
 Result<Started> start_up(const Options& options, NamedFds inherited) {

@@ -2,13 +2,20 @@
 #include <cstdlib>
 
 #include "config/config.hpp"
+#include "config/file.hpp"
 #include "layout/fit.hpp"
 #include "text/text.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace tensorheap;
-  const auto config = daemon::parse_config({reinterpret_cast<const char*>(data), size}, "file");
+  const std::string_view text(reinterpret_cast<const char*>(data), size);
+  const auto config = daemon::parse_config(text, "file");
+  const auto errors = daemon::config_errors(text, "file");
+  if (errors.empty() != config.has_value()) std::abort();
+  for (const std::string& error : errors) {
+    if (!error.starts_with("file:") || printable(error) != error) std::abort();
+  }
   if (config) {
     for (const auto& [name, needs] : config->devices) {
       if (!check_needs(needs)) std::abort();

@@ -1,7 +1,10 @@
 #include "config/config.hpp"
 
 #include <gmock/gmock.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
 
+#include "config/file.hpp"
 #include "text/text.hpp"
 
 namespace tensorheap::daemon {
@@ -115,6 +118,40 @@ TEST(Config, SizesReadAsPeopleWriteThem) {
   EXPECT_EQ(limit("\" 64m \""), 64 << 20);
   EXPECT_EQ(limit("\"1.5GB\""), 1'500'000'000);
   EXPECT_EQ(limit("4_096"), 4096);
+  EXPECT_EQ(limit("'.5K'"), 512);
+  EXPECT_EQ(limit("'0.1 GB'"), 100'000'000);
+  EXPECT_EQ(limit("'9007199254740993'"), 9'007'199'254'740'993);
+  for (const char* space : {"\u00a0", "\u202f", "\u2009"}) {
+    EXPECT_EQ(limit(concat("'64", space, "MiB", space, "'")), 64 << 20);
+  }
+  for (const char* wrong : {"'.M'", "'1.2.3M'", "'1,5G'", "'1 024'", "'1e3'", "''"}) {
+    EXPECT_THAT(refusal(concat("heaps.host.limit = ", wrong)), HasSubstr("is not a size"));
+  }
+  EXPECT_THAT(refusal(concat("heaps.host.limit = '", std::string(400, '9'), ".5K'")),
+              HasSubstr("too large"));
+}
+
+TEST(Config, ALimitMayBeAPercentageOfRam) {
+  struct sysinfo machine{};
+  ASSERT_EQ(sysinfo(&machine), 0);
+  const auto page = static_cast<std::uint64_t>(getpagesize());
+  const std::uint64_t pages = std::uint64_t{machine.totalram} * machine.mem_unit / page;
+  const Config config = parsed(
+      "heaps.host = { limit = '100%', per_client.bytes = ' 12.5 % ', per_user.bytes = '0%' }\n"
+      "quotas.per_client.bytes = '25\u00a0%'\n"
+      "quotas.users.7.bytes = '50%'");
+  EXPECT_EQ(config.heaps.at("host").limit, pages * page);
+  EXPECT_EQ(config.heaps.at("host").per_client.bytes, pages / 8 * page);
+  EXPECT_EQ(config.heaps.at("host").per_user.bytes, 0);
+  EXPECT_EQ(config.per_client.bytes, pages / 4 * page);
+  EXPECT_EQ(config.users.at(7).bytes, pages / 2 * page);
+
+  for (const char* wrong :
+       {"101%", "-1%", "%", "nan%", "inf%", "12,5%", "5%%", "5% of CMA", "1e1%"}) {
+    EXPECT_THAT(refusal(concat("heaps.host.limit = '", wrong, "'")),
+                HasSubstr("is not a percentage of RAM"));
+  }
+  EXPECT_THAT(refusal("heaps.host.guarantees.0 = '5%'"), HasSubstr("Only `limit`"));
 }
 
 TEST(Config, AFileSavedOnWindowsReadsTheSame) {
@@ -161,9 +198,9 @@ TEST(Config, HugeAndDeepFilesAreRefused) {
   EXPECT_THAT(refusal(join(std::vector<std::string>(100'000, "a"), ".") + "=1"),
               HasSubstr("dotted"));
   EXPECT_THAT(refusal("a = " + std::string(100'000, '[')), HasSubstr("nested"));
-  EXPECT_THAT(load_config("/dev/zero").error().message, HasSubstr("at most 256.0 KiB"));
-  EXPECT_THAT(load_config("/").error().message, HasSubstr("Is a directory"));
-  EXPECT_EQ(load_config("/no/such.toml").error().code, Code::not_found);
+  EXPECT_THAT(refusal(read_config_file("/dev/zero").value()), HasSubstr("at most 256.0 KiB"));
+  EXPECT_THAT(read_config_file("/").error().message, HasSubstr("Is a directory"));
+  EXPECT_EQ(read_config_file("/no/such.toml").error().code, Code::not_found);
 }
 
 }  // namespace

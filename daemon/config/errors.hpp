@@ -1,0 +1,36 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "text/text.hpp"
+
+namespace tensorheap::daemon {
+
+/// Everything that is wrong with one file.
+class FileErrors {
+ public:
+  explicit FileErrors(std::string_view file) : file_(printable(file)) {}
+
+  /// `problem` is printable.
+  void add(std::size_t line, std::string problem) { found_.emplace_back(line, std::move(problem)); }
+
+  /// Each as "<file>:<line>: <problem>", from the top of the file.
+  [[nodiscard]] std::vector<std::string> messages() {
+    std::ranges::stable_sort(found_, {}, &Found::first);
+    std::vector<std::string> all;
+    all.reserve(found_.size());
+    for (const auto& [line, problem] : found_)
+      all.push_back(concat(file_, ':', line, ": ", problem));
+    return all;
+  }
+
+ private:
+  using Found = std::pair<std::size_t, std::string>;
+
+  std::string file_;
+  std::vector<Found> found_;
+};
+
+}  // namespace tensorheap::daemon
