@@ -249,11 +249,12 @@ class RingReceiver : public RingEnd {
 
   /// Copies the oldest frame. The copy can be torn, and counts only if take() then succeeds.
   bool peek(FrameCopy& frame) {
-    std::uint64_t ticket = next_ticket().load(std::memory_order_acquire);
+    // Acquire would not do: this may be the last look after arm().
+    std::uint64_t ticket = next_ticket().load();
     if (ticket <= next_) return false;
     if (ticket != next_ + 1) {
       next_ = link().head.load();
-      ticket = next_ticket().load(std::memory_order_acquire);
+      ticket = next_ticket().load();
       if (ticket != next_ + 1) return false;
     }
     copy_entry(next_, frame);
