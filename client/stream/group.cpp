@@ -112,8 +112,8 @@ void Group::count_dropped() {
 // Taking frames back.
 
 FrameCopy* Group::oldest_queued(const LinkSender& link) {
-  const std::uint32_t slot = link.queued_slot(link.queued() - 1);
   Sent& sent = sent_[&link];
+  const std::size_t slot = link.queued_slot(link.queued() - 1).value_or(abi::max_slots);
   if (slot >= sent.size() || sent[slot].empty()) return nullptr;
   std::size_t later = 0;
   for (std::uint64_t age = 0; sent[slot].size() > 1 && age + 1 < link.queued(); ++age) {

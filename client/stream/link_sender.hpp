@@ -62,8 +62,10 @@ class LinkSender {
   /// The queue position of the next frame.
   [[nodiscard]] std::uint64_t position() const { return ring_.position(); }
   [[nodiscard]] std::uint64_t queued() const { return ring_.queued(); }
-  [[nodiscard]] std::uint32_t queued_slot(std::uint64_t age) const {
-    return ring_.queued_slot(age);
+  /// The newest frame has age 0. Nothing for an entry that has no buffer, such as a failure.
+  [[nodiscard]] std::optional<std::uint32_t> queued_slot(std::uint64_t age) const {
+    const std::uint32_t slot = ring_.queued_slot(age);
+    return slot < places_.size() ? std::optional(slot) : std::nullopt;
   }
   [[nodiscard]] std::size_t pending_fences() const { return fenced_returns_.size(); }
   [[nodiscard]] bool has_unread_mail() const { return mail_.unread_mails() > 0; }

@@ -189,7 +189,7 @@ void LinkSender::adopt(const FrameCopy& frame) {
 
 [[gnu::noinline]] bool LinkSender::within_unread_limit() {
   mail_.refresh();
-  const std::uint32_t like_the_next = ring_.queued_slot(0);
+  const std::uint32_t like_the_next = queued_slot(0).value_or(0);
   return mail_.unread_fds() + fds_of(pool_[like_the_next]) <= unread_limit(like_the_next) &&
          mail_.unread_mails() < max_unread_mails;
 }

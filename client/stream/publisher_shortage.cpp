@@ -73,9 +73,9 @@ bool PublisherState::shed_unread(const LinkSender& except) {
     for (std::uint64_t age = deepest; !chosen && age-- > spared;) {
       for (const auto& link : links_) {
         if (!gives_back(*link) || age >= link->queued()) continue;
-        const std::uint32_t slot = link->queued_slot(age);
-        if (++droppable_[slot] == pool_[slot].references &&
-            pool_[slot].role <= FramePool::Role::outdated) {
+        const auto slot = link->queued_slot(age);
+        if (slot && ++droppable_[*slot] == pool_[*slot].references &&
+            pool_[*slot].role <= FramePool::Role::outdated) {
           chosen = slot;
         }
       }

@@ -153,7 +153,7 @@ void PublisherState::close_retiring(bool even_if_queued) {
   std::vector<bool> queued(pool_.size());
   for (const auto& link : links_) {
     for (std::uint64_t age = 0; !even_if_queued && age < link->queued(); ++age) {
-      queued[link->queued_slot(age)] = true;
+      if (const auto slot = link->queued_slot(age)) queued[*slot] = true;
     }
   }
   mark_needed(queued);

@@ -197,7 +197,9 @@ Result<> Admission::reserve(Reservation& reservation, const Proposal& proposal) 
     usage.record_bytes = topology.endpoint(pair.publisher).record.layout().ByteSizeLong();
     TH_ASSIGN(link_charges_.emplace_back(), ledger_.charge(payer.payer(), usage));
   }
-  return reservation.reserve(std::move(memory));
+  const std::uint64_t packets = stored_packets(ledger_);
+  TH_TRY(reservation.reserve(std::move(memory)));
+  return check_stored_packets(topology, packets);
 }
 
 bool Admission::changes_anything() const {

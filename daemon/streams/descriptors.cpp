@@ -1,6 +1,7 @@
 #include "streams/descriptors.hpp"
 
 #include "error/fail.hpp"
+#include "memory/capabilities.hpp"
 #include "streams/demand.hpp"
 #include "streams/open_files.hpp"
 #include "streams/services.hpp"
@@ -142,6 +143,44 @@ Result<> check_descriptors(const Topology& topology, const PoolSizes& sizes,
                 " file descriptors for its streams, and has ", budget,
                 " for them. Ask for a smaller ", endpoint->in_service() ? "in_flight" : "depth",
                 " or hold, or raise that ", role, "'s limit (ulimit -n)");
+  }
+  return {};
+}
+
+std::uint64_t stored_packets(const Ledger& ledger) {
+  std::uint64_t count = 0;
+  for (const auto& heap : ledger.heaps) {
+    if (capabilities_of(heap->info().traits.kind).has_fds) continue;
+    count += ledger.accounts().of_all().on(heap->info().name).buffers;
+  }
+  return count;
+}
+
+Result<> check_stored_packets(const Topology& topology, std::uint64_t before) {
+  const Ledger& ledger = topology.ledger();
+  const Proposal& proposal = topology.proposal();
+  const std::uint64_t after = stored_packets(ledger);
+  // Root is exempt, and replacing lost buffers is no growth.
+  if (ledger.own_uid == 0 || after == 0) return {};
+  if (proposal.refill != 0 && proposal.newcomer == nullptr) return {};
+  std::set<const Client*> senders;
+  if (proposal.newcomer != nullptr && proposal.newcomer->record.has_publisher()) {
+    senders.insert(&ledger.client_of(*proposal.newcomer));
+  }
+  for (const auto& [id, endpoint] : ledger.endpoints()) {
+    if (after > before && endpoint.record.has_publisher())
+      senders.insert(&ledger.client_of(endpoint));
+  }
+  for (const Client* client : senders) {
+    if (client->uid() != ledger.own_uid) continue;
+    // Links have five eighths of the limit, and the daemon's deliveries need some too.
+    const auto limit = open_files_limit(client->record.credentials().pid());
+    if (!limit || after <= *limit / 4) continue;
+    return fail(Code::out_of_fds, "the daemon would keep ", after,
+                " buffers as unread packets, which count against its user. So ", label(*client),
+                ", a publisher of that user, could pass no more descriptors. Ask for a smaller "
+                "depth or hold, raise that publisher's limit (ulimit -n) to ",
+                4 * after, ", or run the daemon as another user");
   }
   return {};
 }

@@ -25,4 +25,12 @@ using FreeDescriptors = std::map<pid_t, std::optional<std::uint32_t>>;
 [[nodiscard]] Result<> check_descriptors(const Topology& topology, const PoolSizes& sizes,
                                          const Endpoints& involved, FreeDescriptors& seen);
 
+/// Memory with no fds of its own lies in the fd store as an unread packet, which the kernel counts
+/// against the daemon's user. This is how many such buffers there are, reserved ones included.
+[[nodiscard]] std::uint64_t stored_packets(const Ledger& ledger);
+
+/// Refuses a proposal after which those would leave a publisher of that same user too little room
+/// to pass descriptors. `before` is their number without it.
+[[nodiscard]] Result<> check_stored_packets(const Topology& topology, std::uint64_t before);
+
 }  // namespace tensorheap::daemon

@@ -80,6 +80,18 @@ TEST_F(Services, ARequestThatIsNotAnsweredFailsItsCallAlone) {
   EXPECT_EQ(first_byte(must(outcome_of(answer))), 2);
 }
 
+TEST_F(Services, AFailureWaitsUnreadWhileOtherCallersJoin) {
+  Service service = worker(other);
+  const Buffer buffer = holding(1);
+  PendingCall failed = must(caller.submit(buffer, {}, patience));
+  must(must(service.receive(patience)).fail("too dark"));
+  Caller newcomer = must(client.caller(caller.name()));
+  PendingCall answered = must(newcomer.submit(buffer, {}, patience));
+  answer(must(service.receive(patience)));
+  EXPECT_EQ(result_of(answered), 2);
+  EXPECT_THAT(message_of(failed.result(patience)), HasSubstr("too dark"));
+}
+
 TEST_F(Services, ARequestHasOneAnswerAndARefusedOneDoesNotCount) {
   Service service = worker(other);
   const Buffer buffer = holding(1);

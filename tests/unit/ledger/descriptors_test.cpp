@@ -10,7 +10,7 @@ namespace {
 // Pids in these tests are beyond the kernel's largest, so that /proc knows nothing of them.
 using Descriptors = Scene;
 
-TEST_F(Descriptors, AJoineris_refusedWhenThePublisherIsOneShort) {
+TEST_F(Descriptors, AJoinerIsRefusedWhenThePublisherIsOneShort) {
   RigClient& source = connect(alice, 5000001);
   publish(source, "camera");
   // The publisher, a pool of eight and a latest link.
@@ -29,7 +29,7 @@ TEST_F(Descriptors, AJoineris_refusedWhenThePublisherIsOneShort) {
   EXPECT_TRUE(try_subscribe(connect(), "camera", {.hold = 1, .policy = v1::LOSSLESS}));
 }
 
-TEST_F(Descriptors, AJoineris_refusedWhenThePublisherHasUsedUpWhatItStated) {
+TEST_F(Descriptors, AJoinerIsRefusedWhenThePublisherHasUsedUpWhatItStated) {
   RigClient& source = connect(alice, getpid());
   RigClient& sink = connect();
   state_budget(source, 1000);
@@ -74,7 +74,7 @@ TEST_F(Descriptors, APoolBeingReplacedCountsTwice) {
   EXPECT_TRUE(try_subscribe(connect(), "camera"));
 }
 
-TEST_F(Descriptors, AVieweris_refusedWhenTheStageCouldNotHoldItsFrames) {
+TEST_F(Descriptors, AViewerIsRefusedWhenTheStageCouldNotHoldItsFrames) {
   publish(connect(), "camera");
   RigClient& stage = connect(alice, 5000001);
   const Id input = subscribe(stage, "camera");

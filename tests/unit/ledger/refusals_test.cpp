@@ -96,7 +96,7 @@ TEST_F(Refusals, AStageOfRevision0is_refusedBecauseItCannotPauseItsViewer) {
   EXPECT_TRUE(served(viewer));
 }
 
-TEST_F(Refusals, AFirstForwardPausesAViewerButASecondis_refusedForOne) {
+TEST_F(Refusals, AFirstForwardPausesAViewerButASecondIsRefusedForOne) {
   add_stage_and_viewer();
   publish(connect(), "camera");
   publish(connect(), "lidar");

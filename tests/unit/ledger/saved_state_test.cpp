@@ -33,7 +33,7 @@ TEST(SavedState, AChangeThatIsCutShortNeverTookEffect) {
   EXPECT_TRUE(check_invariants(rig));
 }
 
-TEST(SavedState, ALaterVersionis_refusedAndOtherBytesAreNotTakenForState) {
+TEST(SavedState, ALaterVersionIsRefusedAndOtherBytesAreNotTakenForState) {
   constexpr std::size_t version_offset = 8;
   std::string journal = Rig({}).journal();
   journal[version_offset] = daemon::state_version + 1;

@@ -30,7 +30,8 @@ class Worker:
         self._files_at_start = open_files(os.getpid())
 
     def connect(self, name, directory):
-        self.client = th.connect(name=name, dir=directory, timeout=60, call_timeout=120)
+        # The socket outlasts any daemon but the last, after which `timeout` ends an allocation.
+        self.client = th.connect(name=name, dir=directory, timeout=0.05, call_timeout=120)
         self.buffers = Buffers(self.client, self.report)
 
     def join(self, kind, name, stream, options):
