@@ -141,7 +141,7 @@ Result<v1::BufferDetail> get_buffer(const Viewer& viewer, const v1::GetBufferReq
   detail.mutable_entry()->mutable_buffer()->set_huge_bytes(
       clients_commit ? measure_huge_bytes(buffer->memory) : buffer->record.huge_bytes());
   v1::Regions regions;
-  regions.ParseFromString(buffer->record.regions());
+  std::ignore = regions.ParseFromString(buffer->record.regions());
   detail.mutable_regions()->Swap(regions.mutable_regions());
   return detail;
 }

@@ -237,7 +237,7 @@ Result<Buffer*> held_buffer(Ledger& ledger, const Client& client, const std::str
 
 Layout layout_of(const Buffer& buffer) {
   v1::Layout layout;
-  layout.ParseFromString(buffer.record.layout());
+  std::ignore = layout.ParseFromString(buffer.record.layout());
   return from_proto(layout);
 }
 
@@ -250,7 +250,7 @@ v1::Buffer describe(const Ledger& ledger, const Buffer& buffer) {
   out.set_size(record.size());
   out.set_capacity(record.capacity());
   out.set_used(record.used());
-  out.mutable_layout()->ParseFromString(record.layout());
+  std::ignore = out.mutable_layout()->ParseFromString(record.layout());
   *out.mutable_traits() = record.traits();
   out.set_address_alignment(record.address_alignment());
   out.set_fd_count(record.fd_count());

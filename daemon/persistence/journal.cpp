@@ -16,15 +16,15 @@ constexpr std::string_view journal_magic{"THSTATE\0", 8};
 
 std::string four_bytes(std::size_t number) {
   std::string bytes(4, '\0');
-  CodedOutputStream::WriteLittleEndian32ToArray(static_cast<std::uint32_t>(number),
-                                                reinterpret_cast<std::uint8_t*>(bytes.data()));
+  std::ignore = CodedOutputStream::WriteLittleEndian32ToArray(
+      static_cast<std::uint32_t>(number), reinterpret_cast<std::uint8_t*>(bytes.data()));
   return bytes;
 }
 
 std::uint32_t take_number(std::string_view& bytes) {
   std::uint32_t number = 0;
-  CodedInputStream::ReadLittleEndian32FromArray(reinterpret_cast<const std::uint8_t*>(bytes.data()),
-                                                &number);
+  std::ignore = CodedInputStream::ReadLittleEndian32FromArray(
+      reinterpret_cast<const std::uint8_t*>(bytes.data()), &number);
   bytes.remove_prefix(4);
   return number;
 }
@@ -37,7 +37,7 @@ void append_field(std::string& change, int field, const google::protobuf::Messag
       CodedOutputStream::WriteTagToArray(field << 3 | length_delimited, head.data());
   end = CodedOutputStream::WriteVarint64ToArray(record.ByteSizeLong(), end);
   change.append(head.data(), end);
-  record.AppendToString(&change);
+  std::ignore = record.AppendToString(&change);
 }
 
 template <typename Visit>
@@ -137,7 +137,7 @@ Result<> Journal::append(const Ledger& ledger, const std::set<Id>& ids) {
     });
     if (change.size() == before) removals.add_removed(id);
   }
-  removals.AppendToString(&change);
+  std::ignore = removals.AppendToString(&change);
   return write_change(change);
 }
 

@@ -50,7 +50,8 @@ v1::Link describe_link(const Ledger& ledger, const Link& link, const Endpoint& r
     return out;
   }
   out.set_peer(record.publisher_name());
-  if (!record.layout().empty()) out.mutable_layout()->ParseFromString(record.layout());
+  if (!record.layout().empty())
+    std::ignore = out.mutable_layout()->ParseFromString(record.layout());
   if (!link.ended() && ledger.endpoint(record.publisher()).record.has_layout()) {
     *out.mutable_layout() = ledger.endpoint(record.publisher()).record.layout();
   }
