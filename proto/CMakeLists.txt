@@ -8,13 +8,16 @@ function(tensorheap_generate_proto variable language root)
   set(suffixes .pb.cc .pb.h)
   if(language STREQUAL c)
     set(suffixes .pb-c.c .pb-c.h)
+  elseif(language STREQUAL grpc)
+    set(suffixes .grpc.pb.cc .grpc.pb.h)
+    set(plugin --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN})
   endif()
   foreach(file IN LISTS ARGN)
     string(REGEX REPLACE "\\.proto$" "" stem ${file})
     list(TRANSFORM suffixes PREPEND ${CMAKE_CURRENT_BINARY_DIR}/${stem} OUTPUT_VARIABLE outputs)
     add_custom_command(
       OUTPUT ${outputs}
-      COMMAND ${PROTOC} -I ${root} -I ${PROJECT_SOURCE_DIR}/proto
+      COMMAND ${PROTOC} -I ${root} -I ${PROJECT_SOURCE_DIR}/proto ${plugin}
               --${language}_out=${CMAKE_CURRENT_BINARY_DIR} ${file}
       DEPENDS ${root}/${file} ${PROJECT_SOURCE_DIR}/proto/tensorheap/v1/types.proto)
     # Generated code is not ours to warn about, and its private names collide in a unity build.
@@ -42,13 +45,22 @@ tensorheap_proto_library(tensorheap_proto_c ${c_sources})
 target_link_libraries(tensorheap_proto_c PUBLIC PkgConfig::protobuf_c)
 
 if(TENSORHEAP_DAEMON)
-  pkg_check_modules(protobuf REQUIRED IMPORTED_TARGET GLOBAL protobuf)
+  # Debian's protobuf has no CMake package. Newer ones need theirs, since pkg-config takes minutes
+  # over abseil's dependencies. A conda environment that is merely on PATH is not meant.
+  find_package(Protobuf CONFIG QUIET GLOBAL NO_SYSTEM_ENVIRONMENT_PATH)
+  add_library(tensorheap_protobuf INTERFACE)
+  if(Protobuf_FOUND)
+    target_link_libraries(tensorheap_protobuf INTERFACE protobuf::libprotobuf)
+  else()
+    pkg_check_modules(protobuf REQUIRED IMPORTED_TARGET GLOBAL protobuf)
+    target_link_libraries(tensorheap_protobuf INTERFACE PkgConfig::protobuf)
+  endif()
   tensorheap_generate_proto(cpp_sources cpp ${CMAKE_CURRENT_SOURCE_DIR} ${client_protos}
                             tensorheap/v1/inspector.proto)
   tensorheap_proto_library(tensorheap_proto_messages ${cpp_sources})
-  target_link_libraries(tensorheap_proto_messages PUBLIC PkgConfig::protobuf)
+  target_link_libraries(tensorheap_proto_messages PUBLIC tensorheap_protobuf)
 
-  add_library(tensorheap_proto STATIC convert.cpp)
+  add_library(tensorheap_proto STATIC convert.cpp logging.cpp)
   target_include_directories(tensorheap_proto PUBLIC include)
   target_link_libraries(tensorheap_proto PUBLIC tensorheap_proto_messages tensorheap_base)
 

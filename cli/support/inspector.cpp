@@ -92,7 +92,7 @@ Result<BufferEntries> Inspector::buffers() {
   google::protobuf::ArenaOptions options;
   options.max_block_size = 1 << 20;
   const auto arena = std::make_shared<google::protobuf::Arena>(options);
-  auto* list = google::protobuf::Arena::CreateMessage<v1::BufferList>(arena.get());
+  auto* list = v1::BufferList::default_instance().New(arena.get());
   TH_TRY(read_pages("ListBuffers", *list));
   return BufferEntries(arena, &list->buffers());
 }

@@ -21,6 +21,7 @@
 #include "process/home.hpp"
 #include "process/startup.hpp"
 #include "process/surroundings.hpp"
+#include "proto/logging.hpp"
 #include "rpc/allocator.hpp"
 #include "service/log.hpp"
 #include "streams/retry.hpp"
@@ -276,7 +277,7 @@ Result<> start_serving(const Options& options) {
 
 int serve(const Options& options) {
   // A peer's malformed message is answered with an error, and is no matter for our log.
-  google::protobuf::SetLogHandler(nullptr);
+  silence_protobuf();
   log(Level::error, start_serving(options).error().message);
   return 1;
 }

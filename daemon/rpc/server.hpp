@@ -1,4 +1,4 @@
-// A gRPC server of serialised messages, so that only server.cpp includes gRPC's headers.
+// A gRPC server of serialised messages, so that handlers need none of gRPC's headers.
 #pragma once
 
 #include <functional>
@@ -26,11 +26,13 @@ class StreamWriter {
 struct Method {
   /// Like "/tensorheap.v1.Allocator/Allocate".
   std::string path;
-  /// One of `unary` and `streaming` is set.
+  /// One of `unary` and `streaming` is set. They get the caller's user and groups, but no pid.
   std::function<void(const state::Credentials&, const std::string& request, Respond)> unary;
   std::function<void(const state::Credentials&, std::shared_ptr<StreamWriter>)> streaming;
   /// The message that stands for so many dropped ones.
   std::function<std::string(std::uint64_t)> gap;
+  /// A call may bring any number of requests, and `unary` answers each in turn.
+  bool repeats = false;
 };
 
 template <typename Request>
@@ -40,8 +42,8 @@ template <typename Request>
   return fail(Code::invalid_argument, "the request is malformed, or has text that is not UTF-8");
 }
 
-/// Serves `methods`, reflection and the health service on a thread of its own, for as long as the
-/// process lives.
+/// Serves `methods`, reflection and the health service, for as long as the process lives. Each
+/// user's calls are handled on a thread of their own.
 class RpcServer {
  public:
   explicit RpcServer(std::vector<Method> methods);

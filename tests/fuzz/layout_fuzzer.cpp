@@ -5,6 +5,7 @@
 #include "layout/lengths.hpp"
 #include "layouts.hpp"
 #include "proto/convert.hpp"
+#include "proto/logging.hpp"
 
 using namespace tensorheap;
 using namespace tensorheap::testing;
@@ -84,7 +85,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     check(layout, {{"one", any_needs(input)}, {"another", any_needs(input)}}, input);
     return 0;
   }
-  const google::protobuf::LogSilencer quiet;
+  silence_protobuf();
   v1::Layout layout;
   v1::Needs needs;
   if (layout.ParseFromString(std::string(input.text())) &&

@@ -5,6 +5,7 @@
 #include "fuzz/input.hpp"
 #include "os/deadline.hpp"
 #include "os/unix_socket.hpp"
+#include "proto/logging.hpp"
 #include "service/log.hpp"
 
 namespace tensorheap::testing {
@@ -26,7 +27,7 @@ Heaps host_heap() {
 Rig::Rig(Config config, std::function<Heaps()> make_heaps)
     : config_(std::move(config)), make_heaps_(std::move(make_heaps)) {
   set_log_level("off");
-  google::protobuf::SetLogHandler(nullptr);
+  silence_protobuf();
   require(restart().has_value(), "the rig starts");
 }
 
