@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.full, pytest.mark.timeout(1200)]
 def prefix(tmp_path_factory):
     """It is moved after the installation, which must not matter."""
     folder = tmp_path_factory.mktemp("installed")
-    for component in ["daemon", "library", "headers", "adapters"]:
+    for component in ["daemon", "plan", "library", "headers", "adapters"]:
         environment = {**os.environ, "DESTDIR": str(folder)}
         run(
             "cmake",

@@ -28,11 +28,12 @@ setpriv --reuid tensorheap --regid tensorheap --clear-groups $start &
 build/pipeline send &
 build/pipeline receive
 tensorheap doctor >&2
+printf 'id,lower,upper,size\\na,0,1,8\\n' | tensorheap plan - >&2
 if dpkg -L libtensorheap-adapters1 | grep -q libgst && command -v gst-inspect-1.0 >&2; then
   GST_REGISTRY=$PWD/registry gst-inspect-1.0 tensorheapsink >&2
 fi
 
-dpkg --purge tensorheap libtensorheap1 libtensorheap-adapters1 libtensorheap-dev >&2
+dpkg --purge tensorheap tensorheap-plan libtensorheap1 libtensorheap-adapters1 libtensorheap-dev >&2
 test -z "$(find /etc /usr/bin /usr/include /usr/lib/systemd -name '*tensorheap*')"
 """
 
@@ -48,6 +49,7 @@ def test_each_package_has_its_files_and_the_library_depends_on_little(packages):
     expected = {
         "tensorheap": """bin/tensorheapd bin/tensorheap man1/tensorheap-leaks.1 man8/tensorheapd.8
             completions/tensorheap vendor-completions/_tensorheap tensorheap/alerts.yml""",
+        "tensorheap-plan": "bin/tensorheap-plan",
         "libtensorheap1": "libtensorheap.so.1 libtensorheap-arena.so.1",
         "libtensorheap-adapters1": "libtensorheap-c.so.0 libtensorheap-pool.so.1",
         "libtensorheap-dev": "tensorheap.hpp allocator.proto tensorheap-config.cmake tensorheap.pc",
@@ -57,6 +59,7 @@ def test_each_package_has_its_files_and_the_library_depends_on_little(packages):
         listing = run("dpkg-deb", "--contents", packages[name]).split()
         for file in files.split():
             assert any(entry.endswith(f"/{file}") for entry in listing), f"{name} lacks {file}"
+    assert "onnx" not in run("dpkg-deb", "--field", packages["tensorheap"], "Depends")
     depends = run("dpkg-deb", "--field", packages["libtensorheap1"], "Depends").split(", ")
     allowed = {"libc6", "libgcc-s1", "libstdc++6", "libnghttp2-14", "libprotobuf-c1"}
     assert {entry.split()[0] for entry in depends} == allowed
