@@ -16,6 +16,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # a constructor parameter that is named like the member it sets.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized -Wno-shadow -Wshadow=local)
 endif()
+if(CMAKE_SIZEOF_VOID_P EQUAL 4)
+  # Buffers are told apart by inode, which has 64 bits. -Wpsabi is about code from before GCC 7.
+  add_compile_options(-D_FILE_OFFSET_BITS=64 -Wno-psabi)
+endif()
 if(TENSORHEAP_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -4,6 +4,9 @@ include(GoogleTest)
 # Test code compiles several times faster unoptimised, and nothing here is timed.
 add_compile_options(-O0)
 
+# A cross build makes only the tests that are asked for.
+set_property(DIRECTORY PROPERTY EXCLUDE_FROM_ALL ${CMAKE_CROSSCOMPILING})
+
 add_custom_target(fuzzers)
 
 # tensorheap_test(NAME SOURCES ... [LIBRARIES ...] [LABEL label])

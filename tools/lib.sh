@@ -3,6 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/build/venv
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/tensorheap
 
 say() { printf 'dev: %s\n' "$*" >&2; }
 die() {
@@ -12,6 +13,8 @@ die() {
 
 # shellcheck source=tools/conda.sh
 source "$root/tools/conda.sh"
+# shellcheck source=tools/debian.sh
+source "$root/tools/debian.sh"
 
 as_root() {
   if [ "$(id -u)" = 0 ]; then
@@ -68,13 +71,14 @@ need() {
   need_conda "$@"
 }
 
-# build PRESET [TARGET...]
+# build PRESET [TARGET...]. With OPTIMIZE=-O0 in the environment it is much quicker.
 build() {
-  local preset=$1 log=$root/build/$1.log
+  local preset=$1 log=$root/build/$1.log settings=()
   shift
+  [ -z "${OPTIMIZE:-}" ] || settings=(-DCMAKE_{C,CXX}_FLAGS_RELEASE="$OPTIMIZE -DNDEBUG")
   mkdir -p "$root/build"
   # Configuring every time lets optional targets notice a library that was just installed.
-  cmake -S "$root" --preset "$preset" > "$log" 2>&1 || {
+  cmake -S "$root" --preset "$preset" "${settings[@]}" > "$log" 2>&1 || {
     cat "$log" >&2
     die "cannot configure the $preset preset"
   }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# kernel.sh stock|full: prints the directory of that kernel, after making it if it is not cached.
+# kernel.sh FLAVOUR: prints the directory of that kernel, after making it if it is not cached.
 # The directory holds vmlinuz, and modules whose names sort in the order of loading.
 set -euo pipefail
 shopt -s inherit_errexit
@@ -36,18 +36,28 @@ modules_for() {
   done
 }
 
-make_stock() {
+# take_kernel MODULE...: moves the kernel in ./deb to ./kernel, with these modules and the drivers.
+take_kernel() {
   local files file position=10
-  unpack linux-image-6.12-amd64 linux-image-amd64
-  grep -q ^CONFIG_DMABUF_HEAPS_SYSTEM=y deb/boot/config-* ||
-    die "the kernel that apt offers has no dma-heap. On Debian 12, add bookworm-security to apt's" \
-      "sources and run apt-get update: it has linux-image-6.12-amd64"
   mv deb/boot/vmlinuz-* kernel/vmlinuz
-  files=$(modules_for virtio_pci 9pnet_virtio 9p overlay vgem vivid | awk '!seen[$0]++')
+  files=$(modules_for virtio_pci 9pnet_virtio 9p "$@" vgem vivid | awk '!seen[$0]++')
   for file in $files; do
     xz --decompress --force --stdout "$file" > "kernel/$position-$(basename "$file" .xz)"
     position=$((position + 1))
   done
+}
+
+make_stock() {
+  unpack linux-image-6.12-amd64 linux-image-amd64
+  grep -q ^CONFIG_DMABUF_HEAPS_SYSTEM=y deb/boot/config-* ||
+    die "the kernel that apt offers has no dma-heap. On Debian 12, add bookworm-security to apt's" \
+      "sources and run apt-get update: it has linux-image-6.12-amd64"
+  take_kernel overlay
+}
+
+make_arm64() {
+  unpack_debian "$PWD/deb" trixie arm64 "linux-image-$flavour"
+  take_kernel
 }
 
 make_full() {
@@ -63,11 +73,11 @@ make_full() {
 }
 
 flavour=$1
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/tensorheap/vm
+cache+=/vm
 case $flavour in
-  stock) target=$cache/stock ;;
+  stock | arm64 | arm64-16k) target=$cache/$flavour ;;
   full) target=$cache/full-$(grep ^CONFIG "$here/full.config" | sha256sum | cut -c 1-8) ;;
-  *) die "the kernel is stock or full, not $flavour" ;;
+  *) die "the kernel is stock, full, arm64 or arm64-16k, not $flavour" ;;
 esac
 
 mkdir -p "$cache"
@@ -82,6 +92,7 @@ if [ ! -d "$target" ]; then
   case $flavour in
     stock) make_stock >&2 ;;
     full) make_full >&2 ;;
+    arm64*) make_arm64 >&2 ;;
   esac
   mv kernel "$target"
 fi

@@ -8,9 +8,9 @@ from pathlib import Path
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tensorheap"
 
 
-def unpacked(*packages, architecture=None):
+def unpacked(*packages):
     """A directory with their files. apt uses lists of its own, and leaves the system's alone."""
-    folder = CACHE / "-".join(["debian", architecture or "native", *packages])
+    folder = CACHE / "-".join(["debian", "native", *packages])
     if folder.exists():
         return folder
     CACHE.mkdir(parents=True, exist_ok=True)
@@ -20,8 +20,6 @@ def unpacked(*packages, architecture=None):
         (work / "status").touch()
         settings = [f"Dir::State::Lists={work}/lists", f"Dir::State::status={work}/status"]
         settings += [f"Dir::Cache={work}", "Acquire::Languages=none"]
-        if architecture:
-            settings += [f"APT::Architecture={architecture}", f"APT::Architectures={architecture}"]
         apt = ["apt-get", "-qq", *(f"-o{setting}" for setting in settings)]
         subprocess.run([*apt, "update"], check=True)
         subprocess.run([*apt, "download", *packages], cwd=work, check=True)

@@ -74,13 +74,17 @@ class Capture : public InVm {
   }
 };
 
-TEST_F(Capture, WritesIntoStreamBuffersOfEachHeapThroughBothApis) {
+TEST_F(Capture, WritesIntoTheSystemHeapWithADevicesStride) {
   const Daemon& daemon = common_daemon();
   capture(daemon, {single_planar(), "--format", "nv12", "--device", "npu"}, [](const Frame& frame) {
     EXPECT_EQ(exporter_of(frame), "system");
     EXPECT_THAT(std::get<Image>(frame.layout()).planes,
                 ElementsAre(Plane{0, 768}, Plane{768 * 360, 768}));
   });
+}
+
+TEST_F(Capture, WritesIntoUdmabufAndDrmBuffersThroughBothApis) {
+  const Daemon& daemon = common_daemon();
   capture(daemon, {multi_planar(), "--format", "I420", "--heap", "udmabuf", "--stride", "704"},
           exported_by("udmabuf"));
   capture(daemon, {single_planar(), "--format", "BGRA", "--heap", "drm:card0"}, exported_by("drm"));

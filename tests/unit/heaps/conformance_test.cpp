@@ -27,6 +27,7 @@ std::vector<std::string> heaps_to_test() {
     if (kernel.empty() && heap->info().unusable.empty()) names.push_back(heap->info().name);
   }
   if (!kernel.empty()) names = {"host", "dma:system", "udmabuf", "drm:card0", "ahwb"};
+  if (kernel.starts_with("arm64")) std::erase(names, "dma:system");
   if (kernel == "full") names.insert(names.end(), {"dma:reserved", "drm:card1"});
   return names;
 }
