@@ -191,10 +191,10 @@ Result<std::unique_ptr<Chunk>> PoolCore::new_chunk(std::uint64_t size, std::size
 
   if (capabilities_of(chunk->buffer.traits().kind).lockable) {
     TH_ASSIGN(chunk->lock, chunk->buffer.write());
-    chunk->bytes = chunk->lock.bytes().first(size);
+    chunk->bytes = chunk->lock.bytes().first(static_cast<std::size_t>(size));
   } else {
     TH_ASSIGN(const auto mapped, chunk->buffer.map());
-    chunk->bytes = mapped.first(size);
+    chunk->bytes = mapped.first(static_cast<std::size_t>(size));
     // This also keeps the buffer out of the client's reuse cache, so trim() really frees it.
     TH_ASSIGN(chunk->fd, chunk->buffer.fd());
   }
@@ -204,7 +204,8 @@ Result<std::unique_ptr<Chunk>> PoolCore::new_chunk(std::uint64_t size, std::size
     return fail(Code::unsupported, "heap ", quote(chunk->buffer.heap()),
                 " maps its memory off a page boundary, so it cannot back a pool");
   }
-  chunk->spans = std::vector<std::atomic<Span*>>((size - tail_padding) / pool_page);
+  chunk->spans =
+      std::vector<std::atomic<Span*>>(static_cast<std::size_t>((size - tail_padding) / pool_page));
   return chunk;
 }
 

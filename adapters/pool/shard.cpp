@@ -24,7 +24,7 @@ void cut_into_slots(Span& span, std::size_t slot_size) {
 Span* Shard::add_span(Pages& pages, unsigned size_class, std::size_t size, std::size_t alignment) {
   // Drop the empty span that was kept for reuse, since it does not suit this request.
   if (Span* kept = open_[size_class].front()) drop_span(pages, kept);
-  const std::size_t slot_size = bin_start(size_class) * slot_unit;
+  const auto slot_size = static_cast<std::size_t>(bin_start(size_class) * slot_unit);
   const std::size_t bytes =
       size_class == own_span ? size : std::max(min_slotted_span, min_slots * slot_size);
   Span* span = pages.take(pages_for(bytes), alignment, this);

@@ -39,7 +39,7 @@ inline std::size_t pages_for(std::size_t bytes) {
 inline Slot* slot_at(Span& span, const void* address) {
   const std::uintptr_t offset =
       reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(span.start);
-  const std::size_t index = (offset * span.reciprocal) >> 32;
+  const auto index = static_cast<std::size_t>((std::uint64_t{offset} * span.reciprocal) >> 32);
   if (index >= span.slots.size() || index * span.slot_size != offset) return nullptr;
   return &span.slots[index];
 }

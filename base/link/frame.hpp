@@ -67,7 +67,7 @@ class Extras {
  private:
   [[nodiscard]] std::size_t name_size() const { return words_[0] & 0xff; }
   [[nodiscard]] std::size_t length_count() const {
-    return std::min<std::uint64_t>(words_[0] >> 8, abi::max_lengths);
+    return static_cast<std::size_t>(std::min<std::uint64_t>(words_[0] >> 8, abi::max_lengths));
   }
   [[nodiscard]] std::size_t first_length() const {
     return (flags_ & abi::has_origin) != 0 ? name_start + words_for(name_size()) : 1;

@@ -27,8 +27,11 @@ void wake_futex_sleepers(abi::Link& link) {
 }
 
 void sleep_on_link(abi::Link& link, std::uint32_t armed, Timeout timeout) {
-  const timespec time = to_timespec(timeout);
-  syscall(SYS_futex, &link.wake, FUTEX_WAIT, armed, timeout == forever ? nullptr : &time);
+  // This call takes two longs, even where libc's timespec has 64-bit seconds. Callers sleep again.
+  const timespec time = to_timespec(std::min<Timeout>(timeout, std::chrono::seconds(INT_MAX)));
+  const std::array<long, 2> kernel_time = {static_cast<long>(time.tv_sec), time.tv_nsec};
+  syscall(SYS_futex, &link.wake, FUTEX_WAIT, armed,
+          timeout == forever ? nullptr : kernel_time.data());
   // The waker has taken this line, and the caller needs it right after the frame's.
   __builtin_prefetch(&link.wake);
 }

@@ -67,7 +67,9 @@ class RingEnd {
 
  protected:
   static constexpr auto relaxed = std::memory_order_relaxed;
-  [[nodiscard]] std::size_t index(std::uint64_t position) const { return position & mask_; }
+  [[nodiscard]] std::size_t index(std::uint64_t position) const {
+    return static_cast<std::size_t>(position & mask_);
+  }
   [[nodiscard]] abi::Entry& entry(std::uint64_t position) const {
     return entries_[index(position)];
   }
@@ -182,7 +184,7 @@ class RingSender : public RingEnd {
       accept_head(head);
       if (broken_) return {};
     }
-    std::vector<FrameCopy> frames(queued());
+    std::vector<FrameCopy> frames(static_cast<std::size_t>(queued()));
     for (FrameCopy& frame : frames) {
       copy_entry(head_, frame);
       frame.slot = slots_[index(head_++)];

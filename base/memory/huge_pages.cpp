@@ -133,7 +133,7 @@ bool collapse(std::byte* start, std::uint64_t size) {
   }
   // EAGAIN: a page was locked or in use for a moment.
   for (int tries = 0; tries < 3; ++tries) {
-    if (madvise(start, size, madv_collapse) == 0) return true;
+    if (madvise(start, static_cast<std::size_t>(size), madv_collapse) == 0) return true;
     if (errno != EAGAIN) break;
   }
   return false;
@@ -169,7 +169,7 @@ std::uint64_t commit_huge_pages(const Memory& memfd) {
   if (!mapping) return 0;
   if (state.plain) {
     // Where `shmem_enabled` is `always`, only a fault through this mapping gets plain pages.
-    madvise(mapping->data(), memfd.size(), madv_populate_read);
+    madvise(mapping->data(), static_cast<std::size_t>(memfd.size()), madv_populate_read);
     return 0;
   }
   static StallBudget budget;
@@ -191,16 +191,18 @@ Result<Mapping> map_with_huge_pages(const Memory& memfd, Mapping::Options option
   // Populating would otherwise commit plain pages.
   if (options.populate) commit_huge_pages(memfd);
   const bool plain = state_of(memfd).plain;
-  if (!plain) options.alignment = std::max<std::size_t>(options.alignment, huge_page_size());
+  if (!plain)
+    options.alignment = std::max(options.alignment, static_cast<std::size_t>(huge_page_size()));
   TH_ASSIGN(Mapping mapping, Mapping::of_segments(memfd, options));
-  if (plain) madvise(mapping.data(), memfd.size(), MADV_NOHUGEPAGE);
+  if (plain) madvise(mapping.data(), static_cast<std::size_t>(memfd.size()), MADV_NOHUGEPAGE);
   return mapping;
 }
 
 std::uint64_t measure_huge_bytes(const Memory& memfd) {
   // Reading a hole would commit a page on this process's account.
   if (!holds_huge_page(memfd.size()) || !state_of(memfd).committed) return 0;
-  const auto mapping = Mapping::of_segments(memfd, {.alignment = huge_page_size()});
+  const auto mapping =
+      Mapping::of_segments(memfd, {.alignment = static_cast<std::size_t>(huge_page_size())});
   if (!mapping) return 0;
   // The kernel tells the size only of pages that are mapped.
   for (std::uint64_t at = 0; at + huge_page_size() <= memfd.size(); at += huge_page_size()) {

@@ -19,7 +19,7 @@ Result<Mapping> Mapping::reserve(std::size_t size, std::size_t alignment) {
   void* start = mmap(nullptr, padded, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return fail_errno("cannot find ", human_size(size), " of addresses");
   const auto address = reinterpret_cast<std::uintptr_t>(start);
-  const std::size_t before = round_up(address, alignment) - address;
+  const auto before = static_cast<std::size_t>(round_up(address, alignment) - address);
   std::byte* aligned = static_cast<std::byte*>(start) + before;
   if (before > 0) munmap(start, before);
   munmap(aligned + size, alignment - before);
@@ -31,7 +31,13 @@ Result<Mapping> Mapping::of(const Memory& memory, const Options& options) {
 }
 
 Result<Mapping> Mapping::of_segments(const Memory& memory, const Options& options) {
-  const std::size_t size = round_up(memory.size(), page_size());
+  // On a 32-bit system the size could otherwise wrap, and a view reach past its mapping.
+  const std::uint64_t rounded = round_up(memory.size(), page_size());
+  if (rounded > PTRDIFF_MAX) {
+    return fail(Code::too_large, "cannot map ", human_size(rounded), " in a ", sizeof(void*) * 8,
+                "-bit process");
+  }
+  const auto size = static_cast<std::size_t>(rounded);
   const int protection = PROT_READ | (options.writable ? PROT_WRITE : 0);
   int flags = MAP_SHARED | (options.populate ? MAP_POPULATE : 0);
   Mapping mapping;
@@ -41,7 +47,7 @@ Result<Mapping> Mapping::of_segments(const Memory& memory, const Options& option
   }
   std::byte* next = mapping.data_;
   for (const auto& [fd, length] : memory.segments()) {
-    void* start = mmap(next, length, protection, flags, fd.get(), 0);
+    void* start = mmap(next, static_cast<std::size_t>(length), protection, flags, fd.get(), 0);
     if (start == MAP_FAILED) return fail_errno("cannot map ", human_size(length));
     if (next == nullptr) return Mapping(start, size);
     next += length;

@@ -120,7 +120,7 @@ bool Memory::writable() const {
   return true;
 }
 
-std::uint64_t page_size() { return static_cast<std::uint64_t>(getpagesize()); }
+std::size_t page_size() { return static_cast<std::size_t>(getpagesize()); }
 
 Result<UniqueFd> create_memfd(const std::string& name, std::uint64_t size, bool allow_more_seals) {
   constexpr std::size_t longest_name = 249;

@@ -74,7 +74,7 @@ class Memory {
   HardwareBuffer hardware_buffer_;
 };
 
-[[nodiscard]] std::uint64_t page_size();
+[[nodiscard]] std::size_t page_size();
 
 /// A memfd of mode 0600 that can neither shrink nor grow. Its pages are not committed. Unless
 /// `allow_more_seals`, no holder can add a seal.

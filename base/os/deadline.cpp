@@ -10,7 +10,7 @@ using namespace std::chrono_literals;
 
 timespec to_timespec(Timeout time) {
   const std::int64_t count = std::max<std::int64_t>(time.count(), 0);
-  return {count / 1'000'000'000, count % 1'000'000'000};
+  return {static_cast<time_t>(count / 1'000'000'000), static_cast<long>(count % 1'000'000'000)};
 }
 
 std::string human_time(Timeout time) {

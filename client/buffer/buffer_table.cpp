@@ -11,7 +11,7 @@ namespace {
 
 Result<> fill_with_zeroes(Buffer& buffer) {
   TH_ASSIGN(const WriteView view, buffer.write());
-  std::memset(view.data(), 0, buffer.capacity());
+  std::memset(view.data(), 0, static_cast<std::size_t>(buffer.capacity()));
   return {};
 }
 

@@ -108,7 +108,7 @@ Result<Scope> MappedBuffer::begin(bool write, std::shared_ptr<MappedBuffer> owne
   if (start == nullptr || bracketed_) {
     TH_ASSIGN(start, start_access(write, scope));
   }
-  scope.bytes_ = {start, description_.size};
+  scope.bytes_ = {start, static_cast<std::size_t>(description_.size)};
   return scope;
 }
 
@@ -117,7 +117,7 @@ bool MappedBuffer::begin_plain(Scope& scope, bool write, Loan* loan) {
   if (fork_guard.inherited() || start == nullptr || bracketed_ || options_.revocable ||
       (write && !writable_))
     return false;
-  scope.bytes_ = {start, description_.size};
+  scope.bytes_ = {start, static_cast<std::size_t>(description_.size)};
   scope.block_ = this;
   scope.loan_ = loan;
   if (loan != nullptr) {

@@ -56,7 +56,7 @@ void* MemoryHandle::hardware_buffer() const {
 Result<std::span<std::byte>> MemoryHandle::map() const {
   TH_TRY(pin_buffer(block_, false));
   TH_ASSIGN(std::byte * start, block_->address());
-  return std::span(start, capacity());
+  return std::span(start, static_cast<std::size_t>(capacity()));
 }
 
 Result<Attachment*> MemoryHandle::attachment(const void* key, const MakeAttachment& make) const {

@@ -43,7 +43,8 @@ void CallerState::arm(WatchList& list) {
   // A worker wakes it for each step of a request only if that can matter.
   for (const auto& link : links_) {
     const auto is_with_it = [&](const Call* call) { return call->worker == link.get(); };
-    const bool has_answered_ones = link->lent() > std::ranges::count_if(in_flight_, is_with_it);
+    const bool has_answered_ones =
+        std::cmp_greater(link->lent(), std::ranges::count_if(in_flight_, is_with_it));
     if (waiting_ > 0 || has_answered_ones) link->arm(0);
     link->watch(list);
   }

@@ -15,7 +15,8 @@ std::string as_options(const Needs& needs) {
     const auto value = static_cast<std::uint64_t>(field.in(needs));
     std::string text = Row::is_flag ? "true" : concat(value);
     if constexpr (Row::is_choice) {
-      if (value < field.type.names.size()) text = quote(field.type.names[value]);
+      if (value < field.type.names.size())
+        text = quote(field.type.names[static_cast<std::size_t>(value)]);
     }
     parts.push_back(concat(field.name, '=', text));
   });

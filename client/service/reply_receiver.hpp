@@ -43,7 +43,9 @@ class ReplyReceiver final : public SubscriberState {
   /// The replies that have yet to go back to their workers.
   [[nodiscard]] Kept kept();
   /// A bound on their sum that needs no lock.
-  [[nodiscard]] std::size_t kept_at_most() const { return received_ - gone_back_; }
+  [[nodiscard]] std::size_t kept_at_most() const {
+    return static_cast<std::size_t>(received_ - gone_back_);
+  }
   /// Why some worker does not serve this caller, or some reply cannot be taken; or empty.
   [[nodiscard]] const std::string& trouble() const { return refusal_; }
 

@@ -116,7 +116,7 @@ void copy_strided(const Tensor& tensor, std::size_t axis, const std::byte*& from
   const bool is_run = axis + 1 == tensor.shape.size() && tensor.strides[axis] == element;
   if (is_run || axis == tensor.shape.size()) {
     const std::uint64_t size = is_run ? element * tensor.shape[axis] : element;
-    std::memmove(to, std::exchange(from, from + size), size);
+    std::memmove(to, std::exchange(from, from + size), static_cast<std::size_t>(size));
     return;
   }
   for (std::uint64_t index = 0; index < tensor.shape[axis]; ++index) {
@@ -131,7 +131,7 @@ void copy_planes(const Image& image, const std::byte* from, std::byte* to) {
     const bool packed = plane.stride == plane.row_bytes();
     const std::uint64_t size = plane.row_bytes() * (packed ? plane.rows : 1);
     for (std::uint64_t row = 0; row < (packed ? 1 : plane.rows); ++row, from += size) {
-      std::memmove(to + plane.offset + row * plane.stride, from, size);
+      std::memmove(to + plane.offset + row * plane.stride, from, static_cast<std::size_t>(size));
     }
   }
 }

@@ -175,9 +175,9 @@ int FramePool::fence_of(std::uint64_t sequence) const {
     const std::uint32_t slot = pending.slot;
     const bool signalled = pending.fence.signalled();
     pending.failed = signalled && pending.sequence && Fence::failure_of(pending.fence.fd()) != 0;
-    if (!signalled ||
-        (pending.failed &&
-         slots_[slot].references > std::ranges::count(fences_, slot, &PendingFence::slot))) {
+    if (!signalled || (pending.failed &&
+                       std::cmp_greater(slots_[slot].references,
+                                        std::ranges::count(fences_, slot, &PendingFence::slot)))) {
       ++next;
       continue;
     }

@@ -137,9 +137,9 @@ void LinkSender::read_socket() {
     const auto fences = std::ranges::count_if(fenced_returns_, [&](const FencedReturn& one) {
       return one.slot == slot && one.fence_seen;
     });
-    if (slot >= places_.size() || fences >= places_[slot].lent + places_[slot].behind_fences) {
-      continue;
-    }
+    if (slot >= places_.size()) continue;
+    const Place& place = places_[static_cast<std::size_t>(slot)];
+    if (std::cmp_greater_equal(fences, place.lent + place.behind_fences)) continue;
     FencedReturn& entry =
         fenced_return(static_cast<std::uint32_t>(slot), &FencedReturn::fence_seen);
     // What is no fence guards nothing, and only its sender suffers from that.

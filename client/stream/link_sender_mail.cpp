@@ -52,8 +52,8 @@ std::size_t LinkSender::unread_limit(std::uint32_t slot) const {
   // It keeps every buffer, and reads all its Mail at once.
   if (end_.revision == 0) return ample + std::size_t{pool_.size()} * fds_of(pool_[slot]) + 128;
   const std::uint32_t all_shares = std::max(shares_of_user_->load(), shares_of_publisher_);
-  return std::min<std::uint64_t>(
-      {ample, lowered_limit_, unread_fds_of_user_ * shares / all_shares});
+  return static_cast<std::size_t>(
+      std::min<std::uint64_t>({ample, lowered_limit_, unread_fds_of_user_ * shares / all_shares}));
 }
 
 std::size_t LinkSender::window() const {

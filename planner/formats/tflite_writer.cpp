@@ -83,7 +83,7 @@ std::set<std::size_t> absolute_offset_fields(const tflite::Model& root, std::str
 std::string new_root(const tflite::Model& root, std::string_view file,
                      const std::vector<std::int32_t>& words) {
   // The builder works from the back, and counts from there.
-  const std::size_t padded = round_up(file.size(), kept_alignment);
+  const auto padded = static_cast<std::size_t>(round_up(file.size(), kept_alignment));
   flatbuffers::FlatBufferBuilder builder(padded + kept_alignment);
   builder.Pad(padded);
   const auto old = [&]<typename T>(const T* object) {

@@ -138,7 +138,7 @@ class Tracer {
   }
 
   [[nodiscard]] std::string operator_at(std::int64_t time) const {
-    const Operator& op = model_.operators[time];
+    const Operator& op = model_.operators[static_cast<std::size_t>(time)];
     return concat("operator ", op.index, " (", printable(op.type), ')',
                   op.subgraph == 0 ? "" : concat(" of subgraph ", op.subgraph));
   }

@@ -11,7 +11,7 @@ const Options greedy_only{.steps = 0};
 
 std::vector<Request> with_scratch(std::vector<Request> requests, const Model& model) {
   for (std::int64_t time = 0; time < std::ssize(model.operators); ++time) {
-    for (const std::uint64_t size : model.operators[time].scratch_bytes) {
+    for (const std::uint64_t size : model.operators[static_cast<std::size_t>(time)].scratch_bytes) {
       requests.push_back({concat("the scratch of operator ", time), time, time + 1,
                           round_up(size, default_alignment), default_alignment});
     }

@@ -15,7 +15,7 @@ Fusion::Fusion(const Problem& original, int skip_percent, Random& random, Budget
     if (items_[index].is_free() && random.below(100) >= skip_percent) open.push_back(index);
   }
   for (auto left = std::ssize(open); left > 1; --left) {
-    std::swap(open[left - 1], open[random.below(left)]);
+    std::swap(open[left - 1], open[static_cast<std::size_t>(random.below(left))]);
   }
   for (std::size_t before = 0; before != open.size() && !budget.is_over();) {
     before = open.size();

@@ -53,7 +53,7 @@ Verdict Search::attempt(Bytes capacity) {
   std::uint64_t patience = dead_ends_per_attempt * luby(++attempts_);
   // The table grows with the effort, so that an easy problem does not pay for it.
   const auto wanted = std::min<std::uint64_t>(std::bit_ceil(1024 * attempts_), most_remembered);
-  if (dead_ends_.size() < wanted) dead_ends_.assign(wanted, {});
+  if (dead_ends_.size() < wanted) dead_ends_.assign(static_cast<std::size_t>(wanted), {});
   randomise_preferences();
 
   while (const auto valley = pick_valley()) {
@@ -132,7 +132,7 @@ Search::Conflict Search::open_choice(Span valley) {
       .hole_top = std::min(skyline_.wall_before(valley.first), skyline_.wall_after(valley.last)),
       .first_candidate = candidates_.size(),
       .cause = site};
-  const DeadEnd& known = dead_ends_[choice.key & (dead_ends_.size() - 1)];
+  const DeadEnd& known = dead_ends_[static_cast<std::size_t>(choice.key) & (dead_ends_.size() - 1)];
   if (known.key == choice.key && known.capacity >= capacity_ &&
       known.cause_hash == skyline_.hash(known.cause)) {
     return known.cause;
@@ -266,8 +266,8 @@ bool Search::backjump(Span cause) {
                     std::max(choice.cause.last, cause.last)};
     if (choice.branch != leave_hole) return true;
     cause = choice.cause;
-    dead_ends_[choice.key & (dead_ends_.size() - 1)] = {choice.key, cause, skyline_.hash(cause),
-                                                        capacity_};
+    dead_ends_[static_cast<std::size_t>(choice.key) & (dead_ends_.size() - 1)] = {
+        choice.key, cause, skyline_.hash(cause), capacity_};
   }
   return false;
 }

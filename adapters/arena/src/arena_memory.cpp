@@ -28,7 +28,7 @@ void fill_zero_points(const Tensor& tensor, std::size_t axis, std::size_t channe
   }
   const bool picks_channel = zero_points.size() > 1 && axis == channel_axis;
   for (std::uint64_t index = 0; index < tensor.shape[axis]; ++index) {
-    fill_zero_points(tensor, axis + 1, picks_channel ? index : channel,
+    fill_zero_points(tensor, axis + 1, picks_channel ? static_cast<std::size_t>(index) : channel,
                      at + index * tensor.strides[axis]);
   }
 }
@@ -88,7 +88,7 @@ Result<> ArenaMemory::reset(std::span<const Region> variables) const {
   }
   std::byte* const start = buffer_ ? scope.data() : external_.bytes.data();
   for (const Region& variable : variables) {
-    std::memset(start + variable.offset, 0, byte_size(variable.layout));
+    std::memset(start + variable.offset, 0, static_cast<std::size_t>(byte_size(variable.layout)));
     const auto* tensor = std::get_if<Tensor>(&variable.layout);
     if (tensor != nullptr && has_zero_point(*tensor)) {
       fill_zero_points(*tensor, 0, 0, start + variable.offset);

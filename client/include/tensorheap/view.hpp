@@ -76,7 +76,8 @@ template <typename Byte>
 class FieldView {
  public:
   FieldView(const Field& field, Byte* buffer)
-      : layout_(&field.layout), bytes_(buffer + field.offset, byte_size(field.layout)) {}
+      : layout_(&field.layout),
+        bytes_(buffer + field.offset, static_cast<std::size_t>(byte_size(field.layout))) {}
 
   [[nodiscard]] const Layout& layout() const { return *layout_; }
   [[nodiscard]] std::span<Byte> bytes() const { return bytes_; }

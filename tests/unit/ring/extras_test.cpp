@@ -13,7 +13,7 @@ TEST(Extras, ArriveWholeAfterMetadataOfAnySize) {
   FrameCopy frame;
   for (std::uint64_t sequence = 0; sequence < 3000; ++sequence) {
     const std::string name(sequence * 7 % (abi::max_name_size + 1), char('a' + sequence % 26));
-    std::vector<std::uint64_t> lengths(sequence % (abi::max_lengths + 1));
+    std::vector<std::uint64_t> lengths(static_cast<std::size_t>(sequence % (abi::max_lengths + 1)));
     std::iota(lengths.begin(), lengths.end(), sequence);
     const bool has_origin = sequence % 4 != 0;
     Extras extras;

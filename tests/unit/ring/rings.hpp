@@ -55,7 +55,7 @@ inline FrameHeader header_for(std::uint64_t sequence, std::uint32_t slot) {
 }
 
 inline std::vector<std::byte> metadata_for(std::uint64_t sequence) {
-  std::vector<std::byte> bytes(sequence * 37 % 257);
+  std::vector<std::byte> bytes(static_cast<std::size_t>(sequence * 37 % 257));
   for (std::size_t at = 0; at < bytes.size(); ++at)
     bytes[at] = static_cast<std::byte>(sequence + at);
   return bytes;

@@ -1,0 +1,1 @@
+tensorheap_test(word_size_test SOURCES word_size_test.cpp LIBRARIES tensorheap_base)
