@@ -1,31 +1,18 @@
-// This is what protoc's gRPC plugin would generate for a synchronous service with one method.
 #include "grpc_peer.hpp"
 
-#include <google/protobuf/wrappers.pb.h>
 #include <grpcpp/grpcpp.h>
-#include <grpcpp/impl/codegen/client_unary_call.h>
-#include <grpcpp/impl/codegen/proto_utils.h>
-#include <grpcpp/support/method_handler.h>
+
+#include "model.grpc.pb.h"
 
 namespace {
 
-using google::protobuf::BytesValue;
-using grpc::internal::RpcMethod;
-
-constexpr const char* infer_method = "/bench.Model/Infer";
 constexpr std::size_t reply_size = 40;
 
-class ModelService : public grpc::Service {
- public:
-  ModelService() {
-    const auto infer = [](ModelService*, grpc::ServerContext*, const BytesValue* request,
-                          BytesValue* reply) {
-      reply->set_value(request->value().substr(request->value().size() - reply_size));
-      return grpc::Status::OK;
-    };
-    AddMethod(new grpc::internal::RpcServiceMethod(
-        infer_method, RpcMethod::NORMAL_RPC,
-        new grpc::internal::RpcMethodHandler<ModelService, BytesValue, BytesValue>(infer, this)));
+class ModelService final : public bench::Model::Service {
+  grpc::Status Infer(grpc::ServerContext* /*context*/, const bench::Bytes* request,
+                     bench::Bytes* reply) override {
+    reply->set_value(request->value().substr(request->value().size() - reply_size));
+    return grpc::Status::OK;
   }
 };
 
@@ -42,16 +29,16 @@ void serve_grpc(const std::string& address) {
 }
 
 std::function<void()> grpc_caller(const std::string& address, std::size_t size) {
-  const auto channel = grpc::CreateChannel(address, grpc::InsecureChannelCredentials());
-  BytesValue request;
+  const std::shared_ptr stub =
+      bench::Model::NewStub(grpc::CreateChannel(address, grpc::InsecureChannelCredentials()));
+  bench::Bytes request;
   request.set_value(std::string(size, 'x'));
-  return [channel, request, method = RpcMethod(infer_method, RpcMethod::NORMAL_RPC, channel)] {
+  return [stub, request] {
     grpc::ClientContext context;
     context.set_wait_for_ready(true);
     context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(1));
-    BytesValue reply;
-    const grpc::Status status =
-        grpc::internal::BlockingUnaryCall(channel.get(), method, &context, request, &reply);
+    bench::Bytes reply;
+    const grpc::Status status = stub->Infer(&context, request, &reply);
     if (status.ok() && reply.value().size() == reply_size) return;
     std::fprintf(stderr, "the gRPC call failed: %s\n", status.error_message().c_str());
     std::exit(1);
