@@ -6,6 +6,7 @@
 #include "error/fail.hpp"
 #include "layout/checked.hpp"
 #include "memory/capabilities.hpp"
+#include "memory/huge_pages.hpp"
 
 namespace tensorheap::detail {
 namespace {
@@ -187,6 +188,8 @@ Result<std::unique_ptr<Chunk>> PoolCore::new_chunk(std::uint64_t size, std::size
   chunk->alignment = std::clamp(alignment, least_chunk_alignment_, max_offset_alignment);
   AllocateOptions request{options_.name, options_.heap, options_.devices, options_.needs};
   request.needs.address_alignment = static_cast<std::uint32_t>(chunk->alignment);
+  // What rounding adds would not count towards max_size.
+  if (options_.max_size != 0 && round_to_huge_pages(size) != size) request.needs.small_pages = true;
   TH_ASSIGN(chunk->buffer, client_->allocate(size, request));
 
   if (capabilities_of(chunk->buffer.traits().kind).lockable) {

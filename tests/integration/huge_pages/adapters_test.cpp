@@ -38,6 +38,14 @@ TEST_F(HugePagesIn, APoolUnlessItNeedsSmallPages) {
   }
 }
 
+TEST_F(HugePagesIn, APoolDoNotTakeItPastItsMaxSize) {
+  Client client = daemon_.connect();
+  const std::uint64_t most = 2 * huge_ - (128 << 10);
+  const auto pool = must(Pool::create(client, {.buffer_size = most, .max_size = most}));
+  const DetachedAllocation allocation = must(pool->allocate_detached(64));
+  EXPECT_LE(must(allocation.locate()).buffer->capacity(), most);
+}
+
 TEST_F(HugePagesIn, CUnlessItNeedsSmallPagesInAStructThatHasTheField) {
   const tensorheap_client_options where{.struct_size = sizeof where, .dir = daemon_.dir().c_str()};
   tensorheap_client* client = nullptr;
