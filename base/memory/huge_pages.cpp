@@ -98,7 +98,8 @@ class StallBudget {
 
 std::uint64_t find_huge_page_size() {
   // An empty range fails only if the kernel does not know the advice.
-  if (madvise(nullptr, 0, madv_collapse) != 0) return 0;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): bionic declares that the address is not null.
+  if (madvise(reinterpret_cast<void*>(page_size()), 0, madv_collapse) != 0) return 0;
   bool denied = false;
   read_lines("/sys/kernel/mm/transparent_hugepage/shmem_enabled", [&](const char* line) {
     denied = std::strstr(line, "[deny]") != nullptr;

@@ -98,6 +98,7 @@ def test_a_size_that_fits_a_quota_only_unrounded_is_not_rounded(start_daemon):
     [
         ("", {"needs": SMALL}),
         ("devices.motor.small_pages = true", {"devices": ["motor"]}),
+        ("heaps.host.huge_pages = false", {}),
     ],
 )
 def test_they_can_be_turned_off(start_daemon, config, options):
