@@ -42,7 +42,7 @@ std::string suggest(std::string_view word, const std::vector<std::string_view>& 
   // Without the lengths, every short key would be nearer to "stride" than "stride_alignment" is.
   const auto distance = [&](std::string_view other) {
     const auto edits = static_cast<double>(edit_distance(wanted, other));
-    const bool within = other.find(wanted) != std::string_view::npos;
+    const bool within = !wanted.empty() && other.find(wanted) != std::string_view::npos;
     return edits / static_cast<double>(std::max(wanted.size(), other.size()) * (within ? 4 : 1));
   };
   const std::string_view nearest = std::ranges::min(known, {}, distance);
@@ -131,7 +131,8 @@ Result<bool> Setting::boolean() const {
 
 Result<std::uint64_t> Setting::number(std::uint64_t most) const {
   const auto* value = as_node(node_).as_integer();
-  if (value == nullptr) return expected("a whole number");
+  if (value == nullptr)
+    return expected(is_text() ? "a whole number, without quotes" : "a whole number");
   if (value->get() < 0) return bad_setting(value->get(), " is negative");
   const auto result = static_cast<std::uint64_t>(value->get());
   if (result > most) return bad_setting(result, " is too large; the limit is ", most);

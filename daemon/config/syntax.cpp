@@ -156,6 +156,10 @@ ParsedToml parse_toml(std::string_view text, FileErrors& errors) {
     errors.add(1, "the file is UTF-16. Save it as UTF-8");
     return {.whole = false};
   }
+  if (text.find('\r') != std::string_view::npos && text.find('\n') == std::string_view::npos) {
+    errors.add(1, "its lines end in CR alone. Save it with LF or CRLF");
+    return {.whole = false};
+  }
   // toml++ decodes ahead of its parser, and so would blame an earlier line.
   if (!is_utf8(text)) {
     const Lines lines = lines_of(text);

@@ -175,6 +175,7 @@ TEST(Config, AnErrorNamesFileLineAndKey) {
       {"[heaps.host]\nlimit = 1.5", "2: heaps.host.limit: expected a size"},
       {"[heaps.host]\nlimit = 64M", "2: `limit = 64M` is not TOML"},
       {"[heaps.host]\nenabled = 'no'", "2: heaps.host.enabled: expected true or false"},
+      {"heaps.host.cost = '7'", "1: heaps.host.cost: expected a whole number, without quotes"},
       {"[heaps.cma]", R"(1: heaps.cma: "cma" cannot name a heap)"},
       {"[heaps.host]\nlimit = 1\nLimit = 2", "2: heaps.host.limit: limit is given twice"},
       {"[heaps.host]\nlimit = 1\nguarantees.0 = 2", "1: heaps.host: guarantees add up to 2 B"},

@@ -132,10 +132,12 @@ TEST(ConfigErrors, ATopLevelKeyUnderATableIsSentToTheTop) {
 
 TEST(ConfigErrors, AKeyThatIsLikeNoOtherGetsNoGuess) {
   EXPECT_THAT(errors_in("limit = 1"), ElementsAre(at(1, "unknown key. The choices are")));
+  EXPECT_THAT(errors_in("log_level = ''"), ElementsAre(Not(HasSubstr("Did you mean"))));
 }
 
 TEST(ConfigErrors, AnotherEncodingIsNamedWithItsLine) {
   EXPECT_THAT(errors_in("log_level = 'info'\n\n# Cam\xE9ra"), ElementsAre(at(3, "not UTF-8")));
+  EXPECT_THAT(errors_in("[heaps.host]\rlimit = 1\r"), ElementsAre(at(1, "CR alone")));
 }
 
 }  // namespace
