@@ -12,7 +12,6 @@
 
 namespace {
 
-// NOLINTNEXTLINE(cert-dcl50-cpp): it stands for a variadic function.
 long modelled_syscall(long number, ...) {
   namespace model = tensorheap::model;
   va_list arguments;
@@ -37,5 +36,5 @@ long modelled_syscall(long number, ...) {
 
 }  // namespace
 
-#define syscall modelled_syscall  // NOLINT(readability-identifier-naming)
-#include "link/ring.cpp"          // NOLINT(bugprone-suspicious-include)
+#define syscall modelled_syscall
+#include "link/ring.cpp"

@@ -47,7 +47,7 @@ class Atomic {
 
 }  // namespace tensorheap::model
 
-// NOLINTBEGIN(cert-dcl58-cpp,readability-identifier-naming): the macros need these names in std.
+// NOLINTBEGIN(readability-identifier-naming): the macros need these names in std.
 namespace std {
 template <typename T>
 using modelled_atomic = tensorheap::model::Atomic<T>;
@@ -69,4 +69,4 @@ inline void modelled_fence(memory_order order, source_location where = source_lo
 #define atomic_thread_fence modelled_fence
 #include "link/ring.hpp"
 #undef atomic_thread_fence
-// NOLINTEND(cert-dcl58-cpp,readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming)
