@@ -82,7 +82,8 @@ class Ls : public Command {
     const std::uint32_t uid = entry.owner().uid();
     return name_matches(name_, buffer.name()) && name_matches(heap_, buffer.heap()) &&
            in_pool(stream_, entry.stream()) && in_pool(service_, entry.service()) &&
-           (is_sought(entry.owner()) || std::ranges::any_of(entry.holders(), is_sought)) &&
+           (is_sought(entry.owner()) || std::ranges::any_of(entry.holders(), is_sought) ||
+            std::ranges::any_of(entry.mapped_by(), is_sought)) &&
            (user_.empty() || user_ == user_name(uid) || user_ == std::to_string(uid)) &&
            buffer.size() >= min_size_ &&
            std::cmp_greater_equal(entry.age_ns(), older_than_.count()) &&

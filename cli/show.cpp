@@ -101,6 +101,9 @@ std::string detail_text(const v1::BufferDetail& detail) {
     text += labelled(i == 0 ? "holders" : "", with_user(entry.holders(i)));
   }
   if (entry.holders().empty()) text += labelled("holders", "-");
+  for (int i = 0; i < entry.mapped_by_size(); ++i) {
+    text += labelled(i == 0 ? "mapped by" : "", with_user(entry.mapped_by(i)));
+  }
   if (!fields_of(bounds).empty()) text += '\n' + field_table(fields_of(bounds));
   return detail.regions().empty() ? text : concat(text, '\n', region_table(detail));
 }

@@ -50,6 +50,8 @@ inline constexpr std::size_t apart = 128;
 
 inline constexpr std::uint32_t max_publishers = 128;
 inline constexpr std::uint32_t cache_slots = 1024;
+/// Of one buffer. The count must fit its word of ClientPage::cache.
+inline constexpr std::uint32_t max_reuses = 1 << 29;
 inline constexpr std::uint32_t max_depth = 1024;
 inline constexpr std::uint32_t max_hold = 256;
 inline constexpr std::uint32_t max_queue_capacity = 2 * max_depth;
@@ -108,10 +110,22 @@ struct ClientPage {
   /// Revision 1, written by the daemon: the sum of unread_share() over the links of every publisher
   /// of this user. The kernel bounds unread descriptors for each user, and publishers divide that.
   Word32 unread_shares;
+  /// Revision 1, written by the client: how many bytes of idle buffers the daemon may keep for it,
+  /// plus one. With that it promises to declare how it leaves each buffer that is `reusable`.
+  Word64 cache_room;
+  /// Revision 1, written by the daemon: how many it keeps.
+  Word64 idle_bytes;
+  /// Revision 1: the daemon adds one when a buffer that this client may keep mapped will not be
+  /// reused. The client then drops all such mappings.
+  Word32 unmap;
   alignas(apart) std::array<PublisherCounters, max_publishers> publishers;
   /// For a buffer that may be cached: twice the number of reuses, plus one while it is cached.
   std::array<Word32, cache_slots> cache;
 };
+
+/// Revision 1: a bit of a word of ClientPage::cache. The buffer was opened by its id, which its
+/// creator would not know otherwise, and so must not be cached. Both sides compare and swap.
+inline constexpr std::uint32_t opened_by_id = 1U << 31;
 
 /// What a client tells the daemon about one id, without waiting for an answer.
 enum class Notice : std::uint8_t {
@@ -138,6 +152,21 @@ enum class Notice : std::uint8_t {
   /// This publisher has finished, but stays for late subscribers to have its retained frames. Their
   /// links begin with the status `finished`.
   finished_retaining = 12,
+  /// These four declare how the client leaves a buffer that is `reusable`. One of them goes just
+  /// before the release, or after it if a view is still alive. See daemon/ledger/reuse.hpp.
+  ///
+  /// It cannot see the memory any more, and neither can anyone by its doing.
+  clean = 13,
+  /// The same, but it keeps the buffer mapped in case that is reused.
+  clean_mapped = 14,
+  /// As `clean`, from a creator that does not want the buffer back.
+  unwanted = 15,
+  /// Someone may see the memory still.
+  spoiled = 16,
+  /// It has dropped the mapping that it kept.
+  unmapped = 17,
+  /// In place of an id, a number of bytes: the daemon is to evict its idle buffers beyond that.
+  trim_idle = 18,
 };
 
 /// The kind in the top byte, and the id below it.
@@ -295,6 +324,7 @@ struct DriverLoans {
 
 static_assert(Word64::is_always_lock_free);
 static_assert(sizeof(ClientPage) == 12416 && offsetof(ClientPage, cache) == 8320);
+static_assert(offsetof(ClientPage, cache_room) == 24 && offsetof(ClientPage, unmap) == 40);
 static_assert(sizeof(PublisherCounters) == 64 && offsetof(ClientPage, daemon_revision) == 12);
 static_assert(offsetof(Link, claim) == 24 && offsetof(DriverLoans, loans) == 131080);
 static_assert(sizeof(Entry) == 320 && offsetof(Entry, metadata) == 40);

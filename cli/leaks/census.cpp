@@ -53,6 +53,7 @@ bool examine_fds(const std::filesystem::path& folder, Pins& pins) {
     pin->identity.inode = status.st_ino;
     pin->size = status.st_size;
     pin->by_fd = true;
+    pin->empty = !pin->identity.dma_buf && status.st_blocks == 0;
     if (pin->identity.dma_buf)
       pin->exporter = KernelFields(folder / "fdinfo" / number).text("exp_name");
     pins.emplace(pin->identity, *pin);

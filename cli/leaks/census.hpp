@@ -29,6 +29,8 @@ struct Pin {
   std::uint64_t size = 0;
   bool by_fd = false;
   bool by_mapping = false;
+  /// A memfd without pages. A client's cache may have such a one open until its next call.
+  bool empty = false;
 
   /// The id that it had when a daemon made it; empty if none did.
   [[nodiscard]] std::string buffer_id() const;

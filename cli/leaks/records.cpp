@@ -94,10 +94,12 @@ std::vector<Finding> full_heaps(const Records& records) {
     std::map<std::uint32_t, std::map<std::int32_t, std::uint64_t>> by_user_and_pid;
     std::map<std::pair<std::uint32_t, std::int32_t>, const v1::Process*> processes;
     std::uint64_t visible = 0;
+    std::uint64_t cached = 0;
     for (const v1::BufferEntry& entry : *records.buffers) {
       if (entry.buffer().heap() != heap.name()) continue;
       const v1::Process& owner = entry.owner();
       visible += entry.buffer().capacity();
+      if (entry.cached()) cached += entry.buffer().capacity();
       by_user[owner.uid()] += entry.buffer().capacity();
       by_user_and_pid[owner.uid()][owner.pid()] += entry.buffer().capacity();
       processes.try_emplace({owner.uid(), owner.pid()}, &owner);
@@ -118,6 +120,9 @@ std::vector<Finding> full_heaps(const Records& records) {
       finding.message =
           concat("holds ", human_size(bytes), " of ", state, ". Its user, ", user_name(uid),
                  ", holds ", human_size(user_bytes), " of the ", human_size(heap.limit()));
+    }
+    if (cached != 0) {
+      finding.message += concat(". Caches have ", human_size(cached), ", and give it up on demand");
     }
     findings.push_back(std::move(finding));
   }

@@ -57,7 +57,7 @@ Suspects find_suspects(Census census, const Records& records, const std::set<Ide
     std::erase_if(process.pins, [&](const auto& item) {
       const auto& [identity, pin] = item;
       const bool elsewhere = served_elsewhere || of_other_daemons.contains(identity);
-      return live.contains(identity) || (elsewhere && !pin.buffer_id().empty());
+      return live.contains(identity) || pin.empty || (elsewhere && !pin.buffer_id().empty());
     });
     if (!process.pins.empty()) suspects.emplace(process.pid, std::move(process));
   }

@@ -86,6 +86,7 @@ std::string buffer_state(const v1::BufferEntry& entry) {
   if (!entry.stream().empty()) words.push_back("stream " + entry.stream());
   if (!entry.service().empty()) words.push_back("replies of " + entry.service());
   if (entry.cached()) words.emplace_back("cached");
+  if (entry.mapped_by_size() != 0) words.push_back(concat("mapped by ", entry.mapped_by_size()));
   if (entry.kept()) words.emplace_back("kept");
   if (entry.sealed()) words.emplace_back("sealed");
   if (entry.shared()) words.emplace_back("shared");
@@ -142,6 +143,7 @@ void write_buffer_fields(Json& json, const v1::BufferEntry& entry) {
   write_layout(json.key("layout"), buffer.layout());
   write_process(json.key("owner"), entry.owner());
   json.list("holders", entry.holders(), write_process);
+  json.list("mapped_by", entry.mapped_by(), write_process);
   json.field("age_ns", entry.age_ns()).field("inode", entry.inode());
   json.field_or_null("stream", entry.stream()).field_or_null("service", entry.service());
   json.field("cached", entry.cached()).field("kept", entry.kept());

@@ -7,17 +7,20 @@ namespace {
 
 namespace wire = detail::wire;
 using detail::check_buffer;
+using detail::Session;
 
 /// Makes a call about the buffer. One that changes the daemon's record of it also keeps it out of
-/// the reuse cache, since a reuse would not reset that record.
+/// the ReuseCache.
 template <typename Request>
 Result<Packet> call_about(const std::shared_ptr<detail::HeldBuffer>& held, const char* method,
                           wire::Draft& draft, Request& request) {
   TH_TRY(check_buffer(held ? held->mapped.get() : nullptr));
   TH_ASSIGN(const auto session, held->table->session());
-  if constexpr (!std::is_same_v<Request, wire::BufferRequest>) held->mapped->exposed = true;
+  if constexpr (!std::is_same_v<Request, wire::BufferRequest>) held->cacheable = false;
   request.id = draft.text(held->mapped->description().id);
-  return session->call({.method = method}, draft, request);
+  Session::Call how{.method = method};
+  if constexpr (std::is_same_v<Request, wire::ShareRequest>) how.by_note = &wire::Note::share;
+  return session->call(how, draft, request);
 }
 
 }  // namespace

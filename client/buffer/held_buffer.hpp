@@ -13,12 +13,17 @@ struct HeldBuffer {
   std::shared_ptr<MappedBuffer> mapped;
   std::atomic<std::uint64_t> used = 0;
   bool created = false;
+  /// The daemon may reuse it, and awaits a declaration of how this client leaves it.
+  bool reusable = false;
+  /// ClientPage::unmap, as it was before the buffer was asked for.
+  std::uint32_t unmap = 0;
 
-  /// Its word in the client's page, counted from 1; 0 if it can never be cached.
+  /// Its word in the client's page, counted from 1; 0 if it can never be in the ReuseCache.
   std::uint32_t cache_slot = 0;
   std::uint32_t reuses = 0;
-  /// Whether its sort of memory is worth caching. See ReuseCache::suits().
-  bool reusable = false;
+  /// False once it has been shared, or the daemon's record of it has changed in another way. Only
+  /// the daemon can reset that.
+  std::atomic<bool> cacheable = true;
   /// What it was allocated with, if it has a slot.
   Layout layout;
   AllocateOptions options;

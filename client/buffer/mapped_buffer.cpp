@@ -25,12 +25,17 @@ Result<Memory> MappedBuffer::take_memory(const Description& description, std::sp
   TH_ASSIGN(Memory memory,
             Memory::adopt({std::move_iterator(own.begin()), std::move_iterator(own.end())},
                           description.traits.kind, description.capacity));
+  TH_TRY(check(description));
+  return memory;
+}
+
+Result<> MappedBuffer::check(const Description& description) {
   const std::uint32_t alignment = description.address_alignment;
   if (description.size > description.capacity || byte_size(description.layout) > description.size ||
       (alignment != 0 && !std::has_single_bit(alignment))) {
     return fail(Code::protocol, "a buffer's memory is not what its description says");
   }
-  return memory;
+  return {};
 }
 
 MappedBuffer::MappedBuffer(Description description, Memory memory, const Options& options)
@@ -97,6 +102,7 @@ Result<Scope> MappedBuffer::begin(bool write, std::shared_ptr<MappedBuffer> owne
   if (options_.revocable) {
     const std::lock_guard lock(mutex_);
     if (revoked_) return fail_revoked();
+    note_forks();
     ++views_;
   }
   Scope scope;
@@ -187,6 +193,7 @@ Result<> MappedBuffer::pin() {
   if (!options_.revocable) return {};
   const std::lock_guard lock(mutex_);
   if (revoked_) return fail_revoked();
+  note_forks();
   pinned_ = true;
   return {};
 }
@@ -203,9 +210,35 @@ Result<Attachment*> MappedBuffer::attachment(const void* key,
 
 void MappedBuffer::leave_view() {
   if (!options_.revocable) return;
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  note_forks();
   --views_;
   drop_if_unused();
+  if (views_ > 0 || !after_last_view_) return;
+  const auto then = std::exchange(after_last_view_, nullptr);
+  lock.unlock();
+  then(*this);
+}
+
+bool MappedBuffer::in_sight() const {
+  const std::lock_guard lock(mutex_);
+  return views_ > 0 || pinned_;
+}
+
+void MappedBuffer::unpin() {
+  const std::lock_guard lock(mutex_);
+  note_forks();
+  pinned_ = false;
+}
+
+bool MappedBuffer::after_last_view(std::function<void(MappedBuffer&)> then) {
+  const std::lock_guard lock(mutex_);
+  if (views_ > 0) after_last_view_ = std::move(then);
+  return views_ > 0;
+}
+
+void MappedBuffer::note_forks() {
+  if (forks_.forked() && (views_ > 0 || pinned_)) exposed = true;
 }
 
 void MappedBuffer::revoke() {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <mutex>
 
+#include "buffer/fork_watch.hpp"
 #include "memory/mapping.hpp"
 #include "os/fork_guard.hpp"
 #include "session/wire.hpp"
@@ -25,12 +27,14 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   /// Takes `description.fd_count` fds from the front of `fds`, and checks them against it.
   [[nodiscard]] static Result<Memory> take_memory(const Description& description,
                                                   std::span<UniqueFd>& fds);
+  /// The part of that check which needs no fds.
+  [[nodiscard]] static Result<> check(const Description& description);
   MappedBuffer(Description description, Memory memory, const Options& options);
   MappedBuffer(const MappedBuffer&) = delete;
   MappedBuffer& operator=(const MappedBuffer&) = delete;
 
   const ForkGuard fork_guard;
-  /// Someone outside this library may know its fd or its id, so the cache must not reuse it.
+  /// Someone outside this library may have its fd or a pointer to it, so it must not be reused.
   std::atomic<bool> exposed = false;
   /// Its publisher will not send it again.
   std::atomic<bool> retired = false;
@@ -94,6 +98,12 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   }
   /// A scope with an owner has gone.
   void leave_view();
+  /// Whether a view is alive, or it is pinned. Only for one that is `revocable`, as are these two.
+  [[nodiscard]] bool in_sight() const;
+  /// Its handle has gone, and with it the right to use what pin() let out.
+  void unpin();
+  /// Has `then` called by the thread that ends the last view. False, and never, if none is alive.
+  [[nodiscard]] bool after_last_view(std::function<void(MappedBuffer&)> then);
 
   /// Keeps the fds and the mapping for as long as the buffer lives, even if it is revoked.
   [[nodiscard]] Result<> pin();
@@ -118,6 +128,8 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   // These need `mutex_`.
   void end_access(bool write);
   void drop_if_unused();
+  /// Before any change in what is in sight.
+  void note_forks();
 
   Description description_;
   std::vector<PlaneGeometry> planes_;
@@ -145,6 +157,8 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   Result<> unreported_;
   std::size_t views_ = 0;
   bool pinned_ = false;
+  ForkWatch forks_;
+  std::function<void(MappedBuffer&)> after_last_view_;
 };
 
 /// Whether the Buffer handle that has `mapped` can be used.

@@ -7,23 +7,29 @@ namespace tensorheap::detail {
 namespace {
 
 constexpr std::size_t max_cached_buffers = 64;
-/// The count of reuses must fit the buffer's word.
-constexpr std::uint32_t max_reuses = 1U << 30;
+/// More than any machine has, and little enough for a notice to carry.
+constexpr std::uint64_t most_bytes = std::uint64_t{1} << 55;
 
 std::uint64_t capacity_of(const HeldBuffer& held) { return held.mapped->description().capacity; }
 
+bool may_cache(const HeldBuffer& held) {
+  // Contiguous memory is too scarce to sit idle.
+  const Traits& traits = held.mapped->description().traits;
+  return held.cacheable && !held.mapped->exposed && !traits.contiguous &&
+         !capabilities_of(traits.kind).fixed_usage;
+}
+
 bool can_serve(const HeldBuffer& cached, const AllocateOptions& options) {
   // A view may outlive its handle, and the memory must not be reused before it goes.
-  const bool has_no_view = cached.mapped.use_count() == 1;
-  return has_no_view && cached.options.heap == options.heap &&
+  return !cached.mapped->in_sight() && may_cache(cached) && cached.options.heap == options.heap &&
          cached.options.devices == options.devices && cached.options.needs == options.needs;
 }
 
 }  // namespace
 
-bool ReuseCache::suits(const Traits& traits) {
-  // Contiguous memory is too scarce to sit idle.
-  return !traits.contiguous && !capabilities_of(traits.kind).fixed_usage;
+ReuseCache::ReuseCache(abi::ClientPage& page, std::uint64_t max_bytes)
+    : page_(page), max_bytes_(std::min(max_bytes, most_bytes)) {
+  set_bytes(0);
 }
 
 void ReuseCache::assign_slot(HeldBuffer& held) {
@@ -40,12 +46,14 @@ void ReuseCache::free_slot(HeldBuffer& held) {
 }
 
 bool ReuseCache::put(Entry& held) {
-  if (held->cache_slot == 0 || !held->reusable || held->mapped->exposed ||
-      capacity_of(*held) > max_bytes_ || held->reuses >= max_reuses) {
+  if (held->cache_slot == 0 || !may_cache(*held) || !could_hold(capacity_of(*held)) ||
+      held->reuses >= abi::max_reuses) {
     return false;
   }
-  write_word(*held, true);
-  bytes_ += capacity_of(*held);
+  // It fails if the daemon has set abi::opened_by_id.
+  std::uint32_t in_use = held->reuses << 1;
+  if (!word_of(*held).compare_exchange_strong(in_use, in_use | 1)) return false;
+  set_bytes(bytes_ + capacity_of(*held));
   entries_.push_back(std::move(held));
   return true;
 }
@@ -55,7 +63,11 @@ ReuseCache::Entry ReuseCache::take_exact(const Layout& layout, const AllocateOpt
     const HeldBuffer& cached = *entries_[index];
     if (cached.layout == layout && cached.options.name == options.name &&
         can_serve(cached, options)) {
-      return take(index);
+      Entry held = take(index);
+      ++held->reuses;
+      held->mapped->set_id(concat(held->mapped->description().number, '.', held->reuses));
+      word_of(*held).store(held->reuses << 1, std::memory_order_release);
+      return held;
     }
   }
   return nullptr;
@@ -68,7 +80,7 @@ ReuseCache::Entry ReuseCache::take_similar(const Layout& layout, const AllocateO
   const std::uint64_t least = round_up(size + spare_bytes(layout), page_size());
   for (std::size_t index = entries_.size(); index-- > 0;) {
     const std::uint64_t capacity = capacity_of(*entries_[index]);
-    if (capacity >= least && capacity - least <= least / 8 &&
+    if (entries_[index]->reusable && capacity >= least && capacity - least <= least / 8 &&
         can_serve(*entries_[index], options)) {
       return take(index);
     }
@@ -79,34 +91,28 @@ ReuseCache::Entry ReuseCache::take_similar(const Layout& layout, const AllocateO
 ReuseCache::Entry ReuseCache::take(std::size_t index) {
   Entry held = std::move(entries_[index]);
   entries_.erase(entries_.begin() + static_cast<std::ptrdiff_t>(index));
-  bytes_ -= capacity_of(*held);
-  ++held->reuses;
-  held->mapped->set_id(concat(held->mapped->description().number, '.', held->reuses));
-  write_word(*held, false);
+  set_bytes(bytes_ - capacity_of(*held));
   return held;
 }
 
-ReuseCache::Entry ReuseCache::evict() {
-  if (bytes_ <= max_bytes_ && entries_.size() <= max_cached_buffers) return nullptr;
-  Entry oldest = std::move(entries_.front());
-  entries_.erase(entries_.begin());
-  bytes_ -= capacity_of(*oldest);
-  return oldest;
+ReuseCache::Entry ReuseCache::evict(std::uint64_t wanted) {
+  const bool fits = bytes_ + wanted <= max_bytes_ && entries_.size() <= max_cached_buffers;
+  return fits || empty() ? nullptr : take(0);
 }
 
 std::vector<ReuseCache::Entry> ReuseCache::evict_all() {
-  bytes_ = 0;
+  // The page is gone once the table has closed.
+  if (!empty()) set_bytes(0);
   return std::exchange(entries_, {});
 }
 
-bool ReuseCache::trim_requested() {
-  const std::uint32_t trims = page_.trim.load(std::memory_order_relaxed);
-  return std::exchange(trims_seen_, trims) != trims;
+void ReuseCache::set_bytes(std::uint64_t bytes) {
+  bytes_ = bytes;
+  page_.cache_room.store(room() + 1, std::memory_order_release);
 }
 
-void ReuseCache::write_word(const HeldBuffer& held, bool cached) {
-  page_.cache[held.cache_slot - 1].store(held.reuses << 1 | (cached ? 1 : 0),
-                                         std::memory_order_release);
+abi::Word32& ReuseCache::word_of(const HeldBuffer& held) const {
+  return page_.cache[held.cache_slot - 1];
 }
 
 }  // namespace tensorheap::detail

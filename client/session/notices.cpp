@@ -1,5 +1,7 @@
 #include "session/notices.hpp"
 
+#include <algorithm>
+
 #include "os/unix_socket.hpp"
 #include "session/wire.hpp"
 
@@ -25,9 +27,16 @@ void Notices::connect(int socket, const abi::ClientPage& page, abi::NoticeRing* 
 }
 
 void Notices::post(abi::Notice kind, std::span<const std::uint64_t> ids) {
+  std::vector<std::uint64_t> notices;
+  notices.reserve(ids.size());
+  for (const std::uint64_t id : ids) notices.push_back(abi::pack_notice(kind, id));
+  post(notices);
+}
+
+void Notices::post(std::span<const std::uint64_t> notices) {
   {
     const std::lock_guard lock(mutex_);
-    for (const std::uint64_t id : ids) backlog_.push_back(abi::pack_notice(kind, id));
+    backlog_.insert(backlog_.end(), notices.begin(), notices.end());
     if (deliver()) {
       congested_.store(false, std::memory_order_relaxed);
       return;
@@ -35,7 +44,10 @@ void Notices::post(abi::Notice kind, std::span<const std::uint64_t> ids) {
   }
   // Without a ring, nobody may come by to send a release later. So a busy daemon is waited for,
   // and a stopped one only once.
-  if (ring_ == nullptr && (kind == abi::Notice::release || kind == abi::Notice::close)) {
+  const auto frees = [](abi::Notice kind) {
+    return kind == abi::Notice::release || kind == abi::Notice::close;
+  };
+  if (ring_ == nullptr && std::ranges::any_of(notices, frees, abi::notice_kind)) {
     congested_ = !flush(Deadline(congested_ ? 0ms : 500ms));
   }
 }

@@ -18,6 +18,8 @@ class Notices {
   /// All are borrowed. `ring` is null if the daemon that made the page had none.
   void connect(int socket, const abi::ClientPage& page, abi::NoticeRing* ring);
 
+  /// `notices` are from abi::pack_notice().
+  void post(std::span<const std::uint64_t> notices);
   void post(abi::Notice kind, std::span<const std::uint64_t> ids);
   /// Waits until the daemon can see all that was posted.
   [[nodiscard]] Result<> flush(const Deadline& until);

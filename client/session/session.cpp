@@ -142,8 +142,8 @@ Result<std::string> Session::exchange(const Call& how, const std::string& reques
     return fail(Code::too_large, "the request has ", human_size(request.size()), "; the limit is ",
                 human_size(max_request_bytes));
   }
-  if (how.by_note && !lost_) {
-    if (std::string reply = allocate_by_note(request); !reply.empty()) return reply;
+  if (how.by_note != nullptr && !lost_) {
+    if (std::string reply = call_by_note(how, request); !reply.empty()) return reply;
   }
   const std::string method = concat("/tensorheap.v1.Allocator/", how.method);
   for (Timeout pause = 100us; !lost_; pause = std::min<Timeout>(pause * 2, 20ms)) {

@@ -31,8 +31,8 @@ class Session {
     bool expects_fds = false;
     /// The reply is an EndpointReply, and that endpoint's updates are to be kept.
     bool opens_endpoint = false;
-    /// An Allocate that is worth trying on fd.sock first.
-    bool by_note = false;
+    /// The field of a Note in which it is tried on fd.sock first, if it has one.
+    ProtobufCBinaryData wire::Note::* by_note = nullptr;
     /// It counts if it is shorter than ClientOptions::call_timeout.
     Timeout timeout = forever;
   };
@@ -72,9 +72,8 @@ class Session {
 
   // These wait for no answer.
   void notify(abi::Notice kind, std::uint64_t id) { notices_.post(kind, {&id, 1}); }
-  void release(std::span<const std::uint64_t> buffers) {
-    notices_.post(abi::Notice::release, buffers);
-  }
+  /// `notices` are from abi::pack_notice().
+  void notify(std::span<const std::uint64_t> notices) { notices_.post(notices); }
   /// `how` is `close` or `finish`.
   void close_endpoint(std::uint64_t id, abi::Notice how);
   /// As the call Forward. Code::timeout if the socket is full.
@@ -128,7 +127,7 @@ class Session {
   [[nodiscard]] Result<> send_note(const wire::Note& note, const Deadline& until,
                                    std::span<const int> fds = {});
   /// The reply; or nothing, and then the same call must be made by gRPC.
-  [[nodiscard]] std::string allocate_by_note(std::string request);
+  [[nodiscard]] std::string call_by_note(const Call& how, std::string request);
   /// Sleeping and being woken would be a fifth of an allocation. True if a packet has come.
   bool spin_for_answer();
 

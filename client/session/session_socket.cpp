@@ -43,10 +43,11 @@ bool Session::spin_for_answer() {
   return answer.revents != 0;
 }
 
-std::string Session::allocate_by_note(std::string request) {
+std::string Session::call_by_note(const Call& how, std::string request) {
+  if (how.by_note != &wire::Note::allocate && daemon_revision() == 0) return {};
   constexpr std::size_t max_request_bytes = 16 << 10;
   auto note = wire::blank<wire::Note>();
-  note.allocate = {request.size(), reinterpret_cast<std::uint8_t*>(request.data())};
+  note.*how.by_note = {request.size(), reinterpret_cast<std::uint8_t*>(request.data())};
   const Deadline now(0s);
   if (request.size() > max_request_bytes || !notices_.flush(now) || !send_note(note, now))
     return {};

@@ -3,6 +3,7 @@
 #include "allocation/heap_choice.hpp"
 #include "error/fail.hpp"
 #include "ledger/requests.hpp"
+#include "ledger/reuse.hpp"
 #include "ledger/sharing.hpp"
 #include "proto/convert.hpp"
 
@@ -19,17 +20,33 @@ Result<> check_could_fit(const Ledger& ledger, const Client& client, const Fitte
               ": the largest heap that suits has a limit of ", human_size(most));
 }
 
+/// Has the client's page say from now on whether the buffer is in its cache. `slot` may be 0.
+void assign_cache_slot(Client& client, Buffer& buffer, std::uint32_t slot) {
+  buffer.record.set_cache_slot(slot);
+  if (slot != 0) client.page().cache[slot - 1] = buffer.record.reuses() << 1;
+}
+
+/// One that has returned to the client, of the heap that a new one would come from. Or null.
+Buffer* idle_buffer_for(Ledger& ledger, const Client& client, const Fitted& fitted) {
+  if (client.idle.empty()) return nullptr;
+  const auto heaps = suitable_heaps(ledger, client, fitted.needs);
+  if (!heaps ||
+      !ledger.charge(client.payer(), {.record_bytes = to_proto(fitted.layout).ByteSizeLong()})) {
+    return nullptr;
+  }
+  return find_reusable(ledger, client, heaps->front()->info().name, fitted, capacity_for(fitted));
+}
+
+/// For an allocation that has needed no new memory.
 class ReuseTask final : public Task<Grant> {
  public:
-  explicit ReuseTask(Buffer& buffer) : buffer_(buffer) {}
+  explicit ReuseTask(const Grant& grant) : grant_(grant) {}
 
   Result<> plan(Reservation& /*reservation*/) override { return {}; }
-  Result<Grant> commit(Reservation& /*reservation*/) override {
-    return Grant{.buffer = &buffer_, .writable = true, .reused = true};
-  }
+  Result<Grant> commit(Reservation& /*reservation*/) override { return grant_; }
 
  private:
-  Buffer& buffer_;
+  Grant grant_;
 };
 
 class AllocateTask final : public Task<Grant> {
@@ -42,8 +59,8 @@ class AllocateTask final : public Task<Grant> {
   Result<Grant> commit(Reservation& reservation) override {
     Client& client = ledger_.client(wanted_.payer);
     Buffer& buffer = *reservation.commit()[0];
-    buffer.record.set_cache_slot(cache_slot_);
-    if (cache_slot_ != 0) client.page().cache[cache_slot_ - 1] = 0;
+    assign_cache_slot(client, buffer, cache_slot_);
+    if (cache_slot_ != 0) allow_reuse(client, buffer, wanted_.fitted.needs);
     Grant grant = hold(ledger_, client, buffer, true);
     grant.created = true;
     return grant;
@@ -101,9 +118,15 @@ Result<TaskPtr<Grant>> allocate(Ledger& ledger, Client& client,
     TH_TRY(check_public_name(request.name(), "a kept buffer's name"));
     return std::make_unique<KeepTask>(ledger, std::move(wanted), from_proto(request.layout()));
   }
-  if (Buffer* buffer = reuse(ledger, client, request.reuse_id(), request.name(), wanted.fitted,
-                             capacity_for(wanted.fitted))) {
-    return std::make_unique<ReuseTask>(*buffer);
+  if (Buffer* buffer = reuse_cached(ledger, client, request.reuse_id(), request.name(),
+                                    wanted.fitted, capacity_for(wanted.fitted))) {
+    return std::make_unique<ReuseTask>(
+        Grant{.buffer = buffer, .writable = true, .reused = true, .has_fds = true});
+  }
+  if (Buffer* buffer = idle_buffer_for(ledger, client, wanted.fitted)) {
+    const Grant grant = reuse_idle(ledger, client, *buffer, request.name(), wanted.fitted);
+    assign_cache_slot(client, *buffer, request.cache_slot());
+    return std::make_unique<ReuseTask>(grant);
   }
   if (request.notify()) TH_TRY(check_could_fit(ledger, client, wanted.fitted));
   return std::make_unique<AllocateTask>(ledger, std::move(wanted), request.cache_slot());

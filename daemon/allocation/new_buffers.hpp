@@ -6,7 +6,7 @@
 
 namespace tensorheap::daemon {
 
-/// The task ends in a new buffer, one from the client's reuse cache, or a kept one of that name.
+/// The task ends in a new buffer, one that is reused, or a kept one of that name.
 [[nodiscard]] Result<TaskPtr<Grant>> allocate(Ledger& ledger, Client& client,
                                               const v1::AllocateRequest& request);
 /// Lets others open a buffer that was allocated with `keep`.

@@ -36,6 +36,10 @@ std::optional<v1::BufferEntry> buffer_entry(const Viewer& viewer, const Buffer& 
   *entry.mutable_buffer() = describe(ledger, buffer);
   *entry.mutable_owner() = viewer.process(record.owner(), record.owner_uid());
   for (const Id id : holders) *entry.add_holders() = viewer.process(id, ledger.client(id).uid());
+  for (const Id id : record.reuse().cachers()) {
+    if (contains(record.holders(), id)) continue;
+    *entry.add_mapped_by() = viewer.process(id, ledger.client(id).uid());
+  }
   entry.set_age_ns(age_ns(record.created_ns()));
   entry.set_inode(buffer.memory.inode());
   if (const Endpoint* publisher = ledger.find_endpoint(record.pool_of())) {
@@ -64,6 +68,9 @@ std::optional<v1::ClientEntry> client_entry(const Viewer& viewer, const Client& 
     const Buffer& buffer = ledger.buffer(id);
     if (buffer.record.owner() != client.id() || !is_cached(ledger, buffer)) continue;
     entry.set_cached_bytes(entry.cached_bytes() + buffer.record.capacity());
+  }
+  for (const Id id : client.idle) {
+    entry.set_cached_bytes(entry.cached_bytes() + ledger.buffer(id).record.capacity());
   }
   for (const Id id : client.endpoints) {
     const state::Endpoint& endpoint = ledger.endpoint(id).record;

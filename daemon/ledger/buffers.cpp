@@ -5,6 +5,7 @@
 #include "error/fail.hpp"
 #include "layout/checked.hpp"
 #include "ledger/requests.hpp"
+#include "ledger/reuse.hpp"
 #include "os/deadline.hpp"
 #include "proto/convert.hpp"
 
@@ -14,7 +15,14 @@ namespace {
 std::uint32_t cache_word(const Ledger& ledger, const Buffer& buffer) {
   const state::Buffer& record = buffer.record;
   if (record.cache_slot() == 0) return record.reuses() << 1;
-  return ledger.client(record.owner()).page().cache[record.cache_slot() - 1].load();
+  const Client& owner = ledger.client(record.owner());
+  const std::uint32_t word = owner.page().cache[record.cache_slot() - 1];
+  return declares(owner) ? word & ~abi::opened_by_id : word;
+}
+
+std::string id_for(const Buffer& buffer, std::uint32_t word) {
+  const std::uint32_t reuses = word >> 1;
+  return reuses == 0 ? concat(buffer.id()) : concat(buffer.id(), '.', reuses);
 }
 
 void count_allocation(Ledger& ledger, Client& client) {
@@ -53,6 +61,24 @@ void set_shape(state::Buffer& record, const std::string& name, const Fitted& fit
   record.clear_regions();
 }
 
+void reshape(Ledger& ledger, Buffer& buffer, const std::string& name, const Fitted& fitted) {
+  set_shape(ledger.edit(buffer), name, fitted);
+  buffer.record.set_created_ns(monotonic_ns());
+  ledger.recharge(buffer);
+}
+
+void free_or_cache(Ledger& ledger, Buffer& buffer) {
+  // A buffer counts as released when it falls idle, whatever becomes of it later.
+  if (!leave_idle(ledger, buffer)) {
+    count_release(ledger, buffer.record.owner());
+    announce_buffer(ledger, v1::Event::RELEASED, buffer);
+  }
+  if (!keep_idle(ledger, buffer)) return ledger.erase(buffer);
+  if (Client* creator = ledger.find_client(buffer.record.reuse().creator())) {
+    trim_idle(ledger, *creator, cache_room(*creator));
+  }
+}
+
 Id number_of(const std::string& id) {
   Id number = 0;
   std::from_chars(id.data(), id.data() + id.size(), number);
@@ -86,16 +112,31 @@ Buffer& create_buffer(Ledger& ledger, Client& owner, NewBuffer made) {
 
 Grant hold(Ledger& ledger, Client& client, Buffer& buffer, bool writable) {
   state::Buffer& record = ledger.edit(buffer);
+  const bool reusable = add_viewer(ledger, client, buffer);
   const bool first = client.holds.insert(buffer.id()).second;
   if (first) record.add_holders(client.id());
   if (writable && !contains(record.writers(), client.id())) record.add_writers(client.id());
   if (record.owner() == 0) reconsider(ledger, buffer);
-  return {.buffer = &buffer, .writable = writable, .first_hold = first};
+  return {.buffer = &buffer, .writable = writable, .reusable = reusable, .first_hold = first};
 }
 
 void end_caching(Ledger& ledger, Buffer& buffer) {
   buffer.record.set_reuses(cache_word(ledger, buffer) >> 1);
   ledger.edit(buffer).set_cache_slot(0);
+}
+
+bool take_from_caching(Ledger& ledger, Buffer& buffer, const std::string& id) {
+  const state::Buffer& record = buffer.record;
+  // A client of the first release would not notice, and its next id would then be unknown here.
+  if (record.cache_slot() == 0 || !declares(ledger.client(record.owner()))) return true;
+  abi::Word32& word = ledger.client(record.owner()).page().cache[record.cache_slot() - 1];
+  std::uint32_t seen = word;
+  if ((seen & 1) != 0 || id_for(buffer, seen & ~abi::opened_by_id) != id ||
+      !word.compare_exchange_strong(seen, seen | abi::opened_by_id)) {
+    return false;
+  }
+  end_caching(ledger, buffer);
+  return true;
 }
 
 bool release(Ledger& ledger, Client& client, Id id) {
@@ -120,13 +161,8 @@ void release_all(Ledger& ledger, Client& client) {
 
 void reconsider(Ledger& ledger, Buffer& buffer) {
   state::Buffer& record = ledger.edit(buffer);
+  if (is_idle(buffer)) return free_or_cache(ledger, buffer);
   const bool kept = record.keeping() != state::Buffer::NOT_KEPT;
-  if (record.holders().empty() && record.pool_of() == 0 && !kept &&
-      record.sharing().keeps().empty()) {
-    count_release(ledger, record.owner());
-    announce_buffer(ledger, v1::Event::RELEASED, buffer);
-    return ledger.erase(buffer);
-  }
   Id payer = record.owner();
   if (record.pool_of() != 0) {
     payer = record.share_of() == 0 ? 0 : ledger.endpoint(record.share_of()).record.client();
@@ -150,24 +186,29 @@ void reconsider(Ledger& ledger, Buffer& buffer) {
   if (heir != nullptr) count_allocation(ledger, *heir);
 }
 
-Buffer* reuse(Ledger& ledger, Client& client, const std::string& id, const std::string& name,
-              const Fitted& fitted, std::uint64_t capacity) {
+Grant reuse_idle(Ledger& ledger, Client& creator, Buffer& buffer, const std::string& name,
+                 const Fitted& fitted) {
+  leave_idle(ledger, buffer);
+  reshape(ledger, buffer, name, fitted);
+  buffer.record.set_reuses(buffer.record.reuses() + 1);
+  Grant grant = hold(ledger, creator, buffer, true);
+  grant.reused = true;
+  count_allocation(ledger, creator);
+  announce_buffer(ledger, v1::Event::ALLOCATED, buffer);
+  return grant;
+}
+
+Buffer* reuse_cached(Ledger& ledger, Client& client, const std::string& id, const std::string& name,
+                     const Fitted& fitted, std::uint64_t capacity) {
   Buffer* buffer = ledger.find_buffer(number_of(id));
   if (buffer == nullptr || !client.holds.contains(buffer->id())) return nullptr;
-  const state::Buffer& record = buffer->record;
-  const bool suits =
-      record.cache_slot() != 0 && record.holders_size() == 1 && record.capacity() >= capacity &&
-      record.address_alignment() >= fitted.needs.address_alignment &&
-      !buffer->memory.capabilities().fixed_usage &&
-      !unmet_by_heap(fitted.needs, record.heap(), from_proto(record.traits())) &&
-      ledger.charge(client.payer(), {.record_bytes = to_proto(fitted.layout).ByteSizeLong()});
-  if (!suits) {
+  if (buffer->record.cache_slot() == 0 || buffer->record.holders_size() != 1 ||
+      !suits(*buffer, fitted, capacity) ||
+      !ledger.charge(client.payer(), {.record_bytes = to_proto(fitted.layout).ByteSizeLong()})) {
     release(ledger, client, buffer->id());
     return nullptr;
   }
-  set_shape(ledger.edit(*buffer), name, fitted);
-  buffer->record.set_created_ns(monotonic_ns());
-  ledger.recharge(*buffer);
+  reshape(ledger, *buffer, name, fitted);
   return buffer;
 }
 
@@ -210,12 +251,11 @@ Result<> set_regions(Ledger& ledger, Client& client, const v1::SetRegionsRequest
 }
 
 std::string public_id(const Ledger& ledger, const Buffer& buffer) {
-  const std::uint32_t reuses = cache_word(ledger, buffer) >> 1;
-  return reuses == 0 ? concat(buffer.id()) : concat(buffer.id(), '.', reuses);
+  return id_for(buffer, cache_word(ledger, buffer));
 }
 
 bool is_cached(const Ledger& ledger, const Buffer& buffer) {
-  return (cache_word(ledger, buffer) & 1) != 0;
+  return (cache_word(ledger, buffer) & 1) != 0 || is_idle(buffer);
 }
 
 Buffer* find_buffer(Ledger& ledger, const std::string& id) {

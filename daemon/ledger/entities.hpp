@@ -44,6 +44,10 @@ struct Client {
   abi::NoticeRing* notices = nullptr;
   Charge charge;
   std::set<Id> holds;
+  /// The buffers of which it is a viewer or a cacher, and the idle ones that it pays for, oldest
+  /// first. See reuse.hpp.
+  std::set<Id> seen;
+  std::vector<Id> idle;
   std::set<Id> endpoints;
   /// Those of them that publish requests to a service.
   std::set<Id> callers;

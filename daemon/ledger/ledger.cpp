@@ -2,6 +2,7 @@
 
 #include "error/fail.hpp"
 #include "ledger/limits.hpp"
+#include "ledger/reuse.hpp"
 #include "os/deadline.hpp"
 #include "policy/access.hpp"
 
@@ -79,10 +80,15 @@ const std::set<Id>& Ledger::group(uid_t uid, const std::string& name) const {
 }
 
 Result<Charge> Ledger::charge(Payer payer, const Usage& amount, const std::string& heap) {
-  if (const heaps::Heap* source = heap.empty() ? nullptr : find_heap(heap)) {
-    TH_TRY(check_heap_limit(*this, client(payer.client), *source, amount.bytes));
-  }
-  TH_TRY(check_quotas(*this, payer, amount, heap));
+  const auto check = [&]() -> Result<> {
+    if (const heaps::Heap* source = heap.empty() ? nullptr : find_heap(heap)) {
+      TH_TRY(check_heap_limit(*this, client(payer.client), *source, amount.bytes));
+    }
+    return check_quotas(*this, payer, amount, heap);
+  };
+  Result<> fits = check();
+  while (!fits && give_up_idle(*this, payer.uid, fits.error().code)) fits = check();
+  TH_TRY(fits);
   return accounts_.book(payer, amount, heap);
 }
 
@@ -110,6 +116,8 @@ Buffer& Ledger::add(Buffer buffer) {
   const state::Buffer& record = buffer.record;
   recharge(buffer);
   for (const Id holder : record.holders()) client(holder).holds.insert(id);
+  for (const Id viewer : record.reuse().viewers()) client(viewer).seen.insert(id);
+  for (const Id cacher : record.reuse().cachers()) client(cacher).seen.insert(id);
   if (record.keeping() != state::Buffer::NOT_KEPT) kept_[record.name()] = id;
   for (const auto& keep : record.sharing().keeps()) expiries_.emplace(keep.until_ns(), id);
   note_fds(id, fd_roles(buffer), true);
@@ -119,6 +127,8 @@ Buffer& Ledger::add(Buffer buffer) {
 void Ledger::erase(Buffer& buffer) {
   heaps::Heap* heap = buffer.record.reserved() ? find_heap(buffer.record.heap()) : nullptr;
   if (heap != nullptr) heap->recycle(std::move(buffer.memory));
+  for (const Id viewer : buffer.record.reuse().viewers()) client(viewer).seen.erase(buffer.id());
+  for (const Id cacher : buffer.record.reuse().cachers()) client(cacher).seen.erase(buffer.id());
   note_fds(buffer.id(), fd_roles(buffer), false);
   changes.memory_freed = true;
   buffers_.erase(buffer.id());

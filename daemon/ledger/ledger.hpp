@@ -21,6 +21,11 @@ struct Changes {
   std::set<Id> touched;
   std::set<FdKey> new_fds;
   std::vector<FdKey> dropped_fds;
+  /// Of idle buffers that made room for others. They leave the fd store first, since it may be
+  /// full.
+  std::vector<FdKey> evicted_fds;
+  /// Of freed buffers that clients still have mapped. Its pages go once the change is saved.
+  std::vector<Memory> to_empty;
   /// Clients with an endpoint that is due an update.
   std::set<Id> to_update;
   /// Users whose `unread_shares` may have changed.
@@ -118,8 +123,9 @@ class Ledger {
     return entity.record;
   }
 
-  /// Charges `payer` if that fits the heap's limit and every quota. The error's message is only the
-  /// reason, to follow "cannot ...: ". `heap` is empty for what is not memory.
+  /// Charges `payer` if that fits the heap's limit and every quota, evicting idle buffers if it
+  /// must. The error's message is only the reason, to follow "cannot ...: ". `heap` is empty for
+  /// what is not memory.
   [[nodiscard]] Result<Charge> charge(Payer payer, const Usage& amount,
                                       const std::string& heap = {});
   /// Accounts for what exists already, and so cannot be refused.

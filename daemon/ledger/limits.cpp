@@ -2,6 +2,7 @@
 
 #include "error/fail.hpp"
 #include "layout/checked.hpp"
+#include "ledger/reuse.hpp"
 
 namespace tensorheap::daemon {
 namespace {
@@ -126,7 +127,8 @@ Result<> check_heap_limit(const Ledger& ledger, const Client& client, const heap
       ". ", largest_holders(ledger, client, elsewhere == 0 ? name : ""), "See `tensorheap leaks`");
 }
 
-void ask_for_caches(const Ledger& ledger, Payer needy, Code shortage) {
+void ask_for_caches(Ledger& ledger, Payer needy, Code shortage) {
+  give_up_idle(ledger, needy.uid, shortage);
   const bool everyone = shortage == Code::exhausted || shortage == Code::out_of_fds;
   if (!everyone && shortage != Code::quota_exceeded) return;
   for (const auto& [id, client] : ledger.clients()) {

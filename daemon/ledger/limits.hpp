@@ -20,7 +20,8 @@ inline constexpr std::uint64_t max_record_bytes_per_user = 64 << 20;
                                         const heaps::Heap& heap, std::uint64_t bytes);
 
 /// Asks those whose reuse caches could end a shortage to give them up, but for `needy` itself.
-void ask_for_caches(const Ledger& ledger, Payer needy, Code shortage);
+/// It evicts idle buffers too, in case the shortage is a heap's own and no charge has met it.
+void ask_for_caches(Ledger& ledger, Payer needy, Code shortage);
 
 /// "Largest holders: ...", as far as `viewer` may know them. An empty `heap` means all heaps.
 [[nodiscard]] std::string largest_holders(const Ledger& ledger, const Client& viewer,

@@ -4,6 +4,7 @@
 
 #include "error/fail.hpp"
 #include "ledger/requests.hpp"
+#include "ledger/reuse.hpp"
 #include "policy/access.hpp"
 #include "tensorheap/timeout.hpp"
 
@@ -19,6 +20,10 @@ bool same_secret(const std::string& secret, const std::string& guess) {
   int difference = 0;
   for (std::size_t i = 0; i < secret.size(); ++i) difference |= secret[i] ^ guess[i];
   return difference == 0;
+}
+
+void set_unopened_token(Buffer& buffer, bool unopened) {
+  if (buffer.record.has_reuse()) buffer.record.mutable_reuse()->set_unopened_token(unopened);
 }
 
 template <typename Predicate>
@@ -52,8 +57,12 @@ Result<Grant> open_token(Ledger& ledger, Client& client, const std::string& toke
                 "no reference unless it was shared with `keep`");
   }
   TH_TRY(check_readable(*buffer, from_release));
-  const Grant grant = hold(ledger, client, *buffer, writable && !buffer->record.sealed());
-  end_keeps(ledger, *buffer, [&](const auto& keep) { return keep.serial() == parts[3]; });
+  Grant grant = hold(ledger, client, *buffer, writable && !buffer->record.sealed());
+  set_unopened_token(*buffer, false);
+  end_keeps(ledger, *buffer, [&](const auto& keep) {
+    if (keep.serial() == parts[3]) grant.ended_keep = keep;
+    return keep.serial() == parts[3];
+  });
   return grant;
 }
 
@@ -96,6 +105,9 @@ Result<Grant> open_by_id(Ledger& ledger, Client& client, const std::string& id, 
                 " may not read other users' contents");
   }
   TH_TRY(check_readable(*buffer, from_release));
+  if (is_idle(*buffer) || !take_from_caching(ledger, *buffer, id)) {
+    return fail(Code::not_found, "buffer ", id, " was released, and its memory awaits reuse");
+  }
   return hold(ledger, client, *buffer, false);
 }
 
@@ -118,7 +130,11 @@ Result<std::string> share(Ledger& ledger, Client& client, const v1::ShareRequest
   state::Sharing& sharing = *ledger.edit(*buffer).mutable_sharing();
   std::string& secret =
       request.writable() ? *sharing.mutable_write_secret() : *sharing.mutable_read_secret();
-  if (secret.empty()) secret = secrets.secret;
+  if (secret.empty()) {
+    secret = secrets.secret;
+    // One with a keep holds the buffer while it is pending.
+    if (request.keep_ns() == 0) set_unopened_token(*buffer, true);
+  }
   std::string token = concat("th-", public_id(ledger, *buffer), '-', secret);
   if (request.keep_ns() == 0) return token;
   ledger.add_keep(*buffer, secrets.serial, now_ns + static_cast<std::int64_t>(request.keep_ns()));
@@ -136,8 +152,9 @@ Result<Grant> open_buffer(Ledger& ledger, Client& client, const v1::OpenRequest&
 
 void expire_tokens(Ledger& ledger, std::int64_t now_ns) {
   while (!ledger.expiries().empty() && ledger.expiries().begin()->first <= now_ns) {
-    end_keeps(ledger, ledger.buffer(ledger.expiries().begin()->second),
-              [&](const auto& keep) { return keep.until_ns() <= now_ns; });
+    Buffer& buffer = ledger.buffer(ledger.expiries().begin()->second);
+    set_unopened_token(buffer, true);
+    end_keeps(ledger, buffer, [&](const auto& keep) { return keep.until_ns() <= now_ns; });
   }
 }
 

@@ -1,5 +1,7 @@
 #include "persistence/archive.hpp"
 
+#include <fcntl.h>
+
 #include <charconv>
 
 #include "error/fail.hpp"
@@ -19,6 +21,14 @@ Id newest_journal(const NamedFds& fds) {
     newest = std::max(newest, id);
   }
   return newest;
+}
+
+/// Whoever has the memory mapped, its pages go back to the kernel now.
+void free_pages(const Memory& memory) {
+  if (!memory.capabilities().lazy_pages) return;
+  for (const auto& [fd, size] : memory.segments()) {
+    fallocate(fd.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(size));
+  }
 }
 
 }  // namespace
@@ -88,6 +98,8 @@ Result<> Archive::write_snapshot(const Ledger& ledger) {
 Result<> Archive::save(Ledger& ledger) {
   Changes& changes = ledger.changes;
   if (changes.touched.empty() && !snapshot_due_) return {};
+  // A crash before their records have gone is harmless: restore() leaves those out.
+  for (const FdKey key : std::exchange(changes.evicted_fds, {})) store_.remove(fd_name(key));
   while (!changes.new_fds.empty()) {
     TH_TRY(store_fd(ledger, *changes.new_fds.begin()));
     changes.new_fds.erase(changes.new_fds.begin());
@@ -99,6 +111,7 @@ Result<> Archive::save(Ledger& ledger) {
   changes.touched.clear();
   for (const FdKey key : changes.dropped_fds) store_.remove(fd_name(key));
   changes.dropped_fds.clear();
+  for (const Memory& memory : std::exchange(changes.to_empty, {})) free_pages(memory);
   return {};
 }
 

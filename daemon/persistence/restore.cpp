@@ -2,6 +2,7 @@
 
 #include "error/fail.hpp"
 #include "ledger/buffers.hpp"
+#include "ledger/reuse.hpp"
 #include "persistence/archive.hpp"
 #include "policy/secrets.hpp"
 #include "proto/convert.hpp"
@@ -93,6 +94,12 @@ Result<> restore_one(Ledger& ledger, state::Buffer record, Claim& claim) {
   const auto lives = [&](Id client) { return ledger.clients().contains(client); };
   keep_ids(*record.mutable_holders(), lives);
   keep_ids(*record.mutable_writers(), lives);
+  if (record.has_reuse()) {
+    state::Reuse& reuse = *record.mutable_reuse();
+    if (!std::ranges::all_of(reuse.viewers(), lives)) reuse.set_spoiled(true);
+    keep_ids(*reuse.mutable_viewers(), lives);
+    keep_ids(*reuse.mutable_cachers(), lives);
+  }
   if (!lives(record.owner())) record.set_owner(0);
   const bool with_owner = contains(record.holders(), record.owner());
   if (!with_owner || record.cache_slot() > abi::cache_slots) record.set_cache_slot(0);
@@ -106,7 +113,12 @@ Result<> restore_one(Ledger& ledger, state::Buffer record, Claim& claim) {
   } else if (record.share_of() != 0 && !ledger.endpoints().contains(record.share_of())) {
     record.set_share_of(record.pool_of());
   }
-  ledger.add(Buffer{.record = std::move(record), .memory = std::move(memory)});
+  Buffer& buffer = ledger.add(Buffer{.record = std::move(record), .memory = std::move(memory)});
+  if (buffer.record.reuse().spoiled()) spoil(ledger, buffer);
+  if (Client* owner = ledger.find_client(buffer.record.owner());
+      owner != nullptr && buffer.record.has_reuse() && is_idle(buffer)) {
+    owner->idle.push_back(buffer.id());
+  }
   return {};
 }
 

@@ -3,6 +3,7 @@
 #include "rpc/allocator.hpp"
 
 #include "allocation/new_buffers.hpp"
+#include "ledger/reuse.hpp"
 #include "ledger/sharing.hpp"
 #include "os/deadline.hpp"
 #include "policy/secrets.hpp"
@@ -33,9 +34,11 @@ Answer answer(const Ledger& ledger, const Result<Grant>& grant, bool with_fds = 
   reply.set_writable(grant->writable);
   reply.set_created(grant->created);
   reply.set_reused(grant->reused);
+  reply.set_reusable(grant->reusable);
   Answer call = answer(reply, grant->first_hold || grant->reused ? grant->buffer->id() : 0);
-  if (with_fds && !grant->reused) call->set_buffer(grant->buffer->id());
+  if (with_fds && !grant->has_fds) call->set_buffer(grant->buffer->id());
   call->set_writable(grant->writable);
+  if (grant->ended_keep) *call->mutable_ended_keep() = *grant->ended_keep;
   return call;
 }
 
@@ -101,6 +104,7 @@ Answer on_release(Context at, const v1::BufferRequest& request) {
 
 Answer on_release_all(Context at, const v1::ReleaseAllRequest& /*request*/) {
   release_all(at.ledger, at.client);
+  trim_idle(at.ledger, at.client, 0);
   return state::LastCall();
 }
 
@@ -153,22 +157,30 @@ Answer on_close(Context at, const v1::CloseRequest& request) {
   return state::LastCall();
 }
 
-/// gRPC costs more than the allocation itself. Whatever does not succeed at once is left to it,
-/// because only then have all other clients' releases and deaths been heard.
-bool serve_allocate_note(Service& service, Client& client, const std::string& bytes) {
-  const auto request = parse_request<v1::AllocateRequest>(bytes);
+template <typename Outcome, typename Request>
+bool serve_by_note(Service& service, Client& client, const char* method, const std::string& bytes,
+                   Outcome (*handler)(Context, const Request&)) {
+  const auto request = parse_request<Request>(bytes);
   if (!request || !check_reading(service.ledger(), client)) return false;
-  return serve_note(service, client, {"Allocate", request->caller().request_id()}, [&](Context at) {
-    return std::variant<Answer, AnswerTask>(
-        std::in_place_type<AnswerTask>,
-        answer_later(at.ledger, allocate(at.ledger, at.client, *request)));
+  return serve_note(service, client, {method, request->caller().request_id()}, [&](Context at) {
+    return std::variant<Answer, AnswerTask>(std::in_place_type<Outcome>, handler(at, *request));
   });
+}
+
+/// gRPC costs more than these calls themselves. Whatever does not succeed at once is left to it.
+bool serve_call_in_note(Service& service, Client& client, const v1::Note& note) {
+  if (!note.open().empty()) return serve_by_note(service, client, "Open", note.open(), on_open);
+  if (!note.share().empty()) return serve_by_note(service, client, "Share", note.share(), on_share);
+  const Id last_id = service.ledger().totals.last_id();
+  const bool answered = serve_by_note(service, client, "Allocate", note.allocate(), on_allocate);
+  if (service.ledger().totals.last_id() != last_id) service.allocated_by_note = true;
+  return answered;
 }
 
 }  // namespace
 
 std::vector<Method> allocator_methods(Service& service) {
-  service.on_allocate = std::bind_front(serve_allocate_note, std::ref(service));
+  service.on_call = std::bind_front(serve_call_in_note, std::ref(service));
   return {method_of(service, "Allocate", on_allocate),
           method_of(service, "Import", on_import),
           method_of(service, "Open", on_open),

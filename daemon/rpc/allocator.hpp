@@ -5,7 +5,7 @@
 
 namespace tensorheap::daemon {
 
-/// The methods of tensorheap.v1.Allocator, and the short cut to Allocate on fd.sock.
+/// The methods of tensorheap.v1.Allocator, and the short cuts to three of them on fd.sock.
 /// `service` is borrowed.
 [[nodiscard]] std::vector<Method> allocator_methods(Service& service);
 

@@ -121,6 +121,26 @@ void Service::hear_clients() {
     after = ledger_.clients().upper_bound(after)->first;
     if (Client& client = ledger_.client(after); !hear(client)) disconnect(client);
   }
+  callers_.clear();
+  hear_ready(true);
+  if (!callers_.empty()) {
+    // A call must see all that others said before it was made, which may be after we looked. So
+    // look again. A call that is found only then waits for the next Turn, and nobody can keep the
+    // others out by being quick.
+    const std::set<Id> due = callers_;
+    hear_ready(false);
+    for (const Id id : due) {
+      Client* client = ledger_.find_client(id);
+      if (client != nullptr && !hear(*client, false, true)) disconnect(*client);
+    }
+  }
+  // Those who have waited come before the call for which this Turn was taken.
+  retry_streams();
+  // What was freed must leave the fd store before anyone allocates in its place.
+  save();
+}
+
+void Service::hear_ready(bool may_call) {
   std::array<epoll_event, 256> events;
   for (std::size_t heard = 0; heard <= 2 * ledger_.clients().size(); heard += events.size()) {
     const int count = std::max(epoll_wait(epoll_.get(), events.data(), events.size(), 0), 0);
@@ -130,18 +150,15 @@ void Service::hear_clients() {
       Client* client = ledger_.find_client(key / 2);
       // A dead client is heard out too: it may have finished a stream, or forwarded a frame.
       const bool dead = key % 2 == 1;
-      if (client != nullptr && (!hear(*client, dead) || dead)) disconnect(*client);
+      if (client == nullptr || (!dead && callers_.contains(client->id()))) continue;
+      if (!hear(*client, dead, may_call && count == 1) || dead) disconnect(*client);
     }
     if (std::cmp_less(count, events.size())) break;
   }
-  // Those who have waited come before the call for which this Turn was taken.
-  retry_streams();
-  // What was freed must leave the fd store before anyone allocates in its place.
-  save();
 }
 
-bool Service::hear(Client& client, bool dead) {
-  bool allocated = false;
+bool Service::hear(Client& client, bool dead, bool may_call) {
+  bool called = false;
   bool open = true;
   bool heard_all = false;
   for (int count = 0; count < notes_per_turn; ++count) {
@@ -157,14 +174,19 @@ bool Service::hear(Client& client, bool dead) {
       stop_lingering((*packet)->fds);
       v1::Note note;
       if (!note.ParseFromString((*packet)->bytes)) return expel(client, "sent a malformed note");
-      const bool allocates = !note.allocate().empty() && !dead;
-      // One for each Turn, or a client that is quick enough could keep the others out.
-      if (allocates && std::exchange(allocated, true)) break;
-      if (allocates && !read_notices(client)) return false;
-      allocated_by_note = allocated_by_note || allocates;
+      const bool calls = has_call(note) && !dead;
+      // Calls that were given up pile up while the daemon is down, and must not hide later notes.
+      const bool its_turn = called ? client.record.last_call().abandoned() : may_call && count == 0;
+      if (calls && !its_turn) {
+        // After its own call, the next is for another Turn.
+        if (!called) callers_.insert(client.id());
+        break;
+      }
+      if (calls && !read_notices(client)) return false;
+      called = called || calls;
       const auto apply = [&] {
         effective = apply_note(ledger_, client, note, std::move((*packet)->fds));
-        if (allocates) effective = on_allocate(client, note.allocate());
+        if (calls) effective = on_call(client, note);
       };
       client.replaying ? try_guarded(client, (*packet)->bytes, apply) : apply();
       save();

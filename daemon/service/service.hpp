@@ -40,7 +40,7 @@ class Service {
 
   // The rest needs a Turn.
 
-  /// Set by each allocation that comes on fd.sock.
+  /// Set by each allocation of new memory that comes on fd.sock.
   bool allocated_by_note = false;
 
   [[nodiscard]] Ledger& ledger() { return ledger_; }
@@ -64,8 +64,8 @@ class Service {
   [[nodiscard]] bool is_retrying() const;
 
   std::function<void(const v1::Event&)> on_event;
-  /// Serves a Note's `allocate`. False if it went unanswered.
-  std::function<bool(Client&, const std::string& request)> on_allocate;
+  /// Serves the call in a Note. False if it went unanswered.
+  std::function<bool(Client&, const v1::Note&)> on_call;
 
  private:
   struct Job {
@@ -87,8 +87,11 @@ class Service {
   void watch(const Client& client, int operation) const;
   void disconnect(Client& client);
   void hear_clients();
-  /// False once the client must end.
-  [[nodiscard]] bool hear(Client& client, bool dead = false);
+  /// Hears those who have said something, or died. With `may_call`, a lone caller is served.
+  void hear_ready(bool may_call);
+  /// False once the client must end. It stops at a call, and notes that in `callers_`; unless
+  /// `may_call`, and the call is the first thing that the client has to say.
+  [[nodiscard]] bool hear(Client& client, bool dead = false, bool may_call = false);
   [[nodiscard]] bool read_notices(Client& client);
   void try_guarded(Client& client, std::string_view work, const std::function<void()>& attempt);
 
@@ -114,6 +117,8 @@ class Service {
   std::int64_t timer_ns_ = 0;
   std::int64_t wake_ns_ = 0;
   std::vector<Lingering> lingering_;
+  /// Clients whose next note is a call.
+  std::set<Id> callers_;
   /// When to look at every lingering socket and unclaimed link. 0: a few at each Turn will do.
   std::int64_t sweep_ns_ = 0;
   Id last_claim_checked_ = 0;

@@ -3,6 +3,7 @@
 #include "error/fail.hpp"
 #include "layout/lengths.hpp"
 #include "ledger/buffers.hpp"
+#include "ledger/reuse.hpp"
 #include "proto/convert.hpp"
 #include "streams/admission.hpp"
 #include "streams/drafts.hpp"
@@ -85,6 +86,7 @@ class PublishTask final : public Task<Id> {
       for (const Id given : role.pool()) {
         Buffer& buffer = ledger_.buffer(given);
         end_caching(ledger_, buffer);
+        spoil(ledger_, buffer);
         buffer.record.set_pool_of(id);
         buffer.record.set_share_of(id);
         reconsider(ledger_, buffer);

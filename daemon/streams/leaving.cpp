@@ -1,6 +1,7 @@
 #include "streams/leaving.hpp"
 
 #include "ledger/buffers.hpp"
+#include "ledger/reuse.hpp"
 #include "streams/events.hpp"
 #include "streams/links.hpp"
 #include "streams/pool.hpp"
@@ -196,7 +197,9 @@ void end_client(Ledger& ledger, Client& client) {
     if (ledger.endpoint(id).record.has_publisher()) close_endpoint(ledger, client, id);
   }
   while (!client.endpoints.empty()) close_endpoint(ledger, client, *client.endpoints.begin());
+  end_viewing(ledger, client);
   release_all(ledger, client);
+  trim_idle(ledger, client, 0);
   ledger.erase(client);
 }
 

@@ -40,7 +40,13 @@ Result<> send_reply_fds(Ledger& ledger, Client& client, std::uint64_t request_id
                         const Buffer* buffer, bool writable, const std::string& reply) {
   OutgoingPacket packet;
   packet.message.mutable_reply()->set_request_id(request_id);
-  packet.message.mutable_reply()->set_reply(reply);
+  // It might not fit a packet. The client will repeat its call by gRPC, and get the saved reply.
+  constexpr std::size_t max_reply_bytes = 32 << 10;
+  if (reply.size() > max_reply_bytes) {
+    buffer = nullptr;
+  } else {
+    packet.message.mutable_reply()->set_reply(reply);
+  }
   if (buffer != nullptr && writable && buffer->memory.capabilities().has_fds) {
     for (const auto& segment : buffer->memory.segments())
       packet.add(Cargo::reply, segment.fd.get());

@@ -3,6 +3,7 @@
 #include "error/fail.hpp"
 #include "ledger/buffers.hpp"
 #include "ledger/requests.hpp"
+#include "ledger/reuse.hpp"
 #include "os/deadline.hpp"
 #include "os/unix_socket.hpp"
 #include "streams/forwarding.hpp"
@@ -89,6 +90,14 @@ bool apply(Ledger& ledger, Client& client, abi::Notice kind, Id id) {
       return start_returning_fences(ledger, client, id);
     case abi::Notice::finished_retaining:
       return finish_retaining(ledger, client, id);
+    case abi::Notice::clean:
+    case abi::Notice::clean_mapped:
+    case abi::Notice::unwanted:
+    case abi::Notice::spoiled:
+    case abi::Notice::unmapped:
+      return declare(ledger, client, id, kind);
+    case abi::Notice::trim_idle:
+      return trim_idle(ledger, client, id);
   }
   return false;
 }
@@ -126,6 +135,13 @@ bool apply_note(Ledger& ledger, Client& client, const v1::Note& note, std::vecto
 
 void undo_last_call(Ledger& ledger, Client& client) {
   state::LastCall& last = *ledger.edit(client).mutable_last_call();
+  // The client does not know of this hold, and so would never declare anything.
+  if (client.seen.contains(last.made())) spoil(ledger, ledger.buffer(last.made()));
+  // It may try again, as when it has emptied its caches to have room for the fds.
+  if (last.has_ended_keep() && client.holds.contains(last.made())) {
+    ledger.add_keep(ledger.buffer(last.made()), last.ended_keep().serial(),
+                    last.ended_keep().until_ns());
+  }
   release(ledger, client, last.made());
   close_endpoint(ledger, client, last.made());
   last.Clear();

@@ -37,6 +37,8 @@ void fill_zero_points(const Tensor& tensor, std::size_t axis, std::size_t channe
 
 ArenaMemory::ArenaMemory(std::shared_ptr<Buffer> buffer, std::uint64_t alignment)
     : buffer_(std::move(buffer)) {
+  // Asking for the fd keeps the buffer out of every cache: an arena gives its memory back for good.
+  std::ignore = buffer_->fd();
   set_bounds(buffer_->map().value_or(std::span<std::byte>()).data(), buffer_->size(), alignment);
 }
 

@@ -90,7 +90,7 @@ void bind_memory(nb::module_& module) {
           "closed", [](Self self) { return !self.is_open(); }, "It was released or sent.")
       .def(
           "fileno", [](Self self) { return unwrap(self.memory().fd()); },
-          "The borrowed descriptor. It counts as sharing, so the cache never reuses the memory.")
+          "The borrowed descriptor. Nobody can tell who has it, so the memory is never reused.")
       .def(
           "locate",
           [](Self self, nb::handle offset) {

@@ -29,7 +29,8 @@ struct ClientOptions {
   Timeout timeout = std::chrono::seconds(2);
   /// How long a call waits for a daemon that is restarting or busy.
   Timeout call_timeout = std::chrono::seconds(30);
-  /// How much freed memory is kept mapped for reuse. 0 turns the cache off.
+  /// How much of what this client has allocated and freed is kept for reuse, and how much of what
+  /// it has opened stays mapped in case its creator reuses it. 0 turns both off.
   std::uint64_t cache_bytes = std::uint64_t{64} << 20;
   /// Called during every wait of this client, after a signal and at least every 100 ms. Returning
   /// false ends the wait with Code::interrupted.
@@ -44,7 +45,7 @@ struct AllocateOptions {
   /// Devices of the daemon's configuration, whose needs are merged with `needs`.
   std::vector<std::string> devices;
   Needs needs;
-  /// Memory from the reuse cache holds this client's old bytes, unless this is set.
+  /// Memory that is reused holds old bytes of this user's, unless this is set.
   bool zero = false;
   /// How long to wait for memory to come free.
   Timeout timeout = Timeout::zero();

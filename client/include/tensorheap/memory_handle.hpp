@@ -48,12 +48,12 @@ class MemoryHandle {
   [[nodiscard]] const Traits& traits() const;
   [[nodiscard]] bool writable() const;
 
-  /// Borrowed. It counts as sharing, so the memory is never reused by the cache. Fails for an
+  /// Borrowed. Nobody can tell who has it afterwards, so the memory is never reused. Fails for an
   /// AHardwareBuffer, which has no fd.
   [[nodiscard]] Result<int> fd() const;
   /// As fd(), for imports with an fd for each plane.
   [[nodiscard]] Result<FdLocation> locate(std::uint64_t offset) const;
-  /// The borrowed AHardwareBuffer*, or null for other memory. It counts as sharing.
+  /// The borrowed AHardwareBuffer*, or null for other memory. It too rules out reuse.
   [[nodiscard]] void* hardware_buffer() const;
 
   /// All capacity() bytes, at an address that never changes, with no cache sync and no fence wait:

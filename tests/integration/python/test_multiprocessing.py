@@ -68,7 +68,7 @@ def test_a_buffer_released_behind_a_full_pipe_arrives_and_then_goes(client, daem
     queue.get()
     with queue.get(timeout=30) as arrived:
         assert arrived.id == buffer.id
-    wait_until(lambda: not daemon.buffers())
+    wait_until(lambda: all(each["cached"] for each in daemon.buffers()))
     queue.close()
     queue.join_thread()
 

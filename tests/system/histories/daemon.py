@@ -16,6 +16,8 @@ from .fault import Fault
 class Daemon:
     def __init__(self, programs, setup, slow_heap):
         self.dir = Path(tempfile.mkdtemp(prefix="tensorheap-"))
+        # For the second user.
+        self.dir.chmod(0o711)
         self._programs = programs
         self._gate_fds = []
         self._environment = {

@@ -51,6 +51,8 @@ PIPELINE_FEATURES = {
     "timeouts": 0.5,
     "failures": 0.4,
     "poison": 0.3,
+    # The release would fail it: its cache overwrites what a forked child sees.
+    "reuse": 0.2,
 }
 FEATURES |= PIPELINE_FEATURES
 MOVES = []

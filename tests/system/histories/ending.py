@@ -1,6 +1,6 @@
 """How every history ends."""
 
-from . import checks, groups, oracle, services, steps
+from . import checks, groups, oracle, reuse, services, steps
 from .model import RELEASE_FENCES
 
 
@@ -20,6 +20,8 @@ def end(world):
     for name, buffers in model.buffers.items():
         for process in list(buffers.holders):
             steps.free(world, name, process.name)
+    for name in model.processes:
+        reuse.dismiss(world, name)
     _serve_waiting_calls(world)
     steps.check(world)
     checks.drops_are_counted(world)

@@ -4,7 +4,7 @@ Each history has only some of the features. Rare combinations then come up far m
 each had them all, and one common fault does not hide the others.
 """
 
-from . import moves, pipeline_moves
+from . import moves, pipeline_moves, reuse
 from .draft import MOVES, Draft, make_step
 from .model import USUAL_FILES
 
@@ -24,6 +24,8 @@ def generate(seed, always=(), never=()):
         opening(draft)
     if "services" in draft.features:
         pipeline_moves.open_service(draft)
+    if "reuse" in draft.features:
+        reuse.hand_over(draft)
     possible = [(each, weight) for each, weight, needed in MOVES if needed <= draft.features]
     functions, weights = zip(*possible, strict=True)
     for function in draft.random.choices(functions, weights, k=draft.random.randint(8, 50)):

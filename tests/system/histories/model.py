@@ -291,6 +291,8 @@ class Model:
     # What the summary counts.
     tally: Counter = field(default_factory=Counter)
     buffers: dict[str, Buffers] = field(default_factory=dict)
+    # By buffer number: each id that the memory has had in a relay, with its token.
+    relayed: dict[str, dict[str, str | None]] = field(default_factory=dict)
     # When each fence that has been used was signalled.
     fences: dict[str, float] = field(default_factory=dict)
     frames_have_fences: bool = False

@@ -29,7 +29,23 @@ def leave_root():
     uid = 40000 + os.getpid() % 20000
     os.setgroups([])
     os.setgid(uid)
-    os.setuid(uid)
+    # The saved uid is for become_second_user(). No program that is started inherits it.
+    _set_uids(uid, uid, uid + 20000)
+
+
+def has_second_user():
+    real, _, saved = os.getresuid()
+    return saved != real
+
+
+def become_second_user():
+    """To the daemon, which goes by the effective uid. The job can still signal this process."""
+    real, _, saved = os.getresuid()
+    _set_uids(real, saved, saved)
+
+
+def _set_uids(real, effective, saved):
+    os.setresuid(real, effective, saved)
     # A change of user hides the process's own /proc/self/fd from it.
     prctl(PR_SET_DUMPABLE, 1)
 

@@ -26,7 +26,7 @@ def step(function):
     return function
 
 
-def _process(world, name):
+def running(world, name):
     """That process, if it can take a command. The first mention starts it."""
     start(world, name)
     process = world.model.processes.get(name)
@@ -121,7 +121,7 @@ def lose_state(world):
 
 def _join(world, kind, endpoints, name, process, stream, options):
     model = world.model
-    if model.state_lost or name in endpoints or not (process := _process(world, process)):
+    if model.state_lost or name in endpoints or not (process := running(world, process)):
         return
     if not model.sends_fds(process) and (kind is not Subscriber or "fence" in options):
         return
@@ -363,7 +363,7 @@ def lend(world, name, caller, **options):
 
 def _allocator(world, name, count):
     """That process, if it can have `count` more buffers now."""
-    process = _process(world, name) if world.model.daemon_serves else None
+    process = running(world, name) if world.model.daemon_serves else None
     return process if process and oracle.room_for_buffers(world.model, process) >= count else None
 
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from support.daemon import ROOT
@@ -24,6 +25,10 @@ from system.histories.model import (
     Subscriber,
 )
 from system.histories.shrink import shrink
+from system.histories.worker import contents
+from system.histories.worker.relay import CHANGED, CHEAT, LEAKED, WAYS, Relay
+
+import tensorheap as th
 
 
 def test_a_seed_gives_one_history_which_its_text_replays():
@@ -165,6 +170,28 @@ def test_a_plain_history_passes(tmp_path):
     done = replay(tmp_path, "publish P1 p1 a\nsubscribe s1 p2 a policy=lossless\nsend P1 count=20")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "1 of 1 histories passed" in done.stdout
+
+
+def test_buffers_are_reused_and_no_witness_sees_it(tmp_path):
+    steps = [f"relay p1 p2 count=3 {side}={way}" for side in ("made", "read") for way in WAYS]
+    done = replay(tmp_path, "\n".join([*steps, "relay p1 stranger count=3", "relay p1 p2 count=3"]))
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "reuses of shared buffers" in done.stdout
+
+
+@pytest.mark.parametrize("way", [*WAYS[1:], CHEAT])
+def test_each_witness_reports_a_buffer_that_changes(daemon, way):
+    faults = []
+    report = SimpleNamespace(fault=lambda kind, detail: faults.append(kind))
+    with th.connect() as client, client.allocate(contents.LAYOUT) as buffer:
+        contents.fill(buffer, "first")
+        relay = Relay(client, report)
+        relay.take("first", buffer.id, buffer.share(), None)
+        relay.leave(way)
+        assert faults == []
+        contents.fill(buffer, "second")
+        relay.check(0)
+    assert faults == [LEAKED if way == CHEAT else CHANGED]
 
 
 def test_an_error_fails_the_run_and_prints_the_step_that_causes_it(tmp_path):

@@ -60,12 +60,12 @@ class World:
         self.expect(absent, every=0.002, extra=20)
         self.daemon.pid = self.daemon.pid_on_file()
 
-    def start(self, name, files):
+    def start(self, name, files, second_user=False):
         process = Process(name, files)
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         process.pid = os.fork()
         if process.pid == 0:
-            self._become_worker(process, theirs)
+            self._become_worker(process, theirs, second_user)
         theirs.close()
         self.model.processes[name] = process
         self._sockets[process] = ours
@@ -74,10 +74,12 @@ class World:
         self.call(process, "connect", name, str(self.daemon.dir))
         return process
 
-    def _become_worker(self, process, channel):
+    def _become_worker(self, process, channel, second_user):
         try:
             # Inherited objects must never be collected: their descriptors' numbers get reused.
             gc.freeze()
+            if second_user:
+                sandbox.become_second_user()
             sandbox.die_with_parent()
             kept = {0, 1, 2, channel.fileno(), *self._fences.values()}
             for fd in set(map(int, os.listdir("/proc/self/fd"))) - kept:

@@ -10,7 +10,8 @@ class Changed(NamedTuple):
     #: "Suite.Name" of a C++ test; "tests/FOLDER/FILE.py::NAME" of a Python one, in the release.
     test: str
     #: The test is left out wherever this part is new. "both": only where both are.
-    part: Literal["client", "daemon", "both"]
+    #: "client alone": only where a new client has the release's daemon.
+    part: Literal["client", "daemon", "both", "client alone"]
     reason: str
 
 
@@ -20,6 +21,18 @@ CHANGED = [
         "client",
         "It allows no new member or keyword, nor another order of keywords. "
         "test_own_suites.py checks that none of the release's is gone.",
+    ),
+    Changed(
+        "Buffers.CacheReusesUnderANewIdAndZeroesOnRequest",
+        "client alone",
+        "It expects reuse under another layout or name. The client now leaves that to the daemon, "
+        "and the release's gives new memory.",
+    ),
+    Changed(
+        "tests/python/test_multiprocessing.py"
+        "::test_a_buffer_released_behind_a_full_pipe_arrives_and_then_goes",
+        "both",
+        "It expects a shared buffer to be freed. It now returns to its creator's cache.",
     ),
     Changed(
         "GivenPool.HandsOutEachBufferUnderItsIndex",
@@ -66,4 +79,5 @@ CHANGED = [
 def left_out(*, client, daemon):
     """The tests not to run with a client and a daemon of these ages."""
     new = {"client": client == "new", "daemon": daemon == "new", "both": client == daemon == "new"}
+    new["client alone"] = new["client"] and not new["daemon"]
     return [entry.test for entry in CHANGED if new[entry.part]]

@@ -1,3 +1,4 @@
+#include "ledger/reuse.hpp"
 #include "streams/pool.hpp"
 #include "streams/retry.hpp"
 #include "streams/routing.hpp"
@@ -14,12 +15,29 @@ using namespace daemon;
 
 namespace {
 
+/// A buffer that nobody uses is in the ledger only for a cache, and on that client's account.
+Result<> check_reuse(Ledger& ledger, const Buffer& buffer) {
+  const Id id = buffer.id();
+  const state::Reuse& reuse = buffer.record.reuse();
+  const Id owner = buffer.record.owner();
+  TH_HOLDS(!reuse.spoiled() || reuse.creator() == 0);
+  for (const IdList& clients : {reuse.viewers(), reuse.cachers()}) {
+    for (const Id client : clients) {
+      TH_HOLDS(ledger.clients().contains(client) && ledger.client(client).seen.contains(id));
+    }
+  }
+  if (!is_idle(buffer)) return {};
+  TH_HOLDS(ledger.clients().contains(owner) && !buffer.record.has_sharing());
+  TH_HOLDS(std::ranges::count(ledger.client(owner).idle, id) == 1);
+  TH_HOLDS(reuse.creator() == owner || (reuse.creator() == 0 && contains(reuse.cachers(), owner)));
+  return {};
+}
+
 Result<> check_buffers(Ledger& ledger) {
   for (const auto& [id, buffer] : ledger.buffers()) {
     const state::Buffer& record = buffer.record;
     const bool kept = record.keeping() != state::Buffer::NOT_KEPT;
-    TH_HOLDS(!record.holders().empty() || record.pool_of() != 0 || kept ||
-             !record.sharing().keeps().empty());
+    TH_TRY(check_reuse(ledger, buffer));
     for (const Id holder : record.holders()) {
       TH_HOLDS(ledger.clients().contains(holder) && ledger.client(holder).holds.contains(id));
     }
@@ -87,6 +105,10 @@ Result<> check_accounts(Ledger& ledger) {
     const Usage& charged = ledger.accounts().of_client(id).total;
     TH_HOLDS(charged.bytes == by_client[id] && charged.streams == client.endpoints.size());
     for (const Id held : client.holds) TH_HOLDS(ledger.buffers().contains(held));
+    for (const Id seen : client.seen) TH_HOLDS(ledger.buffers().contains(seen));
+    for (const Id idle : client.idle) {
+      TH_HOLDS(ledger.buffers().contains(idle) && is_idle(ledger.buffer(idle)));
+    }
   }
   for (const auto& [id, account] : ledger.accounts().clients())
     TH_HOLDS(ledger.clients().contains(id));

@@ -93,6 +93,7 @@ TEST_F(Notices, AClientIsAnnouncedBeforeWhatItSaidFirst) {
     const daemon::Service::Turn turn(rig->service());
     rig->service().admit(std::move(theirs), {});
   }
+  rig->take_turn();
   rig->service().on_event = {};
   EXPECT_THAT(kinds, ::testing::ElementsAre(v1::Event::CONNECTED, v1::Event::ALLOCATED));
 }

@@ -264,13 +264,14 @@ void Walk::import_memory(RigClient& client, FuzzInput& input) {
 }
 
 std::uint64_t Walk::any_notice(const RigClient& client, FuzzInput& input) {
-  const auto kind = static_cast<abi::Notice>(input.number() % 13);
+  const auto kind = static_cast<abi::Notice>(input.number() % (streams_only_ ? 13 : 19));
   Id id = any_endpoint(client, input);
   if (const Endpoint* endpoint = rig_.ledger().find_endpoint(id)) {
     const IdList& pool = endpoint->record.publisher().pool();
     if (kind == abi::Notice::lost_buffer) id = any_of({pool.begin(), pool.end()}, input);
     if (kind == abi::Notice::lost_link) id = any_of(endpoint->links, input);
   }
+  if (kind >= abi::Notice::clean) id = any_of(rig_.ledger().client(client.id).seen, input);
   if (kind == abi::Notice::abandon) id = client.last_request;
   return abi::pack_notice(kind, id);
 }
@@ -360,6 +361,9 @@ Result<> Walk::step(FuzzInput& input) {
   RigClient& client = clients_[who % 4];
   if (!rig_.ledger().clients().contains(client.id)) {
     client = rig_.connect(walkers[who % 4]).value_or(RigClient());
+    if (Client* known = rig_.ledger().find_client(client.id); known != nullptr && who % 4 != 3) {
+      known->page().cache_room = 4 * page_size() + 1;
+    }
     return {};
   }
   if (who < 200) rig_.read_all(client);

@@ -14,6 +14,7 @@ from .buffers import Buffers
 from .caller import Caller
 from .fences import Fences
 from .publisher import Publisher
+from .relay import Relay
 from .report import MAX_MESSAGE, Reporter
 from .server import Server
 from .subscriber import Subscriber
@@ -24,7 +25,7 @@ KINDS = {kind.__name__: kind for kind in (Publisher, Subscriber, Caller, Server)
 class Worker:
     def __init__(self, report, fences):
         self.report, self.fences = report, Fences(fences)
-        self.client = self.buffers = None
+        self.client = self.buffers = self.relay = None
         self.endpoints = {}
         self._joins = []
         self._files_at_start = open_files(os.getpid())
@@ -33,6 +34,7 @@ class Worker:
         # The socket outlasts any daemon but the last, after which `timeout` ends an allocation.
         self.client = th.connect(name=name, dir=directory, timeout=0.05, call_timeout=120)
         self.buffers = Buffers(self.client, self.report)
+        self.relay = Relay(self.client, self.report)
 
     def join(self, kind, name, stream, options):
         """In a thread, since it waits for as long as the daemon is down."""
@@ -52,8 +54,8 @@ class Worker:
         self._joins.append(self.report.in_thread(join))
 
     def tell(self, name, method, *arguments):
-        """Calls a method of an endpoint, or of "buffers"."""
-        target = self.buffers if name == "buffers" else self.endpoints[name]
+        """Calls a method of an endpoint, of "buffers" or of "relay"."""
+        target = getattr(self, name) if name in ("buffers", "relay") else self.endpoints[name]
         return getattr(target, method)(*arguments)
 
     def defer_fences(self, defers):
@@ -69,11 +71,12 @@ class Worker:
             if isinstance(endpoint, Subscriber):
                 endpoint.stop_holding()
         self.buffers.close()
+        self.relay.check(0)
 
     def disconnect(self):
         """Gives the descriptors that are left over."""
         self.client.close()
-        self.client = self.buffers = None
+        self.client = self.buffers = self.relay = None
         self.endpoints.clear()
         gc.collect()
         return [to for fd, to in open_files(os.getpid()).items() if fd not in self._files_at_start]
