@@ -40,11 +40,6 @@ if(SKBUILD)
       install(PROGRAMS $<TARGET_FILE:${program}> DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
     endif()
   endforeach()
-  # ./dev wheel builds the programs once for every Python, and gives them with their libraries.
-  if(TENSORHEAP_WHEEL_DATA)
-    install(DIRECTORY ${TENSORHEAP_WHEEL_DATA}/ DESTINATION ${SKBUILD_DATA_DIR} USE_SOURCE_PERMISSIONS
-            COMPONENT wheel)
-  endif()
   return()
 endif()
 
