@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tensorheap VERSION 0.1.0 LANGUAGES C CXX
+project(tensorheap VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "Shared buffers and zero-copy streams for inference pipelines")
 
 # As a subproject, the default is the client alone, which needs neither grpc++ nor Boost.

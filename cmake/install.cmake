@@ -13,7 +13,7 @@ install(EXPORT tensorheap NAMESPACE tensorheap:: FILE tensorheap-targets.cmake
         DESTINATION ${package_dir} COMPONENT headers)
 
 write_basic_package_version_file(${staged}/tensorheap-config-version.cmake
-                                 COMPATIBILITY SameMinorVersion)
+                                 COMPATIBILITY AnyNewerVersion)
 install(FILES ${templates}/tensorheap-config.cmake ${staged}/tensorheap-config-version.cmake
         DESTINATION ${package_dir} COMPONENT headers)
 
