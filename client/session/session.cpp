@@ -3,6 +3,7 @@
 
 #include <sys/socket.h>
 
+#include "os/program_name.hpp"
 #include "os/runtime_dir.hpp"
 
 namespace tensorheap::detail {
@@ -48,8 +49,7 @@ Session::~Session() { shutdown(socket_.get(), SHUT_RDWR); }
 Result<> Session::greet(const Deadline& until) {
   wire::Draft draft;
   auto note = wire::blank<wire::Note>();
-  note.name =
-      draft.text(options_.name.empty() ? printable(program_invocation_short_name) : options_.name);
+  note.name = draft.text(options_.name.empty() ? printable(own_program_name()) : options_.name);
   TH_TRY(draft.status());
   // If the daemon has hung up already, its reason is waiting to be read.
   if (*note.name != '\0') std::ignore = send_packet(socket(), wire::pack(note.base));

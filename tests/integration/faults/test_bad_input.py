@@ -115,5 +115,5 @@ def test_a_second_daemon_refuses_to_start_over_a_live_one(daemon, client):
     assert "already" in second.stderr and str(daemon.dir) in second.stderr
     with th.connect() as newcomer:
         assert newcomer.open(buffer.share()).id == buffer.id
-    buffer.release()
+    client.release_all()
     settles(daemon.buffers, [])

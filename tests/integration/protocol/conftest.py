@@ -37,6 +37,8 @@ class Bystander:
     def is_served(self):
         with self.client.allocate(4096) as buffer, th.connect() as newcomer:
             newcomer.open(buffer.share())
+            # This one is by gRPC, which may have closed an idle connection to save memory.
+            assert buffer.regions == ()
         send(self.publisher, 1)
         assert receives(self.subscriber, 1)
         assert self.daemon.pid == self.pid, "the daemon crashed"
