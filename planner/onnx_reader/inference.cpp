@@ -37,6 +37,17 @@ void downgrade_node(onnx::NodeProto& node, const Arguments& arguments) {
   }
 }
 
+/// Later versions of libonnx also take options, which the context keeps a reference to.
+template <typename Context = onnx::shape_inference::InferenceContextImpl>
+Context make_context(onnx::NodeProto& node, const auto& types, const auto& constants) {
+  static const onnx::ShapeInferenceOptions options;
+  if constexpr (requires { Context(node, types, constants, {}, options); }) {
+    return Context(node, types, constants, {}, options);
+  } else {
+    return Context(node, types, constants, {});
+  }
+}
+
 std::string domain_of(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
 
 }  // namespace
@@ -111,14 +122,14 @@ Result<std::vector<Value>> Inference::infer(onnx::NodeProto node,
   const auto function = functions_.find(node.domain() + ':' + node.op_type());
   const auto* registry = onnx::OpSchemaRegistry::Instance();
   if (schema != nullptr) schema->Verify(node);
-  onnx::shape_inference::InferenceContextImpl context(node, type_by_name, constant_by_name, {});
+  auto context = make_context(node, type_by_name, constant_by_name);
   if (schema != nullptr && schema->has_type_and_shape_inference_function()) {
     schema->GetTypeAndShapeInferenceFunction()(context);
   } else if (schema != nullptr && schema->HasFunction()) {
     onnx::shape_inference::InferShapeForFunctionNode(*schema->GetFunction(), registry, context);
   } else if (function != functions_.end()) {
-    onnx::shape_inference::InferShapeForFunctionNode(*function->second, registry, context, {},
-                                                     functions_);
+    onnx::shape_inference::InferShapeForFunctionNode(*function->second, registry, context,
+                                                     onnx::ShapeInferenceOptions(), functions_);
   } else {
     return fail(Code::unsupported, "libonnx does not know this operator");
   }
