@@ -197,7 +197,8 @@ class World:
             log.debug("the daemon's log:\n%s", self.daemon.log())
             if self.model.daemon_serves:
                 with contextlib.suppress(Fault):
-                    log.debug("its streams:\n%s", pformat(self.daemon.list("streams", "streams")))
+                    for kind in ("streams", "services"):
+                        log.debug("its %s:\n%s", kind, pformat(self.daemon.list("streams", kind)))
 
     def close(self):
         for process in self._sockets:

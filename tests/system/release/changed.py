@@ -35,6 +35,17 @@ CHANGED = [
         "It expects a shared buffer to be freed. It now returns to its creator's cache.",
     ),
     Changed(
+        "tests/faults/test_bad_input.py::test_a_second_daemon_refuses_to_start_over_a_live_one",
+        "both",
+        "It ends by expecting a shared buffer to be freed. It now returns to its creator's cache.",
+    ),
+    Changed(
+        "tests/protocol/test_rude_clients.py::test_one_that_sends_a_request_without_end",
+        "both",
+        "It counts on a bystander's `share` to reopen the idle connection that gRPC closes when it "
+        "is short of memory. That call now goes on fd.sock, so the daemon has one socket fewer.",
+    ),
+    Changed(
         "GivenPool.HandsOutEachBufferUnderItsIndex",
         "both",
         "It expects a pool of 3 to refuse depth 2 and hold 1. In a given pool, a `latest` queue "
