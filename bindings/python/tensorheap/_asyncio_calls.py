@@ -22,8 +22,9 @@ _HOLD_PATIENCE_SECONDS = 5.0
 class _Reader:
     """Wakes those of one loop's tasks whose calls have ended, and the next that wants a place."""
 
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: Caller, loop: "asyncio.AbstractEventLoop") -> None:
         self._caller = caller
+        self._loop = loop
         self._calls: dict[Sleeper, PendingCall] = {}
         #: Tasks that want a place take turns, so that a reply wakes one of them and not all.
         self._queue: deque[Sleeper] = deque()
@@ -39,14 +40,26 @@ class _Reader:
             self._caller._poll()
         except Error:
             # Each meets the error in its own next try.
-            ready = list(self._calls)
-        else:
-            ready = [sleeper for sleeper, call in self._calls.items() if call._ended()]
+            for sleeper in self._calls:
+                sleeper.wake()
+        self._wake_tasks()
+        self.tell_other_loops()
+
+    def _wake_tasks(self) -> None:
         # Replies first, since those that are not taken count against the places.
-        for sleeper in ready:
-            sleeper.wake()
+        for sleeper, call in self._calls.items():
+            if call._ended():
+                sleeper.wake()
         if self._queue:
             self._queue[0].wake()
+
+    def tell_other_loops(self) -> None:
+        """All loops watch one fd, and what this one has taken in no longer shows on it."""
+        for other in list(_readers.values()):
+            if other._caller is self._caller and other is not self:
+                # A loop may have been closed with its tasks unfinished.
+                with contextlib.suppress(RuntimeError):
+                    other._loop.call_soon_threadsafe(other._wake_tasks)
 
     async def result(self, call: PendingCall, sleeper: Sleeper) -> Frame | None:
         self._calls[sleeper] = call
@@ -97,13 +110,14 @@ def _reading(caller: Caller) -> Iterator[_Reader]:
 
     key = caller, asyncio.get_running_loop()
     if key not in _readers:
-        _readers[key] = _Reader(caller)
+        _readers[key] = _Reader(*key)
     reader = _readers[key]
     reader.users += 1
     try:
         yield reader
     finally:
         reader.users -= 1
+        reader.tell_other_loops()
         if reader.users == 0:
             _readers.pop(key).watch.close()
 

@@ -151,7 +151,8 @@ class Caller {
   /// For poll, epoll, Asio or asyncio; borrowed. It is readable when a call has ended since the
   /// last poll() and its result has not been taken, and when the library has work to do.
   [[nodiscard]] Result<int> fd();
-  /// Does that work, and never waits. Afterwards, ask each PendingCall whether it is done().
+  /// Does that work, and never waits. Afterwards, ask each PendingCall whether it is done(),
+  /// those of other threads too: the fd is quiet for them as well.
   Result<> poll();
 
   /// How many workers a call could go to.
