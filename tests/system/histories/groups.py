@@ -97,7 +97,7 @@ def frames_go_to_one_member(world):
         for sequence, seen in sorted(_sightings(publisher, members).items()):
             what = f"frame {sequence} of {publisher}"
             sent = publisher.sent.get(sequence)
-            if not _may_be_retained_for(model, publisher, members, sent, seen[1:]):
+            if not _may_be_retained_for(model, publisher, members, sent, seen):
                 check_sightings(what, seen, _died_holding)
             sent_at = sent.sending_at if sent else 0
             if seen[0].redelivered and not unreported.explain(1, seen, sent_at, seen[0].at):
@@ -107,7 +107,7 @@ def frames_go_to_one_member(world):
             _check_finish(publisher, what, seen[-1])
 
 
-def _may_be_retained_for(model, publisher, members, sent, later_sightings):
+def _may_be_retained_for(model, publisher, members, sent, seen):
     """A group that has had no member for a while starts anew, as any late subscriber does."""
 
     def founds_group(member):
@@ -116,10 +116,15 @@ def _may_be_retained_for(model, publisher, members, sent, later_sightings):
             for each in members
         )
 
+    def founders(sighting):
+        # What the founder leaves in its queue goes to the other members.
+        gone_at = seen[0].member.gone_at
+        return [sighting.member, *(m for m in members if gone_at < m.asked_at < sighting.at)]
+
     return publisher.retain and any(
         (sent is None or sent.sending_at < max(each.member.opened_at, each.at))
-        and founds_group(each.member)
-        for each in later_sightings
+        and any(map(founds_group, founders(each)))
+        for each in seen[1:]
     )
 
 
