@@ -17,6 +17,7 @@ include(cmake/settings.cmake)
 include(cmake/parts.cmake)
 
 add_subdirectory(base)
+add_subdirectory(gpu)
 add_subdirectory(proto)
 add_subdirectory(planner)
 add_subdirectory(client)

@@ -65,6 +65,10 @@ class Capture : public Command {
         .value("NAME");
     options.add("--memory", memory_, "Whose buffers to capture into")
         .one_of({"auto", "stream", "driver"});
+    options.add("--contiguous", driver_memory_.contiguous,
+                "The driver's own buffers are contiguous");
+    options.add("--below-4gib", driver_memory_.below_4gib,
+                "The driver's own buffers are below 4 GiB");
     options.add(number_option("--buffers", buffers_, 2, VIDEO_MAX_FRAME,
                               "Buffers for the driver: 4 of the stream's, or 16 of its own"));
     options.add("--timeout", timeout_, "Give up if the camera sends nothing for this long (10s)");
@@ -73,43 +77,68 @@ class Capture : public Command {
   Result<int> run(const Context& context) override {
     TH_ASSIGN(Camera camera, Camera::open(path_));
     TH_ASSIGN(Client client, connect({.name = "capture", .dir = context.dir, .cache_bytes = 0}));
+    Result<> outcome = publish(camera, client);
+    while (!outcome && std::exchange(source_changed_, false)) {
+      print_diagnostic(outcome.error().message);
+      outcome = publish_once_there_is_a_signal(camera, client);
+    }
+    TH_TRY(outcome);
+    return exit_ok;
+  }
+
+ private:
+  /// Until the end, or until the source changes.
+  Result<> publish(Camera& camera, Client& client) {
     TH_TRY(configure(camera, client));
     TH_ASSIGN(const std::unique_ptr<CameraPublisher> capture, open_publisher(camera, client));
     const CameraFormat& format = camera.format();
     print_diagnostic(concat("publishing ", format.name, ' ', format.width, 'x', format.height,
                             " from ", camera.name(), " as ", quote(stream_), ", in ",
                             capture->heap(), " memory"));
-    if (subscribers_ != 0) TH_TRY(capture->publisher().wait_for_subscribers(subscribers_));
-
-    TH_ASSIGN(const UniqueFd stop, watch_for_stop());
+    if (!stop_) {
+      if (subscribers_ != 0) TH_TRY(capture->publisher().wait_for_subscribers(subscribers_));
+      TH_ASSIGN(stop_, watch_for_stop());
+    }
     TH_TRY(camera.start());
-    const Result<> outcome = capture_frames(camera, *capture, stop.get());
+    const Result<> outcome = capture_frames(camera, *capture);
     print_diagnostic(
         concat("sent ", capture->sent(), " frames; the driver skipped ", capture->lost()));
+    if (frames_) *frames_ -= capture->sent();
     TH_TRY(outcome);
     camera.stop();
     // After a signal the stream is not ended, so that its subscribers wait for a restarted capture.
-    if (capture->sent() == frames_) capture->publisher().finish();
-    return exit_ok;
+    if (frames_ == 0U) capture->publisher().finish();
+    return {};
   }
 
- private:
-  Result<> configure(Camera& camera, Client& client) {
-    TH_TRY(camera.set_format(wanted_));
-    const CameraFormat& format = camera.format();
-    if (wanted_.stride == 0 && !publish_.devices.empty() && !format.compressed()) {
-      // Only the daemon knows the devices' needs, so let it lay one frame out.
-      TH_ASSIGN(const Buffer sample,
-                client.allocate(Image{format.name, format.width, format.height},
-                                {.name = stream_, .devices = publish_.devices}));
-      wanted_.stride =
-          static_cast<std::uint32_t>(std::get<Image>(sample.layout()).planes[0].stride);
-      TH_TRY(camera.set_format(wanted_));
+  /// A source that changes its mode has no signal for a while.
+  Result<> publish_once_there_is_a_signal(Camera& camera, Client& client) {
+    for (const Deadline deadline(timeout_); !deadline.passed() && !camera.set_format(wanted_);) {
+      if (Deadline(std::chrono::milliseconds(100)).poll(stop_.get())) return {};
     }
-    if (wanted_.width != 0 && (wanted_.width != format.width || wanted_.height != format.height)) {
+    return publish(camera, client);
+  }
+
+  Result<> configure(Camera& camera, Client& client) {
+    FormatRequest wanted = wanted_;
+    TH_TRY(camera.set_format(wanted));
+    const CameraFormat& format = camera.format();
+    if (wanted.stride == 0 && !publish_.devices.empty() && !format.compressed()) {
+      // Only the daemon knows the devices' needs, so let it lay one frame out.
+      const auto sample = client.allocate(Image{format.name, format.width, format.height},
+                                          {.name = stream_, .devices = publish_.devices});
+      // Without a heap for them, the driver's own buffers may still suit them.
+      if (!sample && sample.error().code != Code::no_suitable_heap) return Failure(sample.error());
+      if (sample) {
+        wanted.stride =
+            static_cast<std::uint32_t>(std::get<Image>(sample->layout()).planes[0].stride);
+        TH_TRY(camera.set_format(wanted));
+      }
+    }
+    if (wanted.width != 0 && (wanted.width != format.width || wanted.height != format.height)) {
       print_diagnostic(concat("the driver chose ", format.width, 'x', format.height));
     }
-    if (wanted_.stride != 0 && wanted_.stride != format.planes[0].stride) {
+    if (wanted.stride != 0 && wanted.stride != format.planes[0].stride) {
       print_diagnostic(concat("the driver chose a stride of ", format.planes[0].stride));
     }
     if (fps_ == 0) return {};
@@ -133,24 +162,39 @@ class Capture : public Command {
     } else if (!publish_.heap.empty()) {
       return fail(Code::invalid_argument, "--heap cannot be combined with --memory driver");
     }
-    return CameraPublisher::into_driver_buffers(camera, client, stream_, publish_,
-                                                buffers_ != 0 ? buffers_ : 16);
+    auto capture = CameraPublisher::into_driver_buffers(
+        camera, client, stream_, publish_, buffers_ != 0 ? buffers_ : 16, driver_memory_);
+    if (capture || capture.error().code != Code::conflict) return capture;
+    return fail(Code::conflict, capture.error().message, ". If the driver's buffers are ",
+                "contiguous or below 4 GiB, say so with --contiguous or --below-4gib");
   }
 
-  Result<> capture_frames(const Camera& camera, CameraPublisher& capture, int stop) const {
+  Result<> capture_frames(Camera& camera, CameraPublisher& capture) {
     TH_ASSIGN(const int buffers_freed, capture.publisher().fd());
     Deadline frame_deadline(timeout_);
+    Deadline next_report(Timeout::zero());
+    std::uint64_t reported = 0;
     while (capture.sent() != frames_) {
       TH_TRY(capture.queue_free_buffers());
-      std::array<pollfd, 3> events = {{{stop, POLLIN},
-                                       {capture.queued() > 0 ? camera.fd() : -1, POLLIN},
+      std::array<pollfd, 3> events = {{{stop_.get(), POLLIN},
+                                       {capture.queued() > 0 ? camera.fd() : -1, POLLIN | POLLPRI},
                                        {capture.wants_buffers() ? buffers_freed : -1, POLLIN}}};
       const timespec time_left = to_timespec(frame_deadline.remaining());
       if (ppoll(events.data(), events.size(), &time_left, nullptr) < 0 && errno != EINTR) {
         return fail_errno("cannot wait for ", camera.name());
       }
       if (events[0].revents != 0) break;
+      if ((events[1].revents & POLLPRI) != 0) {
+        Result<> same = camera.check_source();
+        source_changed_ = !same;
+        TH_TRY(same);
+      }
       TH_ASSIGN(const bool delivered, events[1].revents != 0 ? capture.send_ready() : false);
+      if (capture.lost() > reported && next_report.passed()) {
+        reported = capture.lost();
+        print_diagnostic(concat("the driver has skipped ", reported, " frames so far"));
+        next_report = Deadline(std::chrono::seconds(10));
+      }
       if (!delivered && !frame_deadline.passed()) continue;
       if (!delivered) TH_TRY(check_stall(camera, capture));
       frame_deadline = Deadline(timeout_);
@@ -181,7 +225,10 @@ class Capture : public Command {
   std::uint64_t subscribers_ = 0;
   PublishOptions publish_{.wait = Wait::sleep};
   std::string memory_ = "auto";
+  ImportOptions driver_memory_;
   std::uint32_t buffers_ = 0;
+  UniqueFd stop_;
+  bool source_changed_ = false;
   Timeout timeout_ = std::chrono::seconds(10);
 };
 
@@ -190,7 +237,7 @@ const Registration<Capture> capture_command({
     .summary = "Publish a V4L2 camera as a stream, without a copy",
     .description =
         "The driver writes straight into the stream's buffers. Frames have the driver's own "
-        "strides and timestamps.\n"
+        "strides, color and timestamps.\n"
         "Where the machine has no dma-buf heap that the driver takes, the driver's own buffers "
         "become the stream's pool instead. That pool cannot grow, so it serves only as many "
         "subscribers as --buffers has room for.",

@@ -9,8 +9,17 @@
 namespace tensorheap::cli {
 namespace {
 
-/// A blob ends where its data does.
-Contents used_contents(const ReadView& view, std::uint64_t used) {
+/// A blob ends where its data does. Planes that are mapped apart are gathered in `spare`.
+Contents used_contents(const ReadView& view, std::uint64_t used, std::vector<std::byte>& spare) {
+  if (const auto* image = std::get_if<Image>(&view.layout());
+      image != nullptr && view.size() < byte_size(*image)) {
+    spare.resize(byte_size(*image));
+    for (std::size_t index = 0; index < image->planes.size(); ++index) {
+      const auto plane = view.plane(index);
+      std::copy_n(plane.data, plane.stride * plane.rows, &spare[image->planes[index].offset]);
+    }
+    return {spare, *image};
+  }
   if (!std::holds_alternative<Blob>(view.layout()) || !fields_of(view.layout()).empty()) {
     return {view.bytes(), view.layout()};
   }
@@ -46,9 +55,9 @@ class Dump : public Command {
     options.add("--region", region_, "Only this tensor of an arena").value("NAME");
     options.add("--field", field_, "Only this field of a record").value("FIELD");
     options.add("--plane", plane_, "Only this plane of an image, counted from 0");
-    options.add("--yuv", yuv_, "How YUV becomes RGB in a PNG (bt601)")
+    options.add("--yuv", yuv_, "How YUV becomes RGB in a PNG, instead of the image's own color")
         .value("CODING")
-        .one_of({"bt601", "bt709", "jpeg"});
+        .one_of({"bt601", "bt709", "bt2020", "jpeg"});
     options.add("--timeout", timeout_, "How long to wait for a stream's next frame (5s)");
   }
 
@@ -86,7 +95,7 @@ class Dump : public Command {
   Result<> dump_buffer(const Result<Buffer>& buffer) {
     TH_TRY(buffer);
     TH_ASSIGN(const ReadView view, buffer->read());
-    if (region_.empty()) return save(used_contents(view, buffer->used()));
+    if (region_.empty()) return save(used_contents(view, buffer->used(), spare_));
     TH_ASSIGN(const auto regions, buffer->regions());
     const auto region = std::ranges::find(regions, region_, &Region::name);
     if (region == regions.end()) {
@@ -111,7 +120,7 @@ class Dump : public Command {
     }
     TH_TRY(frame);
     TH_ASSIGN(const ReadView view, frame->read(timeout_));
-    return save(used_contents(view, frame->used()));
+    return save(used_contents(view, frame->used(), spare_));
   }
 
   Result<> save(Contents contents) {
@@ -145,13 +154,16 @@ class Dump : public Command {
     if (format_ == "raw") for_each_run(contents, write);
     if (format_ == "npy") write_npy(contents, write);
     if (format_ == "npz") write_npz(contents, file);
-    if (format_ == "png") TH_TRY(write_png(contents, coding(), file));
+    if (format_ == "png") TH_TRY(write_png(recolored(contents), file));
     return file.finish();
   }
 
-  [[nodiscard]] YuvCoding coding() const {
-    if (yuv_ == "bt709") return YuvCoding::bt709;
-    return yuv_ == "jpeg" ? YuvCoding::jpeg : YuvCoding::bt601;
+  [[nodiscard]] Contents recolored(Contents contents) const {
+    if (auto* image = std::get_if<Image>(&contents.layout); image != nullptr && !yuv_.empty()) {
+      image->color = parse_color(yuv_).value_or(Color::bt601);
+      image->full_range = yuv_ == "jpeg";
+    }
+    return contents;
   }
 
   std::string source_;
@@ -161,6 +173,7 @@ class Dump : public Command {
   std::string field_;
   std::optional<std::uint64_t> plane_;
   std::string yuv_;
+  std::vector<std::byte> spare_;
   Timeout timeout_ = std::chrono::seconds(5);
 };
 

@@ -23,7 +23,10 @@ std::string heap_table(const std::vector<v1::HeapEntry>& heaps) {
   std::string notes;
   for (const v1::HeapEntry& heap : heaps) {
     const bool usable = heap.unusable().empty();
-    const char* remark = !usable ? " (unusable)" : heap.permitted() ? "" : " (not for you)";
+    const char* remark = !usable             ? " (unusable)"
+                         : !heap.permitted() ? " (not for you)"
+                         : is_on_gpu(heap)   ? " (only by name)"
+                                             : "";
     table.add({heap.name(), human_size(heap.used()), human_size(heap.peak()),
                has_limit(heap) ? human_size(heap.limit()) : "-", human_size(heap.reserved()),
                concat(heap.buffers()), concat(heap.failures()), describe(heap.traits()) + remark},

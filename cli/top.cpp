@@ -30,7 +30,9 @@ Result<Overview> take_overview(Inspector& inspector) {
   TH_ASSIGN(overview.heaps, inspector.heaps());
   TH_ASSIGN(overview.clients, inspector.clients());
   TH_ASSIGN(overview.flows, read_flows(inspector));
-  std::erase_if(overview.heaps, [](const auto& heap) { return !heap.unusable().empty(); });
+  std::erase_if(overview.heaps, [](const auto& heap) {
+    return !heap.unusable().empty() || (is_on_gpu(heap) && heap.peak() == 0);
+  });
   sort_largest_first(overview.clients);
   std::ranges::sort(overview.flows.streams, [](const auto& a, const auto& b) {
     return std::pair(b.pool_bytes(), a.name()) < std::pair(a.pool_bytes(), b.name());

@@ -170,6 +170,10 @@ const std::string& Client::dir() const {
 
 Result<Buffer> Client::allocate(const Layout& layout, const AllocateOptions& options) {
   TH_TRY(detail::check_handle(state_.get(), "the client"));
+  if (options.zero && options.heap.starts_with("cuda:")) {
+    return fail(Code::unsupported, "the daemon has no CUDA context, so it cannot zero memory of ",
+                printable(options.heap), ". Leave `zero` out, and clear the buffer on the GPU");
+  }
   auto cached = state_->with_table([&](BufferTable& all) { return all.reuse(layout, options); });
   if (!cached || *cached) return cached;
   return persist(state_, {.for_room = options.timeout}, [&](BufferTable& table) {

@@ -29,6 +29,7 @@ endfunction()
 tensorheap_part(PLANNER "The planner and arenas, in libtensorheap-arena")
 tensorheap_part(PLAN "The program tensorheap-plan, which `tensorheap plan` runs")
 tensorheap_part(DRM "The heaps drm:cardN")
+tensorheap_part(VULKAN "The heaps vulkan:N, and the Vulkan adapter")
 tensorheap_part(CAPTURE "The command `tensorheap capture`")
 
 # A build of the client alone has no programs, unless this one is asked for.

@@ -5,7 +5,8 @@ add_library(tensorheap_heaps STATIC src/discover.cpp src/dma_buf.cpp src/machine
 tensorheap_list_files(tensorheap_heaps heap_kind.hpp tensorheap::heaps "const HeapKind&" heap_kind
                       ${kinds})
 target_include_directories(tensorheap_heaps PUBLIC include PRIVATE src)
-target_link_libraries(tensorheap_heaps PUBLIC tensorheap_base)
+target_link_libraries(tensorheap_heaps PUBLIC tensorheap_base PRIVATE tensorheap_gpu)
+target_compile_definitions(tensorheap_heaps PRIVATE TENSORHEAP_HAS_VULKAN=$<BOOL:${has_vulkan}>)
 
 if(TENSORHEAP_DRM)
   pkg_check_modules(libdrm QUIET IMPORTED_TARGET GLOBAL libdrm)

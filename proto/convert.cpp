@@ -29,6 +29,8 @@ void encode(const Image& image, v1::Image& out) {
     out.add_strides(plane.stride);
   }
   out.set_modifier(image.modifier);
+  out.set_color(static_cast<v1::Image::Color>(image.color));
+  out.set_full_range(image.full_range);
   if (const auto format = find_format(image.format)) out.set_fourcc((*format)->drm_fourcc);
 }
 
@@ -57,7 +59,9 @@ Image decode(const v1::Image& in) {
               length_or_bound(in.width(), in.width_varies()),
               length_or_bound(in.height(), in.height_varies()),
               {},
-              in.modifier()};
+              in.modifier(),
+              static_cast<Color>(in.color()),
+              in.full_range()};
   image.planes.resize(std::max(in.offsets_size(), in.strides_size()));
   for (int i = 0; i < in.offsets_size(); ++i) image.planes[i].offset = in.offsets(i);
   for (int i = 0; i < in.strides_size(); ++i) image.planes[i].stride = in.strides(i);
@@ -117,12 +121,21 @@ v1::Traits to_proto(const Traits& traits) {
   message.set_below_4gib(traits.below_4gib);
   message.set_cached(traits.cached);
   message.set_needs_sync(traits.needs_sync);
+  if (traits.device_uuid != Traits{}.device_uuid) {
+    message.set_device_uuid(std::string(traits.device_uuid.begin(), traits.device_uuid.end()));
+  }
+  message.set_memory_type(traits.memory_type);
   return message;
 }
 
 Traits from_proto(const v1::Traits& traits) {
-  return {static_cast<MemoryKind>(traits.kind()), traits.contiguous(), traits.below_4gib(),
-          traits.cached(), traits.needs_sync()};
+  Traits out{static_cast<MemoryKind>(traits.kind()), traits.contiguous(), traits.below_4gib(),
+             traits.cached(), traits.needs_sync()};
+  if (traits.device_uuid().size() == out.device_uuid.size()) {
+    std::ranges::copy(traits.device_uuid(), out.device_uuid.begin());
+  }
+  out.memory_type = traits.memory_type();
+  return out;
 }
 
 v1::Error to_proto(const Error& error) {

@@ -15,4 +15,4 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tensorheap.tmpfiles
         DESTINATION lib/tmpfiles.d RENAME tensorheap.conf COMPONENT daemon)
 install(FILES tensorheap.sysusers DESTINATION lib/sysusers.d RENAME tensorheap.conf COMPONENT daemon)
 install(FILES 90-tensorheap.rules DESTINATION lib/udev/rules.d COMPONENT daemon)
-install(FILES tensorheap.toml DESTINATION ${CMAKE_INSTALL_DATADIR}/tensorheap COMPONENT daemon)
+install(FILES tensorheap.toml gpu.conf DESTINATION ${CMAKE_INSTALL_DATADIR}/tensorheap COMPONENT daemon)

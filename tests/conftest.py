@@ -11,6 +11,8 @@ from support.daemon import Daemon
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Importing ONNX Runtime would otherwise start a thread that reports to its makers.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Its conftest.py says why.
+collect_ignore = ["gpu"]
 
 
 @pytest.fixture

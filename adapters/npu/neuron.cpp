@@ -6,11 +6,13 @@
 namespace tensorheap {
 
 Result<Neuron> Neuron::load(const std::string& library) {
-  const detail::NpuApi api{.name = "NeuroPilot",
-                           .prefix = "NeuronMemory",
-                           .libraries = {"libneuronusdk_adapter.mtk.so",
-                                         "libneuron_adapter_mgvi.so", "libneuron_adapter.so"},
-                           .hardware_buffer_rule = "It takes only a BLOB, and only on Android"};
+  const detail::NpuApi api{
+      .name = "NeuroPilot",
+      .prefix = "NeuronMemory",
+      .libraries = {"libneuronusdk_adapter.mtk.so", "libneuron_adapter_mgvi.so",
+                    "libneuron_adapter.so", "libneuronusdk_adapter.so",
+                    "libneuronusdk_adapter.10.mtk.so", "libneuronusdk_adapter.9.mtk.so"},
+      .hardware_buffer_rule = "It takes only a BLOB, and only on Android"};
   Neuron neuron;
   TH_ASSIGN(neuron.runtime_, detail::NpuRuntime::load(api, library));
   return neuron;

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 
+#include <set>
+
 #include "error/fail.hpp"
 #include "memory/capabilities.hpp"
 
@@ -22,8 +24,17 @@ class Registration final : public Attachment {
 Result<void*> open_library(const NpuApi& api) {
   // Memory objects work only with the copy of the runtime that made them, so prefer the copy that
   // is already loaded.
+  std::set<void*> loaded;
+  std::vector<std::string> names;
   for (const std::string& name : api.libraries) {
-    if (void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD)) return library;
+    void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD);
+    if (library != nullptr && loaded.insert(library).second) names.push_back(name);
+  }
+  if (loaded.size() == 1) return *loaded.begin();
+  if (loaded.size() > 1) {
+    return fail(Code::conflict, "this process has loaded several copies of ", api.name, " (",
+                join(names), "), and memory from one crashes another. Give load() the name of the ",
+                "one that runs the model");
   }
   std::vector<std::string> reasons;
   for (const std::string& name : api.libraries) {

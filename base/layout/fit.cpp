@@ -122,21 +122,27 @@ std::uint64_t size_with_padding(const Layout& layout, const Needs& needs) {
 void pad_rows(Image& image, const Needs& needs) {
   const PixelFormat& format = **find_format(image.format);
   const Planes padded = padded_planes(image, needs);
-  const auto narrower_by = [&](std::size_t index) -> std::uint64_t {
-    const PlaneFormat& plane = format.planes[index];
-    return plane.horizontal_subsampling * format.planes[0].channels / plane.channels;
+  // A plane's stride is the first plane's, times `wider` and divided by `narrower`.
+  const auto ratio = [&](std::size_t index) {
+    const std::uint64_t wider = format.planes[index].channels;
+    const std::uint64_t narrower =
+        std::uint64_t{format.planes[index].horizontal_subsampling} * format.planes[0].channels;
+    const std::uint64_t common = std::gcd(wider, narrower);
+    return std::pair(wider / common, narrower / common);
   };
   const std::uint64_t row_step =
       std::lcm(step_of(needs.stride_alignment), element_size(format.sample));
   std::uint64_t step = step_of(needs.width_alignment * column_bytes(padded[0]));
   std::uint64_t least = 0;
   for (std::size_t index = 0; index < padded.size(); ++index) {
-    step = std::lcm(step, row_step * narrower_by(index));
-    least = std::max(least, padded[index].row_bytes() * narrower_by(index));
+    const auto [wider, narrower] = ratio(index);
+    step = std::lcm(step, row_step * narrower);
+    least = std::max(least, padded[index].row_bytes() * narrower / wider);
   }
   const auto set_strides = [&](std::uint64_t first) {
     for (std::size_t index = 0; index < padded.size(); ++index) {
-      image.planes[index].stride = first / narrower_by(index);
+      const auto [wider, narrower] = ratio(index);
+      image.planes[index].stride = first * wider / narrower;
     }
   };
   set_strides(round_up(least, step));
@@ -212,7 +218,13 @@ bool needs_revision_1(const Layout& layout) {
   // An empty blob or image is a mistake to every revision.
   const bool empty = !std::holds_alternative<Blob>(layout) && byte_size(layout) == 0 &&
                      complete(layout).has_value();
-  return empty || varies(layout) || !fields_of(layout).empty();
+  // They come first in pixel_formats().
+  constexpr std::ptrdiff_t formats_of_revision_0 = 20;
+  const auto* image = std::get_if<Image>(&layout);
+  const PixelFormat* format =
+      image != nullptr ? find_format(image->format).value_or(nullptr) : nullptr;
+  return empty || varies(layout) || !fields_of(layout).empty() ||
+         (format != nullptr && format - pixel_formats().data() >= formats_of_revision_0);
 }
 
 Result<Fitted> fit(const Layout& layout, const std::vector<Party>& parties) {

@@ -58,7 +58,8 @@ struct BufferFacts {
 [[nodiscard]] std::optional<std::string> unmet_by_buffer(const Needs& needs,
                                                          const BufferFacts& buffer);
 
-/// Whether it varies, is a record or is empty. A peer of revision 0 would misread or refuse it.
+/// Whether it varies, is a record, is empty or has a newer pixel format. A peer of revision 0 would
+/// misread or refuse it.
 [[nodiscard]] bool needs_revision_1(const Layout& layout);
 
 }  // namespace tensorheap

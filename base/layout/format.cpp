@@ -51,7 +51,18 @@ constexpr auto format_aliases =
                                                                   {"yu12", "i420"},
                                                                   {"yuv420", "i420"},
                                                                   {"rgb24", "rgb"},
-                                                                  {"bgr24", "bgr"}});
+                                                                  {"bgr24", "bgr"},
+                                                                  {"rgb16", "rgb565"}});
+
+// Indexed by Color.
+constexpr auto color_names =
+    std::to_array<std::string_view>({"unknown", "bt601", "bt709", "bt2020"});
+
+/// A sensor's raw samples, in the low bits of a byte or two. DRM has no codes for these, so they
+/// are libcamera's.
+PixelFormat bayer(std::string_view name, std::string_view code) {
+  return {name, fourcc(code), name.ends_with('8') ? DType::uint8 : DType::uint16, 1, {{1, 1, 1}}};
+}
 
 }  // namespace
 
@@ -67,6 +78,19 @@ Result<DType> parse_dtype(std::string_view name) {
     known.emplace_back(dtype_rows[index].name);
   }
   return fail(Code::unknown_format, "unknown dtype ", quote(name), ". Use one of: ", join(known));
+}
+
+std::string_view to_string(Color color) {
+  const auto index = static_cast<std::size_t>(color);
+  return color_names[index < color_names.size() ? index : 0];
+}
+
+Result<Color> parse_color(std::string_view name) {
+  std::string wanted = to_lower(name);
+  std::erase_if(wanted, [](char c) { return c == '.' || c == '-' || c == '_' || c == ' '; });
+  const auto* found = std::ranges::find(color_names, wanted);
+  if (found != color_names.end()) return static_cast<Color>(found - color_names.begin());
+  return fail(Code::unknown_format, "unknown color ", quote(name), ". Use bt601, bt709 or bt2020");
 }
 
 const std::vector<PixelFormat>& pixel_formats() {
@@ -93,6 +117,28 @@ const std::vector<PixelFormat>& pixel_formats() {
       {"BGRX", fourcc("XR24"), byte, 1, {{4, 1, 1}}},
       {"XRGB", fourcc("BX24"), byte, 1, {{4, 1, 1}}},
       {"XBGR", fourcc("RX24"), byte, 1, {{4, 1, 1}}},
+      {"NV24", fourcc("NV24"), byte, 1, {{1, 1, 1}, {2, 1, 1}}},
+      {"RGB565", fourcc("RG16"), DType::uint16, 1, {{1, 1, 1}}},
+      bayer("SRGGB8", "RGGB"),
+      bayer("SBGGR8", "BA81"),
+      bayer("SGRBG8", "GRBG"),
+      bayer("SGBRG8", "GBRG"),
+      bayer("SRGGB10", "RG10"),
+      bayer("SBGGR10", "BG10"),
+      bayer("SGRBG10", "BA10"),
+      bayer("SGBRG10", "GB10"),
+      bayer("SRGGB12", "RG12"),
+      bayer("SBGGR12", "BG12"),
+      bayer("SGRBG12", "BA12"),
+      bayer("SGBRG12", "GB12"),
+      bayer("SRGGB14", "RG14"),
+      bayer("SBGGR14", "BG14"),
+      bayer("SGRBG14", "BA14"),
+      bayer("SGBRG14", "GB14"),
+      bayer("SRGGB16", "RGB6"),
+      bayer("SBGGR16", "BYR2"),
+      bayer("SGRBG16", "GR16"),
+      bayer("SGBRG16", "GB16"),
   };
   return formats;
 }

@@ -149,6 +149,9 @@ Result<> check_planes(const Image& image, const std::vector<PlaneGeometry>& plan
 Result<> fill_in(Image& image) {
   TH_ASSIGN(const PixelFormat* format, find_format(image.format));
   image.format = format->name;
+  if (image.color > Color::bt2020) {
+    return fail(Code::unknown_format, "unknown color ", static_cast<std::uint32_t>(image.color));
+  }
   TH_TRY(check_bound(image.width));
   TH_TRY(check_bound(image.height));
   if (at_most(image.width) > max_image_side || at_most(image.height) > max_image_side) {
@@ -187,7 +190,9 @@ Result<Layout> complete(Layout layout) {
 std::string to_string(const Layout& layout) {
   if (const auto* image = std::get_if<Image>(&layout)) {
     return concat(printable(image->format), ' ', length_text(image->width), 'x',
-                  length_text(image->height));
+                  length_text(image->height),
+                  image->color != Color::unknown ? concat(' ', to_string(image->color)) : "",
+                  image->full_range ? " full-range" : "");
   }
   if (const auto* tensor = std::get_if<Tensor>(&layout)) {
     std::vector<std::string> lengths;

@@ -44,11 +44,16 @@ bool same_planes(const Image& actual, const Image& expected) {
   return actual.planes == expected.planes && !strides_vary;
 }
 
+bool colors_agree(const Image& one, const Image& other) {
+  return one.color == Color::unknown || other.color == Color::unknown ||
+         (one.color == other.color && one.full_range == other.full_range);
+}
+
 bool same_content(const Image& actual, const Image& expected) {
   return find_format(actual.format).value_or(nullptr) ==
              find_format(expected.format).value_or(nullptr) &&
          admits(actual.width, expected.width) && admits(actual.height, expected.height) &&
-         actual.modifier == expected.modifier &&
+         actual.modifier == expected.modifier && colors_agree(actual, expected) &&
          (expected.planes.empty() || same_planes(actual, expected));
 }
 

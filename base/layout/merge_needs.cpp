@@ -194,6 +194,7 @@ std::optional<std::string> unmet_by_heap(const Needs& needs, std::string_view he
   const Capabilities& can = capabilities_of(traits.kind);
   if (needs.ahwb_usage != 0 && !can.android_handle) return "an AHardwareBuffer";
   if (needs.dma_buf && !can.dma_buf) return "a dma-buf";
+  if (can.on_gpu && needs.cpu > CpuAccess::none) return "access by the CPU";
   if (needs.contiguous && !traits.contiguous) return "contiguous memory";
   if (needs.below_4gib && !traits.below_4gib) return "memory below 4 GiB";
   if (needs.caching == Caching::cached && !traits.cached) return "cached memory";

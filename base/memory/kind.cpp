@@ -46,6 +46,15 @@ const Capabilities& capabilities_of(MemoryKind kind) {
   return found != nullptr ? found->capabilities : none;
 }
 
+std::string uuid_text(const std::array<std::uint8_t, 16>& uuid) {
+  std::string text;
+  for (std::size_t index = 0; index < uuid.size(); ++index) {
+    if (index >= 4 && index <= 10 && index % 2 == 0) text += '-';
+    for (const int digit : {uuid[index] >> 4, uuid[index] & 15}) text += "0123456789abcdef"[digit];
+  }
+  return text;
+}
+
 std::string_view memory_kind_name(MemoryKind kind) {
   const KindOps* found = find_kind(kind);
   return found != nullptr ? found->name : "unknown";

@@ -98,6 +98,22 @@ Result<std::byte*> Memory::begin_access(bool write, std::byte* mapped) const {
 
 Result<> Memory::end_access(bool write) const { return find_kind(kind_)->end_access(*this, write); }
 
+int Memory::busy_fd(bool write) const {
+  if (!capabilities().implicit_fences) return -1;
+  for (const Segment& segment : segments_) {
+    pollfd one{segment.fd.get(), write ? short{POLLOUT} : short{POLLIN}, 0};
+    if (poll(&one, 1, 0) <= 0) return one.fd;
+  }
+  return -1;
+}
+
+Result<> Memory::await_devices(bool write, const Deadline& deadline) const {
+  for (int fd = busy_fd(write); fd >= 0; fd = busy_fd(write)) {
+    TH_TRY(deadline.poll(fd, write ? POLLOUT : POLLIN));
+  }
+  return {};
+}
+
 Result<> Memory::commit_pages() const { return find_kind(kind_)->commit_pages(*this); }
 
 Result<> Memory::seal() const { return find_kind(kind_)->seal(*this); }
@@ -112,6 +128,8 @@ std::uint64_t Memory::inode() const {
 }
 
 bool Memory::writable() const {
+  // There the importer chooses its access, however the driver has opened the fd.
+  if (capabilities().on_gpu) return true;
   for (const Segment& segment : segments_) {
     const int seals = fcntl(segment.fd.get(), F_GET_SEALS);
     const bool sealed = seals > 0 && (seals & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) != 0;

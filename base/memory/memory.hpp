@@ -6,6 +6,7 @@
 
 #include "memory/capabilities.hpp"
 #include "memory/hardware_buffer.hpp"
+#include "os/deadline.hpp"
 #include "tensorheap/needs.hpp"
 #include "tensorheap/result.hpp"
 #include "tensorheap/unique_fd.hpp"
@@ -24,7 +25,7 @@ class Memory {
   /// For a heap, which knows what it made.
   Memory(MemoryKind kind, UniqueFd fd, std::uint64_t size);
   Memory(MemoryKind kind, std::vector<Segment> segments);
-  explicit Memory(HardwareBuffer buffer);
+  Memory(HardwareBuffer buffer, std::uint64_t size);
 
   /// Takes fds from a peer, trusting nothing: the kind and the sizes come from the kernel, and a
   /// memfd must be sealed against shrinking. A socket is taken for a packed AHardwareBuffer.
@@ -45,6 +46,12 @@ class Memory {
   [[nodiscard]] Result<std::byte*> begin_access(bool write, std::byte* mapped) const;
   /// If this fails, devices may not see what the CPU wrote. It can be tried again.
   [[nodiscard]] Result<> end_access(bool write) const;
+
+  /// An fd on which a device is still writing, or for `write` also reading; or -1. It polls with
+  /// POLLIN, or for `write` POLLOUT, once the device is done.
+  [[nodiscard]] int busy_fd(bool write) const;
+  /// Until there is none.
+  [[nodiscard]] Result<> await_devices(bool write, const Deadline& deadline) const;
 
   // Each of these three does nothing for a kind that has no use for it.
 

@@ -46,27 +46,61 @@ Description describe(void* buffer) {
   return description;
 }
 
-Result<std::array<Component, 3>> yuv_components(void* buffer) {
+int errno_of(int status) {
+  // Of android.hardware.graphics.mapper's Error.
+  constexpr int bad_descriptor = 1;
+  constexpr int bad_value = 3;
+  constexpr int no_resources = 5;
+  constexpr int unsupported = 7;
+  if (status < 0) return -status;
+  if (status == no_resources) return ENOMEM;
+  return status == bad_descriptor || status == bad_value || status == unsupported ? EINVAL : EIO;
+}
+
+Result<Yuv<LockedPlane>> lock_yuv(void* buffer, std::uint64_t usage) {
+  LockedPlanes locked;
+  if (const int status = calls()->lock_planes(buffer, usage, -1, nullptr, &locked); status != 0) {
+    return fail_with_errno(errno_of(status), "cannot lock an AHardwareBuffer");
+  }
+  if (locked.count != 3) {
+    calls()->unlock(buffer, nullptr);
+    return fail(Code::unsupported, "a YUV AHardwareBuffer has ", locked.count, " planes, not 3");
+  }
+  const std::uint64_t rows = describe(buffer).height;
+  const auto& [y, cb, cr, unused] = locked.planes;
+  const auto chroma = [&](const LockedPlanes::Plane& plane) {
+    return LockedPlane{plane.data, plane.row_stride, rows / 2};
+  };
+  const bool cb_first = std::less{}(cb.data, cr.data);
+  Yuv<LockedPlane> yuv{.planes = {{y.data, y.row_stride, rows}, chroma(cb_first ? cb : cr)}};
+  if (cb.pixel_stride == 2 * y.pixel_stride) {
+    yuv.format = y.pixel_stride == 2 ? "P010" : cb_first ? "NV12" : "NV21";
+  } else {
+    yuv.format = cb_first ? "I420" : "YV12";
+    yuv.planes.push_back(chroma(cb_first ? cr : cb));
+  }
+  return yuv;
+}
+
+Result<Yuv<Plane>> yuv_layout(void* buffer) {
   if (calls()->lock_planes == nullptr) {
     return fail(Code::unsupported, "a YUV AHardwareBuffer needs Android 10 or later");
   }
   const std::uint64_t usage = describe(buffer).usage & read_mask;
   if (usage == 0) return fail(Code::unsupported, "the AHardwareBuffer allows no CPU access");
-  LockedPlanes locked;
-  if (const int status = calls()->lock_planes(buffer, usage, -1, nullptr, &locked); status != 0) {
-    return fail_with_errno(-status, "cannot lock an AHardwareBuffer");
-  }
+  TH_ASSIGN(const auto locked, lock_yuv(buffer, usage));
   calls()->unlock(buffer, nullptr);
-  std::array<Component, 3> components;
-  for (std::size_t index = 0; index < components.size(); ++index) {
-    const auto& [data, pixel_stride, row_stride] = locked.planes[index];
-    if (locked.count != components.size() || data < locked.planes[0].data) {
-      return fail(Code::unsupported, "the AHardwareBuffer's planes do not follow its Y plane");
-    }
-    components[index] = {static_cast<std::uint64_t>(data - locked.planes[0].data), pixel_stride,
-                         row_stride};
+  // The most padding that is taken for part of one mapping.
+  constexpr std::uint64_t spare_rows = 64;
+  Yuv<Plane> yuv{locked.format};
+  std::uint64_t end = 0;
+  for (const auto& [data, stride, rows] : locked.planes) {
+    const std::uint64_t offset = distance(locked.planes[0].data, data);
+    const bool follows = offset >= end && offset - end <= spare_rows * locked.planes[0].stride;
+    yuv.planes.push_back({follows ? offset : end, stride});
+    end = yuv.planes.back().offset + stride * rows;
   }
-  return components;
+  return yuv;
 }
 
 }  // namespace tensorheap::ahwb

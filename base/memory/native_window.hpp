@@ -6,7 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "tensorheap/result.hpp"
+#include "memory/hardware_buffer.hpp"
+#include "tensorheap/layout.hpp"
 
 namespace tensorheap::ahwb {
 
@@ -55,7 +56,7 @@ struct LockedPlanes {
   std::array<Plane, 4> planes{};
 };
 
-/// Those that return an int return 0 or a negative errno.
+/// Those that return an int return 0, or what errno_of() explains.
 struct Calls {
   int (*allocate)(const Description*, void** buffer);
   void (*release)(void* buffer);
@@ -74,14 +75,21 @@ struct Calls {
 
 [[nodiscard]] Description describe(void* buffer);
 
-/// Where a YUV buffer keeps one of Y, Cb and Cr, counted from its first Y sample.
-struct Component {
-  std::uint64_t offset = 0;
-  std::uint32_t pixel_stride = 0;
-  std::uint32_t row_stride = 0;
+/// A failure is a negative errno, or one of gralloc's own positive codes.
+[[nodiscard]] int errno_of(int status);
+
+/// The allocator's choice of "NV12", "NV21", "I420", "YV12" or "P010", and that format's planes.
+template <typename PlaneType>
+struct Yuv {
+  std::string_view format;
+  std::vector<PlaneType> planes;
 };
 
-/// Only a lock tells, so the buffer must allow CPU reads.
-[[nodiscard]] Result<std::array<Component, 3>> yuv_components(void* buffer);
+/// It needs API level 29. After a failure the buffer is not locked.
+[[nodiscard]] Result<Yuv<LockedPlane>> lock_yuv(void* buffer, std::uint64_t usage);
+
+/// Only a lock tells, so the buffer must allow CPU reads. Planes that are mapped apart are
+/// described as if they followed one another.
+[[nodiscard]] Result<Yuv<Plane>> yuv_layout(void* buffer);
 
 }  // namespace tensorheap::ahwb

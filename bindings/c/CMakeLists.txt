@@ -7,7 +7,10 @@ tensorheap_adapter(c buffers.cpp convert.cpp errors.cpp frames.cpp layouts.cpp s
 set_target_properties(tensorheap_c PROPERTIES SOVERSION 0 VERSION ${PROJECT_VERSION})
 # For the tables of options.
 target_include_directories(tensorheap_c_objects PRIVATE ${PROJECT_SOURCE_DIR}/client)
-target_link_libraries(tensorheap_c PRIVATE tensorheap::client)
+target_link_libraries(tensorheap_c PRIVATE tensorheap::client ${CMAKE_DL_LIBS})
+# It carries the CUDA adapter, so that a C program needs no other library.
+target_sources(tensorheap_c PRIVATE $<TARGET_OBJECTS:tensorheap_cuda_objects>)
+target_link_libraries(tensorheap_c_objects PUBLIC tensorheap_cuda_objects)
 target_link_options(tensorheap_c PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(tensorheap_c PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "convert.hpp"
+#include "tensorheap/cuda.hpp"
 
 using namespace tensorheap;
 using namespace tensorheap::c;
@@ -23,6 +24,18 @@ tensorheap_plane plane_to_c(const PlaneView<Byte>& plane) {
           .channels = plane.channels,
           .dtype = static_cast<uint32_t>(plane.sample)};
 }
+
+struct AttachmentOfC final : Attachment {
+  AttachmentOfC(void* made, const tensorheap_attachment_type& given) : value(made), type(given) {}
+  AttachmentOfC(const AttachmentOfC&) = delete;
+  AttachmentOfC& operator=(const AttachmentOfC&) = delete;
+  ~AttachmentOfC() override {
+    if (type.destroy != nullptr) type.destroy(value, type.context);
+  }
+
+  void* value;
+  tensorheap_attachment_type type;
+};
 
 }  // namespace
 
@@ -218,6 +231,52 @@ tensorheap_error* tensorheap_memory_map(const tensorheap_memory* memory, void** 
     TH_REQUIRE(memory);
     TH_ASSIGN(const auto bytes, handle_of(memory).map());
     return bytes.data();
+  });
+}
+
+tensorheap_error* tensorheap_memory_attachment(const tensorheap_memory* memory, const void* key,
+                                               const tensorheap_attachment_type* type, void** out) {
+  const auto attach = [&]() -> Result<std::unique_ptr<Attachment>> {
+    void* made = nullptr;
+    if (const int status = type->make(memory, type->context, &made); status != 0) {
+      return fail(Code::system, "making an attachment for buffer ", handle_of(memory).id(),
+                  " failed with ", status);
+    }
+    return std::make_unique<AttachmentOfC>(made, *type);
+  };
+  if (out != nullptr) *out = nullptr;
+  return run_into(out, [&]() -> Result<void*> {
+    TH_REQUIRE(memory);
+    TH_REQUIRE(key);
+    TH_REQUIRE(type);
+    TH_REQUIRE(type->make);
+    TH_ASSIGN(Attachment* const found, handle_of(memory).attachment(key, attach));
+    if (const auto* own = dynamic_cast<const AttachmentOfC*>(found)) return own->value;
+    return fail(Code::invalid_argument, "that key belongs to an attachment of the C++ API");
+  });
+}
+
+const uint8_t* tensorheap_memory_device_uuid(const tensorheap_memory* memory) {
+  return handle_of(memory).traits().device_uuid.data();
+}
+
+tensorheap_error* tensorheap_cuda_pointer(const tensorheap_memory* memory, uint64_t* address,
+                                          int* device) {
+  return run_into(address, [&]() -> Result<uint64_t> {
+    TH_REQUIRE(memory);
+    TH_ASSIGN(const auto found, cuda::pointer(handle_of(memory)));
+    if (device != nullptr) *device = found.device;
+    return found.address;
+  });
+}
+
+tensorheap_error* tensorheap_cuda_pin(const tensorheap_memory* memory, int device,
+                                      uint64_t* address) {
+  return run([&]() -> Result<> {
+    TH_REQUIRE(memory);
+    TH_ASSIGN(const auto found, cuda::pin(handle_of(memory), device));
+    if (address != nullptr) *address = found.address;
+    return {};
   });
 }
 

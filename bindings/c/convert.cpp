@@ -135,6 +135,7 @@ Result<ServeOptions> from_c(const tensorheap_serve_options* given) {
   ServeOptions options;
   TH_TRY(read_fields(serve_fields, in, options));
   TH_TRY(read_needs(in.needs, options));
+  if (in.reply_heap != nullptr) options.reply_heap = in.reply_heap;
   if (in.request != nullptr) {
     TH_ASSIGN(options.request, from_c(in.request));
   }

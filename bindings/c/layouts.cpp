@@ -34,6 +34,14 @@ RecordFields fields_in(const tensorheap_layout* layout) {
   return fields.given != nullptr || fields.own != nullptr ? fields : RecordFields{};
 }
 
+/// An image's color lies in its `shape` too. Older programs may have left anything there, so it
+/// counts only after this mark.
+constexpr std::uint64_t color_mark = 0x7468'636F'6C6F'7221;
+
+bool has_color(const tensorheap_layout* layout) {
+  return layout != nullptr && layout->kind == TENSORHEAP_IMAGE && layout->shape[0] == color_mark;
+}
+
 Result<Layout> read_record(const tensorheap_layout& in) {
   const auto [given, own, count] = fields_in(&in);
   if (count == 0) {
@@ -86,7 +94,12 @@ Result<Layout> read_image(const tensorheap_layout& in) {
     return fail(Code::too_large, "an image has ", in.plane_count, " planes; the limit is ",
                 max_planes);
   }
-  Image image{.format = in.format, .width = in.width, .height = in.height, .modifier = in.modifier};
+  Image image{.format = in.format,
+              .width = in.width,
+              .height = in.height,
+              .modifier = in.modifier,
+              .color = static_cast<Color>(tensorheap_layout_color(&in)),
+              .full_range = tensorheap_layout_full_range(&in)};
   for (std::size_t plane = 0; plane < in.plane_count; ++plane) {
     image.planes.push_back({in.plane_offsets[plane], in.plane_strides[plane]});
   }
@@ -134,6 +147,10 @@ tensorheap_layout to_c(const Layout& layout) {
     out.width = image->width;
     out.height = image->height;
     out.modifier = image->modifier;
+    if (image->color != Color::unknown || image->full_range) {
+      tensorheap_layout_set_color(&out, static_cast<std::uint32_t>(image->color),
+                                  image->full_range);
+    }
     for (const Plane& plane : image->planes) {
       out.plane_offsets[out.plane_count] = plane.offset;
       out.plane_strides[out.plane_count++] = plane.stride;
@@ -159,4 +176,19 @@ tensorheap_field tensorheap_layout_field(const tensorheap_layout* layout, size_t
   if (index >= count) return {};
   if (own == nullptr) return given[index];
   return {own[index].name.c_str(), tensorheap::c::to_c(own[index].layout), own[index].offset};
+}
+
+void tensorheap_layout_set_color(tensorheap_layout* layout, uint32_t color, bool full_range) {
+  if (layout == nullptr || layout->kind != TENSORHEAP_IMAGE) return;
+  layout->shape[0] = tensorheap::c::color_mark;
+  layout->shape[1] = color;
+  layout->shape[2] = full_range ? 1 : 0;
+}
+
+uint32_t tensorheap_layout_color(const tensorheap_layout* layout) {
+  return tensorheap::c::has_color(layout) ? static_cast<uint32_t>(layout->shape[1]) : 0;
+}
+
+bool tensorheap_layout_full_range(const tensorheap_layout* layout) {
+  return tensorheap::c::has_color(layout) && layout->shape[2] != 0;
 }

@@ -47,6 +47,30 @@ tensorheap_error* tensorheap_publisher_send(tensorheap_publisher* publisher,
   });
 }
 
+tensorheap_error* tensorheap_publisher_lend(tensorheap_publisher* publisher,
+                                            const tensorheap_buffer* buffer,
+                                            const tensorheap_send_options* options, int64_t timeout,
+                                            uint64_t* sequence) {
+  return run([&]() -> Result<> {
+    TH_REQUIRE(publisher);
+    TH_REQUIRE(buffer);
+    TH_ASSIGN(const auto how, from_c(options));
+    TH_ASSIGN(const uint64_t number, publisher->value.lend(buffer->value, how, Timeout(timeout)));
+    if (sequence != nullptr) *sequence = number;
+    return {};
+  });
+}
+
+tensorheap_error* tensorheap_publisher_take_back(tensorheap_publisher* publisher,
+                                                 const tensorheap_buffer* buffer, int64_t timeout,
+                                                 bool drop_queued) {
+  return run([&]() -> Result<> {
+    TH_REQUIRE(publisher);
+    TH_REQUIRE(buffer);
+    return publisher->value.take_back(buffer->value, {Timeout(timeout), drop_queued});
+  });
+}
+
 tensorheap_error* tensorheap_publisher_fd(tensorheap_publisher* publisher, int* out) {
   return run_into(out, [&]() -> Result<int> {
     TH_REQUIRE(publisher);

@@ -19,7 +19,7 @@ get_target_property(runtime tensorheap_python LINK_LIBRARIES)
 list(FILTER runtime INCLUDE REGEX ^nanobind)
 target_compile_options(${runtime} PRIVATE -w -fno-plt)
 target_link_libraries(tensorheap_python PRIVATE $<TARGET_NAME_IF_EXISTS:tensorheap_arena>
-                      tensorheap_client_static Python::NumPy)
+                      tensorheap_cuda_objects tensorheap_client_static Python::NumPy)
 # For the tables of options.
 target_include_directories(tensorheap_python PRIVATE ${PROJECT_SOURCE_DIR}/client)
 # A process may also load libtensorheap.so or libstdc++, of any version, so copies in here stay private.

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "error/fail.hpp"
+#include "tensorheap/color.hpp"
 
 namespace tensorheap::cli {
 namespace {
@@ -17,20 +18,31 @@ struct V4l2Format {
 
 // In order of preference. V4L2's names for 32-bit formats do not follow their byte order.
 constexpr auto v4l2_formats = std::to_array<V4l2Format>({
-    {V4L2_PIX_FMT_NV12, "NV12"},    {V4L2_PIX_FMT_YUYV, "YUYV"},
-    {V4L2_PIX_FMT_UYVY, "UYVY"},    {V4L2_PIX_FMT_NV21, "NV21"},
-    {V4L2_PIX_FMT_NV16, "NV16"},    {V4L2_PIX_FMT_YUV420, "I420"},
-    {V4L2_PIX_FMT_YVU420, "YV12"},  {v4l2_fourcc('P', '0', '1', '0'), "P010"},
-    {V4L2_PIX_FMT_RGB24, "RGB"},    {V4L2_PIX_FMT_BGR24, "BGR"},
-    {V4L2_PIX_FMT_RGBA32, "RGBA"},  {V4L2_PIX_FMT_ABGR32, "BGRA"},
-    {V4L2_PIX_FMT_ARGB32, "ARGB"},  {V4L2_PIX_FMT_BGRA32, "ABGR"},
-    {V4L2_PIX_FMT_RGBX32, "RGBX"},  {V4L2_PIX_FMT_XBGR32, "BGRX"},
-    {V4L2_PIX_FMT_XRGB32, "XRGB"},  {V4L2_PIX_FMT_BGRX32, "XBGR"},
-    {V4L2_PIX_FMT_NV12M, "NV12"},   {V4L2_PIX_FMT_NV21M, "NV21"},
-    {V4L2_PIX_FMT_NV16M, "NV16"},   {V4L2_PIX_FMT_YUV420M, "I420"},
-    {V4L2_PIX_FMT_YVU420M, "YV12"}, {V4L2_PIX_FMT_GREY, "GRAY8"},
-    {V4L2_PIX_FMT_Y16, "GRAY16"},   {V4L2_PIX_FMT_MJPEG, "MJPEG"},
-    {V4L2_PIX_FMT_JPEG, "MJPEG"},
+    {V4L2_PIX_FMT_NV12, "NV12"},       {V4L2_PIX_FMT_YUYV, "YUYV"},
+    {V4L2_PIX_FMT_UYVY, "UYVY"},       {V4L2_PIX_FMT_NV21, "NV21"},
+    {V4L2_PIX_FMT_NV16, "NV16"},       {V4L2_PIX_FMT_YUV420, "I420"},
+    {V4L2_PIX_FMT_YVU420, "YV12"},     {v4l2_fourcc('P', '0', '1', '0'), "P010"},
+    {V4L2_PIX_FMT_RGB24, "RGB"},       {V4L2_PIX_FMT_BGR24, "BGR"},
+    {V4L2_PIX_FMT_RGBA32, "RGBA"},     {V4L2_PIX_FMT_ABGR32, "BGRA"},
+    {V4L2_PIX_FMT_ARGB32, "ARGB"},     {V4L2_PIX_FMT_BGRA32, "ABGR"},
+    {V4L2_PIX_FMT_RGBX32, "RGBX"},     {V4L2_PIX_FMT_XBGR32, "BGRX"},
+    {V4L2_PIX_FMT_XRGB32, "XRGB"},     {V4L2_PIX_FMT_BGRX32, "XBGR"},
+    {V4L2_PIX_FMT_NV12M, "NV12"},      {V4L2_PIX_FMT_NV21M, "NV21"},
+    {V4L2_PIX_FMT_NV16M, "NV16"},      {V4L2_PIX_FMT_YUV420M, "I420"},
+    {V4L2_PIX_FMT_YVU420M, "YV12"},    {V4L2_PIX_FMT_GREY, "GRAY8"},
+    {V4L2_PIX_FMT_Y16, "GRAY16"},      {V4L2_PIX_FMT_NV24, "NV24"},
+    {V4L2_PIX_FMT_RGB565, "RGB565"},   {V4L2_PIX_FMT_MJPEG, "MJPEG"},
+    {V4L2_PIX_FMT_JPEG, "MJPEG"},      {V4L2_PIX_FMT_SRGGB8, "SRGGB8"},
+    {V4L2_PIX_FMT_SBGGR8, "SBGGR8"},   {V4L2_PIX_FMT_SGRBG8, "SGRBG8"},
+    {V4L2_PIX_FMT_SGBRG8, "SGBRG8"},   {V4L2_PIX_FMT_SRGGB10, "SRGGB10"},
+    {V4L2_PIX_FMT_SBGGR10, "SBGGR10"}, {V4L2_PIX_FMT_SGRBG10, "SGRBG10"},
+    {V4L2_PIX_FMT_SGBRG10, "SGBRG10"}, {V4L2_PIX_FMT_SRGGB12, "SRGGB12"},
+    {V4L2_PIX_FMT_SBGGR12, "SBGGR12"}, {V4L2_PIX_FMT_SGRBG12, "SGRBG12"},
+    {V4L2_PIX_FMT_SGBRG12, "SGBRG12"}, {V4L2_PIX_FMT_SRGGB14, "SRGGB14"},
+    {V4L2_PIX_FMT_SBGGR14, "SBGGR14"}, {V4L2_PIX_FMT_SGRBG14, "SGRBG14"},
+    {V4L2_PIX_FMT_SGBRG14, "SGBRG14"}, {V4L2_PIX_FMT_SRGGB16, "SRGGB16"},
+    {V4L2_PIX_FMT_SBGGR16, "SBGGR16"}, {V4L2_PIX_FMT_SGRBG16, "SGRBG16"},
+    {V4L2_PIX_FMT_SGBRG16, "SGBRG16"},
 });
 
 std::string fourcc_text(std::uint32_t fourcc) {
@@ -52,11 +64,36 @@ void set_picture(auto& picture, std::uint32_t fourcc, const FormatRequest& wante
              .field = V4L2_FIELD_NONE};
 }
 
+/// Whether every buffer is one whole picture, with its rows in order.
+bool is_whole_picture(std::uint32_t field) {
+  return field == V4L2_FIELD_ANY || field == V4L2_FIELD_NONE || field == V4L2_FIELD_INTERLACED ||
+         field == V4L2_FIELD_INTERLACED_TB || field == V4L2_FIELD_INTERLACED_BT ||
+         field == V4L2_FIELD_TOP || field == V4L2_FIELD_BOTTOM;
+}
+
+/// A driver may leave both to the defaults of its color space. sRGB's is BT.601 at any size.
+void read_color(const auto& picture, CameraFormat& format) {
+  if (!is_yuv({format.name})) return;
+  const std::uint32_t space = picture.colorspace;
+  std::uint32_t encoding = picture.ycbcr_enc;
+  if (encoding == V4L2_YCBCR_ENC_DEFAULT) encoding = V4L2_MAP_YCBCR_ENC_DEFAULT(space);
+  std::uint32_t range = picture.quantization;
+  if (range == V4L2_QUANTIZATION_DEFAULT)
+    range = V4L2_MAP_QUANTIZATION_DEFAULT(false, space, encoding);
+  if (encoding == V4L2_YCBCR_ENC_601 || encoding == V4L2_YCBCR_ENC_XV601)
+    format.color = Color::bt601;
+  if (encoding == V4L2_YCBCR_ENC_709 || encoding == V4L2_YCBCR_ENC_XV709)
+    format.color = Color::bt709;
+  if (encoding == V4L2_YCBCR_ENC_BT2020) format.color = Color::bt2020;
+  format.full_range = range == V4L2_QUANTIZATION_FULL_RANGE;
+}
+
 }  // namespace
 
 Layout CameraFormat::layout() const {
   if (compressed()) return Blob{planes[0].size};
-  Image image{name, width, height};
+  Image image{
+      .format = name, .width = width, .height = height, .color = color, .full_range = full_range};
   const PixelFormat& format = **find_format(name);
   const auto geometry = plane_geometry(image);
   std::uint64_t end = planes[0].data_offset;
@@ -111,6 +148,11 @@ Result<Camera> Camera::open(const std::string& path) {
                 "several nodes: try the others");
   }
   if ((can & V4L2_CAP_VIDEO_CAPTURE) == 0) camera.type_ = V4L2_BUF_TYPE_VIDEO_CAPTURE_MPLANE;
+  // No capability says so. The virtual drivers draw their pictures.
+  const std::string_view driver = reinterpret_cast<const char*>(about.driver);
+  camera.writes_with_cpu_ =
+      std::string_view(reinterpret_cast<const char*>(about.bus_info)).starts_with("usb-") ||
+      driver == "vivid" || driver == "vimc" || driver == "v4l2 loopback";
   return camera;
 }
 
@@ -145,6 +187,12 @@ Result<std::uint32_t> Camera::choose_fourcc(const std::string& wanted,
     const bool listed = std::ranges::find(usable, name) != usable.end();
     usable.push_back(listed ? fourcc_text(fourcc) : std::string(name));
   }
+  for (const std::uint32_t fourcc : offered) {
+    if (wanted.empty() || lower != to_lower(fourcc_text(fourcc))) continue;
+    return fail(Code::unsupported, name_, " offers ", fourcc_text(fourcc),
+                ", but tensorheap cannot describe that format. ",
+                usable.empty() ? "It offers no other that it can" : "Use one of: " + join(usable));
+  }
   if (!usable.empty()) {
     return fail(Code::unknown_format, name_, " does not offer the format ", quote(wanted),
                 ". Use one of: ", join(usable));
@@ -154,7 +202,43 @@ Result<std::uint32_t> Camera::choose_fourcc(const std::string& wanted,
               " offers no format that tensorheap can describe, only: ", join(usable));
 }
 
+bool Camera::is_digital_input() const {
+  int current = 0;
+  if (ioctl(fd(), VIDIOC_G_INPUT, &current) != 0) return false;
+  v4l2_input input{.index = static_cast<std::uint32_t>(current)};
+  return ioctl(fd(), VIDIOC_ENUMINPUT, &input) == 0 &&
+         (input.capabilities & V4L2_IN_CAP_DV_TIMINGS) != 0;
+}
+
+Result<> Camera::follow_signal() {
+  if (!is_digital_input()) return {};
+  v4l2_dv_timings timings{};
+  if (ioctl(fd(), VIDIOC_QUERY_DV_TIMINGS, &timings) == 0) {
+    return call(VIDIOC_S_DV_TIMINGS, &timings, "take the timings of its signal");
+  }
+  if (errno == ENOLINK) return fail(Code::not_found, name_, " has no signal. Check its cable");
+  if (errno == ENOLCK) return fail(Code::busy, name_, " cannot lock on to its signal");
+  if (errno == ERANGE) return fail(Code::unsupported, name_, " cannot receive its signal's mode");
+  // It cannot detect them, so they stay as they were set.
+  return {};
+}
+
+Result<> Camera::check_source() {
+  bool changed = false;
+  for (v4l2_event event{}; ioctl(fd(), VIDIOC_DQEVENT, &event) == 0;) {
+    changed = changed || event.type == V4L2_EVENT_SOURCE_CHANGE;
+  }
+  if (!changed) return {};
+  return fail(Code::layout_mismatch, "the source of ", name_, " has changed");
+}
+
 Result<> Camera::set_format(const FormatRequest& wanted) {
+  v4l2_event_subscription changes{.type = V4L2_EVENT_SOURCE_CHANGE};
+  int input = 0;
+  if (ioctl(fd(), VIDIOC_G_INPUT, &input) == 0) changes.id = static_cast<std::uint32_t>(input);
+  // Most cameras have no such event.
+  ioctl(fd(), VIDIOC_SUBSCRIBE_EVENT, &changes);
+  TH_TRY(follow_signal());
   v4l2_format format{.type = type_};
   TH_TRY(call(VIDIOC_G_FMT, &format, "tell its format"));
   v4l2_pix_format& single = format.fmt.pix;
@@ -179,12 +263,17 @@ Result<> Camera::set_format(const FormatRequest& wanted) {
     return fail(Code::unsupported, name_, " chose ", fourcc_text(fourcc_now()), " in place of ",
                 fourcc_text(fourcc));
   }
+  if (!is_whole_picture(multi_planar() ? multi.field : single.field)) {
+    return fail(Code::unsupported, name_, " sends the two fields of an interlaced picture apart, ",
+                "which a frame cannot describe. Have its source send progressive video");
+  }
 
   if (!multi_planar()) {
     format_ = {format_name(fourcc),
                single.width,
                single.height,
                {{single.bytesperline, single.sizeimage}}};
+    read_color(single, format_);
     return {};
   }
   format_ = {format_name(fourcc), multi.width, multi.height};
@@ -193,6 +282,7 @@ Result<> Camera::set_format(const FormatRequest& wanted) {
     format_.planes.push_back(
         {multi.plane_fmt[index].bytesperline, multi.plane_fmt[index].sizeimage});
   }
+  read_color(multi, format_);
   learn_data_offsets();
   return {};
 }

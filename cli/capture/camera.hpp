@@ -36,6 +36,8 @@ struct CameraFormat {
   std::uint32_t width = 0;
   std::uint32_t height = 0;
   std::vector<MemoryPlane> planes;
+  Color color = Color::unknown;
+  bool full_range = false;
 
   [[nodiscard]] bool compressed() const { return name == "MJPEG"; }
   /// With several memory planes, each offset counts from the start of its own.
@@ -70,6 +72,12 @@ class Camera {
   /// Never blocks.
   [[nodiscard]] Result<std::optional<CapturedFrame>> dequeue();
 
+  /// For when fd() polls with POLLPRI. Code::layout_mismatch if the source has changed its mode.
+  Result<> check_source();
+
+  /// The driver fills buffers with the CPU, as those of USB cameras do, and syncs no cache.
+  [[nodiscard]] bool writes_with_cpu() const { return writes_with_cpu_; }
+
   Result<> start();
   /// The driver writes nothing after this, and lets go of every buffer.
   void stop();
@@ -87,12 +95,16 @@ class Camera {
   [[nodiscard]] Result<std::uint32_t> choose_fourcc(const std::string& wanted,
                                                     std::uint32_t current) const;
   void learn_data_offsets();
+  /// For HDMI and other digital inputs: has the driver use the timings of the present signal.
+  Result<> follow_signal();
+  [[nodiscard]] bool is_digital_input() const;
 
   UniqueFd device_;
   std::string name_;
   std::uint32_t type_ = V4L2_BUF_TYPE_VIDEO_CAPTURE;
   v4l2_memory memory_ = V4L2_MEMORY_MMAP;
   CameraFormat format_;
+  bool writes_with_cpu_ = false;
 };
 
 }  // namespace tensorheap::cli

@@ -43,7 +43,8 @@ Result<std::unique_ptr<CameraPublisher>> CameraPublisher::into_stream_buffers(
 
 Result<std::unique_ptr<CameraPublisher>> CameraPublisher::into_driver_buffers(
     Camera& camera, Client& client, const std::string& stream, PublishOptions options,
-    std::uint32_t count) {
+    std::uint32_t count, ImportOptions memory) {
+  memory.name = stream;
   auto capture = std::make_unique<CameraPublisher>(camera);
   TH_ASSIGN(capture->depth_, camera.make_slots(V4L2_MEMORY_MMAP, count));
   if (capture->depth_ == 0)
@@ -55,7 +56,7 @@ Result<std::unique_ptr<CameraPublisher>> CameraPublisher::into_driver_buffers(
     TH_ASSIGN(const std::vector<UniqueFd> planes, camera.export_slot(slot));
     std::vector<int> fds(planes.size());
     std::ranges::transform(planes, fds.begin(), &UniqueFd::get);
-    TH_ASSIGN(pool[slot], client.import_fds(fds, camera.format().layout(), {.name = stream}));
+    TH_ASSIGN(pool[slot], client.import_fds(fds, camera.format().layout(), memory));
     options.pool.push_back(&pool[slot]);
   }
   TH_ASSIGN(capture->publisher_, client.publish(stream, pool[0].layout(), options));
@@ -90,12 +91,17 @@ Result<> CameraPublisher::queue_free_buffers() {
     TH_ASSIGN(const std::size_t slot, slot_for(frame));
     TH_ASSIGN(const int dma_buf, frame.fd());
     heap_ = frame.heap();
+    WriteView cpu_access;
+    if (camera_.writes_with_cpu() && !driver_buffers_) {
+      TH_ASSIGN(cpu_access, frame.write());
+    }
     if (auto taken = camera_.queue(static_cast<std::uint32_t>(slot), dma_buf); !taken) {
       if (driver_buffers_ || taken.error().code == Code::not_found) return taken;
       return fail(Code::unsupported, taken.error().message, ". It may need contiguous memory, ",
                   "and was given ", printable(heap_), ": try --heap, --device or --memory driver");
     }
     slots_[slot].frame = std::move(frame);
+    slots_[slot].cpu_access = std::move(cpu_access);
     ++queued_;
   }
   return {};
@@ -105,6 +111,7 @@ Result<bool> CameraPublisher::send_ready() {
   TH_ASSIGN(const std::optional<CapturedFrame> captured, camera_.dequeue());
   if (!captured) return false;
   OutgoingFrame frame = std::move(slots_.at(captured->slot).frame);
+  const WriteView cpu_access = std::move(slots_[captured->slot].cpu_access);
   --queued_;
   // Some drivers leave the sequence number at 0, and some reset it.
   if (next_sequence_ && captured->sequence > *next_sequence_) {

@@ -16,10 +16,11 @@ class CameraPublisher {
   /// `options.hold` is how many buffers the camera is given at a time.
   [[nodiscard]] static Result<std::unique_ptr<CameraPublisher>> into_stream_buffers(
       Camera& camera, Client& client, const std::string& stream, PublishOptions options);
-  /// `count` buffers of the driver's own become the stream's whole pool.
+  /// `count` buffers of the driver's own become the stream's whole pool. `memory` says what
+  /// they are, which the kernel does not tell.
   [[nodiscard]] static Result<std::unique_ptr<CameraPublisher>> into_driver_buffers(
       Camera& camera, Client& client, const std::string& stream, PublishOptions options,
-      std::uint32_t count);
+      std::uint32_t count, ImportOptions memory);
 
   explicit CameraPublisher(Camera& camera) : camera_(camera) {}
   CameraPublisher(const CameraPublisher&) = delete;
@@ -44,6 +45,8 @@ class CameraPublisher {
   struct Slot {
     /// Empty unless it is queued.
     OutgoingFrame frame;
+    /// Open while a driver writes with the CPU. Its end, in send(), cleans the caches for devices.
+    WriteView cpu_access;
     bool was_used = false;
     /// Expires when the buffer that was last queued here leaves the pool.
     std::weak_ptr<void> buffer;

@@ -107,7 +107,7 @@ Result<> try_memory(Client& client, AllocateOptions options) {
 /// The daemon lists these two even where they do not exist, which is no fault.
 bool machine_lacks(const std::string& heap) {
   if (heap == "udmabuf") return access("/dev/udmabuf", F_OK) != 0;
-  return heap == "ahwb" && std::getenv("ANDROID_ROOT") == nullptr;
+  return heap.starts_with("vulkan:") || (heap == "ahwb" && std::getenv("ANDROID_ROOT") == nullptr);
 }
 
 Check check_heap(const v1::HeapEntry& heap, const std::vector<Finding>& full,
@@ -129,6 +129,9 @@ Check check_heap(const v1::HeapEntry& heap, const std::vector<Finding>& full,
   if (!heap.permitted()) {
     return {Verdict::warning, subject, "you may not allocate from it",
             "Add your user to `users` under " + section};
+  }
+  if (is_on_gpu(heap)) {
+    return {Verdict::ok, subject, "not tried, since its driver is loaded only when it is named"};
   }
   if (const auto tried = client ? try_memory(*client, {.heap = heap.name()}) : Result<>(); !tried) {
     return {Verdict::error, subject, tried.error().message,

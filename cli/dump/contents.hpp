@@ -32,9 +32,7 @@ void write_npy(const Contents& contents, const RunVisitor& write);
 /// One array for each field of a record; anything else is the only array.
 void write_npz(const Contents& contents, OutputFile& file);
 
-/// What a frame's Y, U and V mean, which its layout does not tell.
-enum class YuvCoding { bt601, bt709, jpeg };
-
-Result<> write_png(const Contents& contents, YuvCoding coding, OutputFile& file);
+/// YUV of no known color is taken for BT.601.
+Result<> write_png(const Contents& contents, OutputFile& file);
 
 }  // namespace tensorheap::cli

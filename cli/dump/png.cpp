@@ -8,6 +8,7 @@
 
 #include "dump/contents.hpp"
 #include "error/fail.hpp"
+#include "tensorheap/color.hpp"
 
 namespace tensorheap::cli {
 namespace {
@@ -159,75 +160,78 @@ Result<Picture> rgb_picture(const Contents& contents, const Image& image) {
   return picture;
 }
 
-/// Where one of Y, U and V is: its plane, its first sample in a row, and the step to the next.
-struct Component {
-  std::size_t plane;
-  std::uint64_t first;
-  std::uint64_t step;
-};
-
-struct YuvFormat {
-  std::string_view name;
-  std::array<Component, 3> components;
-};
-
-constexpr auto yuv_formats = std::to_array<YuvFormat>({
-    {"NV12", {{{0, 0, 1}, {1, 0, 2}, {1, 1, 2}}}},
-    {"NV16", {{{0, 0, 1}, {1, 0, 2}, {1, 1, 2}}}},
-    {"P010", {{{0, 0, 1}, {1, 0, 2}, {1, 1, 2}}}},
-    {"NV21", {{{0, 0, 1}, {1, 1, 2}, {1, 0, 2}}}},
-    {"I420", {{{0, 0, 1}, {1, 0, 1}, {2, 0, 1}}}},
-    {"YV12", {{{0, 0, 1}, {2, 0, 1}, {1, 0, 1}}}},
-    {"YUYV", {{{0, 0, 2}, {0, 1, 4}, {0, 3, 4}}}},
-    {"UYVY", {{{0, 1, 2}, {0, 0, 4}, {0, 2, 4}}}},
-});
-
-/// From samples on a scale of 256.
-std::array<std::uint8_t, 3> yuv_to_rgb(double y, double u, double v, YuvCoding coding) {
-  const double red_weight = coding == YuvCoding::bt709 ? 0.2126 : 0.299;
-  const double blue_weight = coding == YuvCoding::bt709 ? 0.0722 : 0.114;
-  const bool full_range = coding == YuvCoding::jpeg;
-  const double luma = full_range ? y : (y - 16) * 255 / 219;
-  const double chroma_scale = full_range ? 1 : 255.0 / 224;
-  const double red = luma + 2 * (1 - red_weight) * (v - 128) * chroma_scale;
-  const double blue = luma + 2 * (1 - blue_weight) * (u - 128) * chroma_scale;
-  const double green =
-      (luma - red_weight * red - blue_weight * blue) / (1 - red_weight - blue_weight);
-  return {to_sample(red), to_sample(green), to_sample(blue)};
-}
-
-Result<Picture> yuv_picture(const Contents& contents, const Image& image, const YuvFormat& format,
-                            YuvCoding coding) {
+Result<Picture> yuv_picture(const Contents& contents, const Image& image) {
   TH_ASSIGN(Picture picture, blank_picture(image.width, image.height, 3));
-  const auto planes = plane_geometry(image);
-  const auto sample = [&](std::size_t component, std::uint64_t column, std::uint64_t row) {
-    const auto [index, first, step] = format.components[component];
-    const PlaneGeometry& plane = planes[index];
-    const std::uint64_t offset = plane.offset +
-                                 (plane.rows < image.height ? row / 2 : row) * plane.stride +
-                                 (first + column * step) * element_size(plane.sample);
-    return element_value(&contents.bytes[offset], plane.sample) /
-           (plane.sample == DType::uint16 ? 256 : 1);
+  const YuvMatrix matrix = YuvMatrix::of(image);
+  const auto components = components_of(image).value_or(std::array<Component, 3>{});
+  const DType type = plane_geometry(image)[0].sample;
+  // On a scale of 256.
+  const auto sample = [&](std::size_t index, std::uint64_t x, std::uint64_t y) {
+    const auto& [offset, stride, step, x_shift, y_shift] = components[index];
+    return element_value(&contents.bytes[offset + (y >> y_shift) * stride + (x >> x_shift) * step],
+                         type) /
+           (type == DType::uint16 ? 256 : 1);
   };
   for (std::uint64_t y = 0; y < image.height; ++y) {
     for (std::uint64_t x = 0; x < image.width; ++x) {
-      const auto rgb =
-          yuv_to_rgb(sample(0, x, y), sample(1, x / 2, y), sample(2, x / 2, y), coding);
-      picture.samples.insert(picture.samples.end(), rgb.begin(), rgb.end());
+      for (const double level : matrix.to_rgb(sample(0, x, y), sample(1, x, y), sample(2, x, y))) {
+        picture.samples.push_back(to_sample(level));
+      }
     }
   }
   return picture;
 }
 
-Result<Picture> picture_of(const Contents& contents, YuvCoding coding) {
+Result<Picture> rgb565_picture(const Contents& contents, const Image& image) {
+  TH_ASSIGN(Picture picture, blank_picture(image.width, image.height, 3));
+  for_each_run(contents, [&](std::span<const std::byte> run) {
+    for (std::size_t at = 0; at < run.size(); at += 2) {
+      const int pixel = load_element<std::uint16_t>(&run[at]);
+      for (const double level :
+           {(pixel >> 11) / 31.0, (pixel >> 5 & 63) / 63.0, (pixel & 31) / 31.0}) {
+        picture.samples.push_back(to_sample(level * 255));
+      }
+    }
+  });
+  return picture;
+}
+
+/// Each pixel has the colors of its cell of 2x2, with no white balance or gamma. The format's name
+/// gives the cell and the bits, such as "SRGGB10".
+Result<Picture> bayer_picture(const Contents& contents, const Image& image) {
+  TH_ASSIGN(Picture picture, blank_picture(image.width, image.height, 3));
+  const std::string cell = image.format.substr(1, 4);
+  const double scale = 255.0 / ((1 << std::stoi(image.format.substr(5))) - 1);
+  const PlaneGeometry plane = plane_geometry(image)[0];
+  // An odd last row or column borrows from the cell before it.
+  const auto within = [](std::uint64_t at, std::uint64_t size) {
+    return at < size ? at : std::max<std::uint64_t>(at, 2) - 2;
+  };
+  for (std::uint64_t y = 0; y < image.height; ++y) {
+    for (std::uint64_t x = 0; x < image.width; ++x) {
+      for (const char channel : {'R', 'G', 'B'}) {
+        const std::size_t place = cell.find(channel);
+        const std::uint64_t offset =
+            plane.offset + within(y / 2 * 2 + place / 2, image.height) * plane.stride +
+            within(x / 2 * 2 + place % 2, image.width) * element_size(plane.sample);
+        picture.samples.push_back(
+            to_sample(element_value(&contents.bytes[offset], plane.sample) * scale));
+      }
+    }
+  }
+  return picture;
+}
+
+Result<Picture> picture_of(const Contents& contents) {
   if (std::holds_alternative<Tensor>(contents.layout)) return tensor_picture(contents);
   const auto* image = std::get_if<Image>(&contents.layout);
   if (image == nullptr) {
     return fail(Code::unsupported, "a blob has no width and height. Dump it raw or as .npy");
   }
-  const auto yuv = std::ranges::find(yuv_formats, image->format, &YuvFormat::name);
-  if (yuv != yuv_formats.end()) return yuv_picture(contents, *image, *yuv, coding);
+  if (is_yuv(*image)) return yuv_picture(contents, *image);
   if (image->format.starts_with("GRAY")) return tensor_picture(image_plane(contents, 0));
+  if (image->format == "RGB565") return rgb565_picture(contents, *image);
+  if (image->format.starts_with('S')) return bayer_picture(contents, *image);
   if (image->format.find_first_not_of("RGBAX") == std::string::npos)
     return rgb_picture(contents, *image);
   return fail(Code::unsupported, "cannot make a PNG of ", image->format, ". Dump it as .npy");
@@ -235,8 +239,8 @@ Result<Picture> picture_of(const Contents& contents, YuvCoding coding) {
 
 }  // namespace
 
-Result<> write_png(const Contents& contents, YuvCoding coding, OutputFile& file) {
-  TH_ASSIGN(const Picture picture, picture_of(contents, coding));
+Result<> write_png(const Contents& contents, OutputFile& file) {
+  TH_ASSIGN(const Picture picture, picture_of(contents));
   png_image png{.version = PNG_IMAGE_VERSION,
                 .width = static_cast<png_uint_32>(picture.width),
                 .height = static_cast<png_uint_32>(picture.height),

@@ -37,6 +37,8 @@ void write_image_fields(Json& json, const Image& image, std::uint32_t fourcc) {
   json.list("offsets", image.planes, [](Json& to, const Plane& one) { to.value(one.offset); });
   json.list("strides", image.planes, [](Json& to, const Plane& one) { to.value(one.stride); });
   json.field("modifier", image.modifier);
+  if (image.color != Color::unknown) json.field("color", to_string(image.color));
+  if (image.color != Color::unknown || image.full_range) json.field("full_range", image.full_range);
   std::vector<std::string_view> varying;
   if (varies(image.width)) varying.emplace_back("width");
   if (varies(image.height)) varying.emplace_back("height");
@@ -75,8 +77,10 @@ std::string describe(const v1::Layout& layout) {
 }
 
 std::string describe(const v1::Traits& traits) {
-  return concat(kind_name(traits), traits.contiguous() ? ", contiguous" : "",
-                traits.below_4gib() ? ", below 4 GiB" : "", traits.cached() ? "" : ", uncached");
+  return concat(
+      kind_name(traits), traits.contiguous() ? ", contiguous" : "",
+      traits.below_4gib() ? ", below 4 GiB" : "", traits.cached() ? "" : ", uncached",
+      traits.device_uuid().empty() ? "" : ", on GPU " + uuid_text(from_proto(traits).device_uuid));
 }
 
 std::string describe(v1::Policy policy) { return policy == v1::LOSSLESS ? "lossless" : "latest"; }
@@ -91,6 +95,10 @@ std::string buffer_state(const v1::BufferEntry& entry) {
   if (entry.sealed()) words.emplace_back("sealed");
   if (entry.shared()) words.emplace_back("shared");
   return join(words);
+}
+
+bool is_on_gpu(const v1::HeapEntry& heap) {
+  return capabilities_of(from_proto(heap.traits()).kind).on_gpu;
 }
 
 bool has_limit(const v1::HeapEntry& heap) {
@@ -132,7 +140,10 @@ void write_layout(Json& json, const v1::Layout& layout) {
 
 void write_traits(Json& json, const v1::Traits& traits) {
   json.begin_object().field("kind", kind_name(traits)).field("contiguous", traits.contiguous());
-  json.field("below_4gib", traits.below_4gib()).field("cached", traits.cached()).end_object();
+  json.field("below_4gib", traits.below_4gib()).field("cached", traits.cached());
+  if (!traits.device_uuid().empty())
+    json.field("device_uuid", uuid_text(from_proto(traits).device_uuid));
+  json.end_object();
 }
 
 void write_buffer_fields(Json& json, const v1::BufferEntry& entry) {

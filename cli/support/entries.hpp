@@ -20,6 +20,8 @@ namespace tensorheap::cli {
 [[nodiscard]] std::string buffer_state(const v1::BufferEntry& entry);
 
 [[nodiscard]] bool has_limit(const v1::HeapEntry& heap);
+/// Such a heap is listed whether or not the machine has its driver, which is loaded on first use.
+[[nodiscard]] bool is_on_gpu(const v1::HeapEntry& heap);
 /// Its use as a fraction of its limit.
 [[nodiscard]] double fullness(const v1::HeapEntry& heap);
 

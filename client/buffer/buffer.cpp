@@ -64,7 +64,15 @@ Result<WriteView> Buffer::write() {
   return WriteView(std::move(scope));
 }
 
+Result<DeviceScope> Buffer::device_scope() const {
+  TH_TRY(check_buffer(block_));
+  TH_ASSIGN(detail::Scope scope, block_->begin_for_device(held_->mapped));
+  return DeviceScope(std::move(scope));
+}
+
 Result<std::string> Buffer::share(const ShareOptions& options) const {
+  TH_TRY(check_buffer(block_));
+  TH_TRY(block_->finish_work());
   wire::Draft draft;
   auto request = wire::blank<wire::ShareRequest>();
   request.writable = options.writable;
@@ -121,6 +129,7 @@ bool Buffer::created() const { return held_ && held_->created; }
 
 Result<> Buffer::commit(const CommitOptions& options) {
   TH_TRY(check_buffer(block_));
+  TH_TRY(block_->finish_work());
   TH_TRY(block_->end_all());
   wire::Draft draft;
   auto request = wire::blank<wire::CommitRequest>();

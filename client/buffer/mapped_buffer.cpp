@@ -40,8 +40,7 @@ Result<> MappedBuffer::check(const Description& description) {
 
 MappedBuffer::MappedBuffer(Description description, Memory memory, const Options& options)
     : options_(options),
-      bracketed_(memory.capabilities().lockable ||
-                 (memory.capabilities().needs_sync && description.traits.needs_sync)),
+      bracketed_(memory.capabilities().needs_sync),
       writable_(options.writable),
       memory_(std::move(memory)) {
   describe(std::move(description));
@@ -94,11 +93,7 @@ Result<> MappedBuffer::lend_fds(std::vector<int>& fds, std::vector<UniqueFd>& ow
   return (lendable_.size() > 0 ? lendable_ : memory_).lend_fds(fds, owned);
 }
 
-Result<Scope> MappedBuffer::begin(bool write, std::shared_ptr<MappedBuffer> owner, Loan* loan) {
-  if (write && !writable_) {
-    return fail(Code::read_only, "buffer ", description_.id,
-                " was shared or sealed for reading. Copy it, or have it shared as writable");
-  }
+Result<Scope> MappedBuffer::begin_for_device(std::shared_ptr<MappedBuffer> owner, Loan* loan) {
   if (options_.revocable) {
     const std::lock_guard lock(mutex_);
     if (revoked_) return fail_revoked();
@@ -110,11 +105,21 @@ Result<Scope> MappedBuffer::begin(bool write, std::shared_ptr<MappedBuffer> owne
   scope.owner_ = std::move(owner);
   scope.loan_ = loan;
   if (loan != nullptr) loan->retain();
+  return scope;
+}
+
+Result<Scope> MappedBuffer::begin(bool write, std::shared_ptr<MappedBuffer> owner, Loan* loan) {
+  if (write && !writable_) {
+    return fail(Code::read_only, "buffer ", description_.id,
+                " was shared or sealed for reading. Copy it, or have it shared as writable");
+  }
+  TH_ASSIGN(Scope scope, begin_for_device(std::move(owner), loan));
   std::byte* start = address_.load(std::memory_order_acquire);
   if (start == nullptr || bracketed_) {
     TH_ASSIGN(start, start_access(write, scope));
   }
   scope.bytes_ = {start, static_cast<std::size_t>(description_.size)};
+  if (memory_.capabilities().lockable) TH_TRY(follow_locked_planes(scope));
   return scope;
 }
 
@@ -145,6 +150,30 @@ bool MappedBuffer::begin_plain(Scope& scope, bool write, Loan* loan) {
   scope.ticket_ = ++last_ticket_;
   open_scopes_.push_back({scope.ticket_, write});
   return start;
+}
+
+[[gnu::noinline]] Result<> MappedBuffer::follow_locked_planes(Scope& scope) {
+  const std::vector<LockedPlane> locked = memory_.hardware_buffer().locked_planes();
+  if (locked.empty()) return {};
+  const std::lock_guard lock(mutex_);
+  const auto* image = std::get_if<Image>(&description_.layout);
+  const auto agrees = [](const LockedPlane& real, const PlaneGeometry& stated) {
+    return real.stride == stated.stride && real.rows >= stated.rows;
+  };
+  if (image == nullptr || !std::ranges::equal(locked, planes_, agrees)) {
+    return fail(Code::protocol, "a buffer's planes are not what its description says");
+  }
+  bool together = true;
+  for (std::size_t index = 0; index < locked.size(); ++index) {
+    const std::uint64_t offset = distance(locked[0].data, locked[index].data);
+    // Other scopes share this lock, and read it without the mutex.
+    if (planes_[index].offset != offset) planes_[index].offset = offset;
+    together = together && offset == image->planes[index].offset;
+  }
+  const PlaneGeometry& last = together ? planes_.back() : planes_.front();
+  const std::uint64_t end = std::min(last.offset + last.stride * last.rows, description_.size);
+  scope.bytes_ = scope.bytes_.first(static_cast<std::size_t>(end));
+  return {};
 }
 
 [[gnu::noinline]] void MappedBuffer::end(std::uint64_t ticket) {
@@ -205,7 +234,20 @@ Result<Attachment*> MappedBuffer::attachment(const void* key,
     if (owner == key) return attached.get();
   }
   TH_ASSIGN(auto made, make());
+  if (made && made->queues_work()) queues_work_ = true;
   return attachments_.emplace_back(key, std::move(made)).second.get();
+}
+
+[[gnu::noinline]] Result<> MappedBuffer::finish_queued_work() {
+  std::vector<Attachment*> busy;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [owner, attached] : attachments_) {
+      if (attached && attached->queues_work()) busy.push_back(attached.get());
+    }
+  }
+  for (Attachment* attached : busy) TH_TRY(attached->finish_work());
+  return {};
 }
 
 void MappedBuffer::leave_view() {

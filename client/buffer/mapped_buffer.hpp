@@ -96,6 +96,14 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
     if (bracketed_) return end_open_scopes();
     return {};
   }
+  /// A scope that only keeps the buffer alive, as begin() does.
+  [[nodiscard]] Result<Scope> begin_for_device(std::shared_ptr<MappedBuffer> owner,
+                                               Loan* loan = nullptr);
+  /// See Attachment::finish_work(). It may wait, so the caller holds no lock.
+  [[nodiscard]] Result<> finish_work() {
+    if (queues_work_.load(std::memory_order_relaxed)) return finish_queued_work();
+    return {};
+  }
   /// A scope with an owner has gone.
   void leave_view();
   /// Whether a view is alive, or it is pinned. Only for one that is `revocable`, as are these two.
@@ -124,7 +132,10 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
 
   void update_planes();
   [[nodiscard]] Result<std::byte*> start_access(bool write, Scope& scope);
+  /// Points the planes at where this lock has put them, and ends the scope's bytes before any gap.
+  [[nodiscard]] Result<> follow_locked_planes(Scope& scope);
   [[nodiscard]] Result<> end_open_scopes();
+  [[nodiscard]] Result<> finish_queued_work();
   // These need `mutex_`.
   void end_access(bool write);
   void drop_if_unused();
@@ -140,6 +151,7 @@ class MappedBuffer : public std::enable_shared_from_this<MappedBuffer> {
   const bool bracketed_;
   std::atomic<bool> writable_;
   std::atomic<bool> revoked_ = false;
+  std::atomic<bool> queues_work_ = false;
   std::atomic<std::byte*> address_ = nullptr;
 
   /// Recursive, because making an attachment uses the buffer.

@@ -28,6 +28,9 @@ const Layout& MemoryHandle::bounds() const { return description_of(block_).bound
 std::uint64_t MemoryHandle::size() const { return description_of(block_).size; }
 std::uint64_t MemoryHandle::capacity() const { return description_of(block_).capacity; }
 const Traits& MemoryHandle::traits() const { return description_of(block_).traits; }
+std::uint32_t MemoryHandle::address_alignment() const {
+  return description_of(block_).address_alignment;
+}
 bool MemoryHandle::writable() const { return block_ != nullptr && block_->writable(); }
 
 Result<int> MemoryHandle::fd() const {
@@ -74,6 +77,7 @@ void Scope::close() {
   if (block_->fork_guard.inherited()) return leak(std::move(owner_));
   end();
   if (loan_ != nullptr) {
+    if (!loan_->return_fence) std::ignore = block_->finish_work();
     loan_->release();
   } else {
     block_->leave_view();

@@ -1,25 +1,10 @@
 // CallerState: making calls, and taking their results.
-#include "buffer/buffer_table.hpp"
 #include "service/caller_state.hpp"
-#include "stream/process_endpoints.hpp"
 
 namespace tensorheap::detail {
 namespace {
 
 constexpr std::uint32_t max_in_flight = abi::max_hold / 2;
-
-/// A buffer's memory as workers get it. When the buffer goes, callers retire it from their links.
-class LendableCopy final : public Attachment {
- public:
-  explicit LendableCopy(std::shared_ptr<MappedBuffer> copy) : memory(std::move(copy)) {}
-  ~LendableCopy() override {
-    memory->retired = true;
-    ++retired_buffers;
-    CallerState::retire_everywhere();
-  }
-
-  const std::shared_ptr<MappedBuffer> memory;
-};
 
 }  // namespace
 
@@ -56,20 +41,9 @@ CallerState::CallerState(const Place& place, const PublishOptions& options,
                          std::shared_ptr<ReplyReceiver> replies)
     : PublisherState(place, Layout(), options), replies_(std::move(replies)) {
   in_flight_.reserve(hold_);
+  lends_ = true;
   // It takes the locks of subscribers, as a forwarding publisher does.
   start_forwarding();
-}
-
-void CallerState::retire_everywhere() {
-  for (const auto& endpoint : process_endpoints()) {
-    const auto caller = std::dynamic_pointer_cast<CallerState>(endpoint.lock());
-    if (!caller) continue;
-    // One that is locked sees to it in its next call or wait.
-    const Lock lock(caller->mutex_, std::try_to_lock);
-    if (!lock || caller->closed_) continue;
-    caller->pass_on_returns();
-    caller->end_frame_call();
-  }
 }
 
 // Making a call.
@@ -79,17 +53,10 @@ Result<CallerState::Lent> CallerState::find_memory(CallArgument argument) {
     TH_TRY(check_handle(argument.frame_->block_, "the frame"));
     return Lent{&argument.frame_->loan_->buffer, argument.frame_->loan_};
   }
-  const Buffer& buffer = *argument.buffer_;
-  MappedBuffer* const mapped = mapped_of(buffer);
-  TH_TRY(check_buffer(mapped));
-  TH_TRY(mapped->end_all());
-  static constexpr char key = 0;
-  const auto make = [&buffer]() -> Result<std::unique_ptr<Attachment>> {
-    TH_ASSIGN(auto copy, BufferTable::lendable_copy(buffer));
-    return std::make_unique<LendableCopy>(std::move(copy));
-  };
-  TH_ASSIGN(const Attachment* const copy, mapped->attachment(&key, make));
-  return Lent{&static_cast<const LendableCopy*>(copy)->memory};
+  TH_ASSIGN(const auto* const memory, lendable(*argument.buffer_));
+  TH_TRY(mapped_of(*argument.buffer_)->finish_work());
+  TH_TRY(mapped_of(*argument.buffer_)->end_all());
+  return Lent{memory};
 }
 
 Result<bool> CallerState::has_place() {

@@ -32,10 +32,6 @@ class CallerState final : public PublisherState {
   [[nodiscard]] Result<> poll();
   [[nodiscard]] std::size_t workers();
 
-  /// Has every caller of the process let go of buffers that have been released, and tell its
-  /// workers to. An idle one would otherwise pin them.
-  static void retire_everywhere();
-
   // For a PendingCall. A result other than a timeout or an empty frame ends the call's handle.
   [[nodiscard]] Result<Frame> result(std::uint32_t place, std::optional<Timeout> timeout,
                                      bool& taken);

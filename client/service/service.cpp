@@ -13,9 +13,11 @@ Result<std::shared_ptr<ServiceState>> ServiceState::open(const std::shared_ptr<S
     return fail(Code::invalid_argument, "a worker's hold must be from 1 to ", abi::max_hold,
                 ", not ", options.hold);
   }
-  TH_ASSIGN(auto replies,
-            ReplySender::open(session, name, reply,
-                              {.hold = options.hold, .wait = options.wait, .shared = true}));
+  TH_ASSIGN(auto replies, ReplySender::open(session, name, reply,
+                                            {.hold = options.hold,
+                                             .wait = options.wait,
+                                             .heap = options.reply_heap,
+                                             .shared = true}));
   // Each queue is as deep as its caller needs.
   const SubscribeOptions requests{.policy = Policy::lossless,
                                   .depth = 1,

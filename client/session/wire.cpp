@@ -47,6 +47,8 @@ Image* draft_image(Draft& draft, const tensorheap::Image& image) {
   out->width_varies = varies(image.width);
   out->height_varies = varies(image.height);
   out->modifier = image.modifier;
+  set_enum(out->color, image.color);
+  out->full_range = image.full_range;
   std::vector<std::uint64_t> offsets;
   std::vector<std::uint64_t> strides;
   for (const Plane& plane : image.planes) {
@@ -100,7 +102,9 @@ tensorheap::Image decode(const Image& in) {
                           length_or_bound(in.width, in.width_varies != 0),
                           length_or_bound(in.height, in.height_varies != 0),
                           {},
-                          in.modifier};
+                          in.modifier,
+                          std::bit_cast<Color>(in.color),
+                          in.full_range != 0};
   for (std::size_t i = 0; i < std::min(in.n_offsets, in.n_strides); ++i) {
     image.planes.push_back({in.offsets[i], in.strides[i]});
   }
@@ -177,7 +181,8 @@ Result<> Draft::status_for(std::uint32_t revision) const {
   }
   if (newer_layout_.empty()) return {};
   return fail(Code::unsupported, "the daemon is too old for ", newer_layout_,
-              ": it knows no sizes that vary, records or empty tensors. Upgrade tensorheapd");
+              ": it knows no sizes that vary, records or empty tensors, and fewer pixel formats. "
+              "Upgrade tensorheapd");
 }
 
 Requirements* Draft::requirements(const std::string& heap, const std::vector<std::string>& devices,
@@ -233,6 +238,10 @@ Buffer* Draft::buffer(const Description& description) {
   traits.below_4gib = description.traits.below_4gib;
   traits.cached = description.traits.cached;
   traits.needs_sync = description.traits.needs_sync;
+  if (const auto& uuid = description.traits.device_uuid; uuid != tensorheap::Traits{}.device_uuid) {
+    list(traits.device_uuid.len, traits.device_uuid.data, std::vector(uuid.begin(), uuid.end()));
+  }
+  traits.memory_type = description.traits.memory_type;
   out->address_alignment = description.address_alignment;
   out->fd_count = description.fd_count;
   return out;
@@ -264,6 +273,10 @@ Result<Description> read(const Buffer* message) {
                  traits.below_4gib != 0, traits.cached != 0, traits.needs_sync != 0},
       .address_alignment = message->address_alignment,
       .fd_count = message->fd_count};
+  if (auto& uuid = description.traits.device_uuid; traits.device_uuid.len == uuid.size()) {
+    std::copy_n(traits.device_uuid.data, uuid.size(), uuid.begin());
+  }
+  description.traits.memory_type = traits.memory_type;
   const std::string& id = description.id;
   std::from_chars(id.data(), id.data() + id.size(), description.number);
   TH_ASSIGN(description.layout, read(message->layout));

@@ -124,24 +124,27 @@ void copy_strided(const Tensor& tensor, std::size_t axis, const std::byte*& from
   }
 }
 
-void copy_planes(const Image& image, const std::byte* from, std::byte* to) {
-  const PixelFormat& format = **find_format(image.format);
-  for (std::size_t index = 0; index < format.planes.size(); ++index) {
-    const PlaneGeometry plane = plane_at(image, format, index);
+/// `view` is a WriteView or a FieldView.
+void copy_planes(const auto& view, const std::byte* from) {
+  for (std::size_t index = 0; index < max_planes; ++index) {
+    const auto plane = view.plane(index);
+    if (plane.data == nullptr) return;
     const bool packed = plane.stride == plane.row_bytes();
     const std::uint64_t size = plane.row_bytes() * (packed ? plane.rows : 1);
     for (std::uint64_t row = 0; row < (packed ? 1 : plane.rows); ++row, from += size) {
-      std::memmove(to + plane.offset + row * plane.stride, from, static_cast<std::size_t>(size));
+      std::memmove(plane.data + row * plane.stride, from, static_cast<std::size_t>(size));
     }
   }
 }
 
-void copy_array(const Layout& layout, std::span<const std::byte> bytes, std::byte* to) {
+void copy_array(std::span<const std::byte> bytes, const auto& view) {
   if (bytes.empty()) return;
+  const Layout& layout = view.layout();
+  std::byte* const to = view.data();
   const std::byte* from = bytes.data();
   const auto* tensor = std::get_if<Tensor>(&layout);
-  if (const auto* image = std::get_if<Image>(&layout)) {
-    copy_planes(*image, from, to);
+  if (std::holds_alternative<Image>(layout)) {
+    copy_planes(view, from);
   } else if (tensor != nullptr && !is_row_major(*tensor)) {
     copy_strided(*tensor, 0, from, to);
   } else {
@@ -167,10 +170,9 @@ Result<> OutgoingFrame::fill(std::span<const Array> arrays) {
   TH_TRY(block_->set_lengths(lengths.span()));
   for (const Array& array : arrays) {
     if (array.field.empty()) {
-      copy_array(layout(), array.bytes, view.data());
+      copy_array(array.bytes, view);
     } else {
-      const Field& field = **find_field(layout(), array.field);
-      copy_array(field.layout, array.bytes, view.data() + field.offset);
+      copy_array(array.bytes, *view.field(array.field));
     }
   }
   return {};

@@ -60,6 +60,7 @@ void FramePool::fill(std::uint32_t slot, std::shared_ptr<MappedBuffer> buffer, R
                      bool given) {
   const std::uint64_t id = buffer->description().number;
   const std::uint64_t inode = buffer->memory().inode();
+  implicit_fences_ = implicit_fences_ || buffer->memory().capabilities().implicit_fences;
   slots_[slot] = {.buffer = std::move(buffer),
                   .state = role == Role::member ? State::free : State::idle,
                   .role = role,
@@ -116,7 +117,8 @@ void FramePool::tidy_free() {
 }
 
 [[gnu::noinline]] void FramePool::spoil(std::uint32_t slot) {
-  const Slot& entry = slots_[slot];
+  Slot& entry = slots_[slot];
+  entry.spoiled = true;
   if (entry.loan != nullptr) entry.loan->spoiled = true;
   // An older daemon would leave a driver without the buffer for good.
   if (entry.role > Role::outdated || (is_given() && !daemon_resends_)) return;
@@ -169,7 +171,20 @@ int FramePool::fence_of(std::uint64_t sequence) const {
   return found != fences_.end() ? found->fence.fd() : -1;
 }
 
+[[gnu::noinline]] void FramePool::set_aside_busy() {
+  while (any_free() && slots_[free_.back()].buffer->memory().busy_fd(true) >= 0) {
+    busy_.push_back(acquire());
+    slots_[busy_.back()].state = State::lent;
+  }
+}
+
 [[gnu::noinline]] void FramePool::collect_fences() {
+  std::erase_if(busy_, [&](std::uint32_t slot) {
+    const auto& buffer = slots_[slot].buffer;
+    if (buffer && buffer->memory().busy_fd(true) >= 0) return false;
+    release(slot);
+    return true;
+  });
   for (std::size_t next = 0; next < fences_.size();) {
     PendingFence& pending = fences_[next];
     const std::uint32_t slot = pending.slot;
@@ -190,10 +205,13 @@ void FramePool::watch_fences(WatchList& list) const {
   for (const PendingFence& pending : fences_) {
     if (!pending.failed) list.add(pending.fence.fd());
   }
+  for (const std::uint32_t slot : busy_) {
+    const int fd = slots_[slot].buffer ? slots_[slot].buffer->memory().busy_fd(true) : -1;
+    fd >= 0 ? list.add(fd, 0, POLLOUT) : list.look_again_in(Timeout::zero());
+  }
 }
 
-Result<std::uint32_t> FramePool::enter_forwarded(const std::shared_ptr<MappedBuffer>& buffer,
-                                                 bool given) {
+std::optional<std::uint32_t> FramePool::find(const std::shared_ptr<MappedBuffer>& buffer) const {
   const auto [first, end] = by_id_.equal_range(buffer->description().number);
   const auto same_memory = [&](const auto& entry) {
     const Slot& known = slots_[entry.second];
@@ -201,9 +219,15 @@ Result<std::uint32_t> FramePool::enter_forwarded(const std::shared_ptr<MappedBuf
     return known.buffer == buffer || known.inode == buffer->memory().inode();
   };
   const auto found = std::find_if(first, end, same_memory);
-  const auto slot = found != end ? found->second : vacant_slot();
+  return found != end ? std::optional(found->second) : std::nullopt;
+}
+
+Result<std::uint32_t> FramePool::enter_forwarded(const std::shared_ptr<MappedBuffer>& buffer,
+                                                 bool given) {
+  const auto found = find(buffer);
+  const auto slot = found ? found : vacant_slot();
   if (!slot) return fail(Code::too_large, "a stream can carry ", abi::max_slots, " buffers");
-  if (found == end) fill(*slot, buffer, Role::forwarded, given);
+  if (!found) fill(*slot, buffer, Role::forwarded, given);
   Slot& entry = slots_[*slot];
   if (entry.buffer != buffer && (entry.role == Role::forwarded || !entry.buffer)) {
     entry.buffer = buffer;
@@ -236,6 +260,7 @@ void FramePool::sweep_forwarded() {
 void FramePool::close() {
   promised_.reset();
   fences_.clear();
+  busy_.clear();
   free_.clear();
   for (Slot& entry : slots_) {
     if (entry.loan != nullptr) {

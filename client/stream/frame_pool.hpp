@@ -44,6 +44,10 @@ class FramePool {
     Role role = Role::retiring;
     /// It is of a given pool: this publisher's, or another's.
     bool given = false;
+    /// It is a Buffer that the program has lent.
+    bool own = false;
+    /// For such a one: someone out of sight may still read it.
+    bool spoiled = false;
     std::uint64_t id = 0;
     std::uint64_t inode = 0;
     /// The received frame that a forwarded slot stands for.
@@ -130,12 +134,22 @@ class FramePool {
   [[nodiscard]] bool full_of_fences() const { return !has_room_for_fence(fences_.size()); }
   void collect_fences();
   void watch_fences(WatchList& list) const;
+  /// Some of its buffers can have fences that drivers attach, which only the kernel knows of.
+  [[nodiscard]] bool has_implicit_fences() const { return implicit_fences_; }
+  /// Sets aside free buffers that a device is still using, until the next to be acquired is idle.
+  /// collect_fences() frees them again.
+  void set_aside_busy();
+  [[nodiscard]] std::size_t busy() const { return busy_.size(); }
 
   // Forwarded frames.
 
   /// The slot for a buffer that is not the pool's own, with one more reference.
   [[nodiscard]] Result<std::uint32_t> enter_forwarded(const std::shared_ptr<MappedBuffer>& buffer,
                                                       bool given);
+  /// The slot that has the buffer's memory, if it has been entered or is the pool's own.
+  [[nodiscard]] std::optional<std::uint32_t> find(
+      const std::shared_ptr<MappedBuffer>& buffer) const;
+  void mark_own(std::uint32_t slot) { slots_[slot].own = true; }
   /// Takes over a reference to `loan`, and keeps it until the slot's last reference has gone.
   void attach(std::uint32_t slot, Loan& loan, Loan::Reference reference = Loan::plain);
   /// Whether sweep_forwarded() may have something to do.
@@ -180,6 +194,9 @@ class FramePool {
   /// Spoiled buffers that the daemon still lists.
   std::unordered_set<std::uint64_t> spoiled_;
   std::vector<PendingFence> fences_;
+  /// Each has a reference.
+  std::vector<std::uint32_t> busy_;
+  bool implicit_fences_ = false;
   const std::uint32_t given_size_;
   std::size_t listed_ = 0;
   /// For the buffers that are yet to come.

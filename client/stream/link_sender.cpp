@@ -172,8 +172,8 @@ void LinkSender::dissolve() {
   drop_queue();
   for (FencedReturn& one : std::exchange(fenced_returns_, {})) {
     if (pool_[one.slot].references == 0) continue;
-    // A driver's pool has no buffer to put in its place.
-    if (one.fence && pool_[one.slot].given) {
+    // A driver's pool has no buffer to put in its place, and nor has a program that lends.
+    if (one.fence && (pool_[one.slot].given || pool_[one.slot].own)) {
       pool_.hold_until(one.slot, std::move(one.fence), std::nullopt);
     } else if (one.fence || !one.fence_seen) {
       pool_.spoil(one.slot);

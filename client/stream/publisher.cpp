@@ -42,7 +42,8 @@ Result<OutgoingFrame> PublisherState::acquire_locked(Lock& lock, Timeout timeout
 bool PublisherState::is_unhindered() const {
   if (closed_ || has_updates() || pending_error_ || !groups_.empty() || acquired_ >= hold_ ||
       (links_late_since_ns_ | link_lost_ns_ | buffers_late_since_ns_) != 0 || !pool_.any_free() ||
-      pool_.is_given() || pool_.pending_fences() > 0 || pool_.has_reports()) {
+      pool_.is_given() || pool_.has_implicit_fences() || pool_.pending_fences() > 0 ||
+      pool_.has_reports()) {
     return false;
   }
   return std::ranges::all_of(links_, [this](const auto& link) {
@@ -89,10 +90,15 @@ Result<bool> PublisherState::can_acquire(bool only_asking) {
   // Returns are read late and in bulk, since each look costs a cache miss. A driver wants its own
   // buffers back as soon as may be.
   if (!pool_.any_free() || pool_.is_given() || pool_.has_reports()) collect_all();
+  if (pool_.has_implicit_fences()) {
+    collect_all();
+    pool_.set_aside_busy();
+  }
   if (buffers_late_since_ns_ != 0 && must_spare_last_buffer()) return false;
-  if (!pool_.any_free()) {
+  while (!pool_.any_free()) {
     const bool reclaimed = reclaim(only_asking);
     if (!reclaimed || only_asking) return reclaimed;
+    if (pool_.has_implicit_fences()) pool_.set_aside_busy();
   }
   // Now, so that sending cannot fail for want of it.
   return prepare_links(pool_.free_slots().back());
@@ -128,7 +134,7 @@ OutgoingFrame PublisherState::take_free() {
 
 void PublisherState::collect_all() {
   for (const auto& link : links_) link->collect();
-  if (pool_.pending_fences() > 0) {
+  if (pool_.pending_fences() > 0 || pool_.busy() > 0) {
     pool_.collect_fences();
   }
   if (pool_.has_reports() || pool_.has_spoiled_members()) {
@@ -272,16 +278,25 @@ Result<ReadView> OutgoingFrame::read() const {
   return ReadView(std::move(scope));
 }
 
+Result<DeviceScope> OutgoingFrame::device_scope() const {
+  TH_TRY(detail::check_handle(block_, "the frame"));
+  TH_ASSIGN(detail::Scope scope, block_->begin_for_device(block_->shared_from_this()));
+  return DeviceScope(std::move(scope));
+}
+
 [[gnu::flatten]] Result<std::uint64_t> OutgoingFrame::send(const SendOptions& options) {
   TH_TRY(detail::check_handle(block_, "the frame"));
+  if (options.fence < 0) TH_TRY(block_->finish_work());
   auto sequence = publisher_->send(slot_, options);
   if (sequence) block_ = nullptr;
   return sequence;
 }
 
 void OutgoingFrame::release() {
-  const detail::MappedBuffer* buffer = std::exchange(block_, nullptr);
-  if (buffer != nullptr && !buffer->fork_guard.inherited()) publisher_->give_up(slot_);
+  detail::MappedBuffer* buffer = std::exchange(block_, nullptr);
+  if (buffer == nullptr || buffer->fork_guard.inherited()) return;
+  std::ignore = buffer->finish_work();
+  publisher_->give_up(slot_);
 }
 
 Publisher& Publisher::operator=(Publisher&& other) noexcept {
@@ -313,6 +328,17 @@ Result<std::uint64_t> Publisher::forward(Frame& frame, const SendOptions& option
                                          Timeout timeout) {
   TH_TRY(detail::check_handle(state_.get(), "the publisher"));
   return state_->forward(frame, options, timeout);
+}
+
+Result<std::uint64_t> Publisher::lend(const Buffer& buffer, const SendOptions& options,
+                                      Timeout timeout) {
+  TH_TRY(detail::check_handle(state_.get(), "the publisher"));
+  return state_->lend(buffer, options, timeout);
+}
+
+Result<> Publisher::take_back(const Buffer& buffer, const TakeBackOptions& options) {
+  TH_TRY(detail::check_handle(state_.get(), "the publisher"));
+  return state_->take_back(buffer, options);
 }
 
 Result<int> Publisher::fd() {

@@ -7,6 +7,7 @@ namespace tensorheap::detail {
 Result<std::uint64_t> PublisherState::forward(Frame& frame, const SendOptions& options,
                                               Timeout timeout) {
   TH_TRY(check_handle(frame.block_, "the frame"));
+  TH_TRY(frame.block_->finish_work());
   Lock lock(mutex_);
   auto sequence = forward_locked(lock, frame, options, timeout);
   end_call(lock);
@@ -32,8 +33,8 @@ Result<std::uint64_t> PublisherState::forward_locked(Lock& lock, Frame& frame,
     TH_TRY(register_source(lock, loan.subscriber, timeout));
     left = deadline.remaining();
   }
-  auto slot = can_forward(loan);
-  if (slot && !*slot) slot = wait(lock, left, [&] { return can_forward(loan); });
+  auto slot = can_forward(loan.buffer, loan.given);
+  if (slot && !*slot) slot = wait(lock, left, [&] { return can_forward(loan.buffer, loan.given); });
   forward_waits_ = !slot && slot.error().code == Code::timeout;
   if (forward_waits_) {
     return fail(Code::timeout, "cannot forward to ", quote(name), " in ", human_time(timeout), ": ",
@@ -54,14 +55,15 @@ Result<std::uint64_t> PublisherState::forward_locked(Lock& lock, Frame& frame,
   return sequence;
 }
 
-Result<std::optional<std::uint32_t>> PublisherState::can_forward(const Loan& loan) {
+Result<std::optional<std::uint32_t>> PublisherState::can_forward(
+    const std::shared_ptr<MappedBuffer>& buffer, bool given) {
   TH_TRY(catch_up());
   // At once, because the frames that have come back are another publisher's.
   pass_on_returns();
   if (full_group() != nullptr || full_link() != nullptr) return std::nullopt;
   if (patience_for_links() > Timeout::zero()) return std::nullopt;
   if (pool_.pending_fences() > 0 && must_wait_for_fences()) return std::nullopt;
-  TH_ASSIGN(const std::uint32_t slot, pool_.enter_forwarded(loan.buffer, loan.given));
+  TH_ASSIGN(const std::uint32_t slot, pool_.enter_forwarded(buffer, given));
   const Result<bool> prepared = prepare_links(slot);
   if (prepared.value_or(false)) return slot;
   pool_.release(slot);

@@ -136,6 +136,9 @@ bool PublisherState::shed_unread(const LinkSender& except) {
   if (pool_.pending_fences() > 0) {
     holders.push_back(concat(pool_.pending_fences(), " wait for a fence"));
   }
+  if (pool_.busy() > 0) {
+    holders.push_back(concat("a device is using ", pool_.busy(), ", by the dma-bufs' own fences"));
+  }
   if (acquired_ > 0) holders.push_back(concat("this publisher has acquired ", acquired_));
   if (short_of_fds_) {
     holders.emplace_back("this process has no room for the descriptors of the rest (ulimit -n)");

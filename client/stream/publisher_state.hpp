@@ -11,9 +11,9 @@
 namespace tensorheap::detail {
 
 /// What is behind a Publisher. Acquiring and sending are in publisher.cpp, forwarding is in
-/// publisher_forward.cpp, running short in publisher_shortage.cpp, groups and retained frames in
-/// publisher_groups.cpp, and the rest of its life in publisher_updates.cpp. The two sides of a
-/// service build on it.
+/// publisher_forward.cpp, lending in publisher_lend.cpp, running short in publisher_shortage.cpp,
+/// groups and retained frames in publisher_groups.cpp, and the rest of its life in
+/// publisher_updates.cpp. The two sides of a service build on it.
 class PublisherState : public Endpoint, public std::enable_shared_from_this<PublisherState> {
  public:
   /// `pool` has the ids of `options.pool`.
@@ -26,6 +26,9 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   [[nodiscard]] Result<OutgoingFrame> try_acquire();
   [[nodiscard]] Result<std::uint64_t> forward(Frame& frame, const SendOptions& options,
                                               Timeout timeout);
+  [[nodiscard]] Result<std::uint64_t> lend(const Buffer& buffer, const SendOptions& options,
+                                           Timeout timeout);
+  [[nodiscard]] Result<> take_back(const Buffer& buffer, const TakeBackOptions& options);
   [[nodiscard]] std::size_t subscribers();
   [[nodiscard]] Result<> wait_for_subscribers(std::size_t count, Timeout timeout);
   [[nodiscard]] const Layout& layout() const { return layout_; }
@@ -143,10 +146,19 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   // publisher_forward.cpp
   [[nodiscard]] Result<> register_source(Lock& lock, SubscriberState& source, Timeout timeout);
   /// Gives the frame's slot, with one more reference; or nothing, if it must wait.
-  [[nodiscard]] Result<std::optional<std::uint32_t>> can_forward(const Loan& loan);
+  [[nodiscard]] Result<std::optional<std::uint32_t>> can_forward(
+      const std::shared_ptr<MappedBuffer>& buffer, bool given);
   [[nodiscard]] Result<std::uint64_t> forward_locked(Lock& lock, Frame& frame,
                                                      const SendOptions& options, Timeout timeout);
   void pass_on_returns() override;
+
+  // publisher_lend.cpp
+  /// The buffer's memory as others get it. When the buffer goes, it is retired from their links.
+  [[nodiscard]] static Result<const std::shared_ptr<MappedBuffer>*> lendable(const Buffer& buffer);
+  /// Has every publisher of the process let go of the buffers that have gone.
+  static void retire_everywhere();
+  /// Whether no link has the buffer any more.
+  [[nodiscard]] Result<bool> is_back(const std::shared_ptr<MappedBuffer>& buffer, bool drop_queued);
 
   const Layout layout_;
   const std::uint32_t hold_;
@@ -182,6 +194,10 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   std::set<std::uint64_t> sources_;
   /// The last forward() ran out of time.
   bool forward_waits_ = false;
+  /// It has lent a Buffer.
+  bool lends_ = false;
+  /// Threads that wait in take_back().
+  std::uint32_t taking_back_ = 0;
   /// After close(), while frames are out.
   std::shared_ptr<PublisherState> self_;
 };

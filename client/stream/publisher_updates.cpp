@@ -202,7 +202,7 @@ void PublisherState::read_sockets() {
 
 void PublisherState::arm(WatchList& list) {
   // At its hold, only a call of its own lets it acquire again.
-  const bool awaits_returns = forwards_ || acquired_ < hold_ || !groups_.empty();
+  const bool awaits_returns = forwards_ || lends_ || acquired_ < hold_ || !groups_.empty();
   if (awaits_returns) {
     for (const auto& link : links_) link->arm(reserved());
   }
@@ -217,6 +217,8 @@ void PublisherState::arm(WatchList& list) {
   pool_.watch_fences(list);
   // The daemon tries again once it is told of more room, which takes a look at the updates.
   if (short_of_fds_ || link_lost_ns_ != 0) list.look_again_in(descriptor_retry);
+  // Nothing announces that another thread's send has pushed the buffer out of a queue.
+  if (taking_back_ > 0) list.look_again_in(20ms);
   if (renewal_asked_ns_ != 0) list.look_again_in(500ms);
   Timeout patience = patience_for_links();
   if (patience == Timeout::zero()) patience = patience_for_buffers();

@@ -181,9 +181,23 @@ Result<> await_fence(const Loan& loan, Timeout timeout) {
   return {};
 }
 
-[[gnu::noinline]] Result<ReadView> read_in_full(MappedBuffer* buffer, Loan* loan, Timeout timeout) {
+Result<> await_writers(MappedBuffer* buffer, Loan* loan, Timeout timeout) {
   TH_TRY(check_handle(buffer, "the frame"));
+  const Deadline deadline(timeout);
   if (loan->fence) TH_TRY(await_fence(*loan, timeout));
+  Result<> idle;
+  if (buffer->memory().busy_fd(false) >= 0) {
+    idle = buffer->memory().await_devices(false, loan->subscriber.deadline(deadline.remaining()));
+  }
+  if (!idle && idle.error().code == Code::timeout) {
+    return fail(Code::timeout, "a device has not finished writing frame ", loan->frame.sequence,
+                " in ", human_time(timeout), ", by the dma-buf's own fence. It is still held");
+  }
+  return idle;
+}
+
+[[gnu::noinline]] Result<ReadView> read_in_full(MappedBuffer* buffer, Loan* loan, Timeout timeout) {
+  TH_TRY(await_writers(buffer, loan, timeout));
   TH_ASSIGN(Scope scope, buffer->begin(false, nullptr, loan));
   return ReadView(std::move(scope));
 }
@@ -231,10 +245,18 @@ std::span<const std::byte> Frame::metadata() const {
   return view;
 }
 
+Result<DeviceScope> Frame::device_scope(Timeout timeout) const {
+  TH_TRY(detail::await_writers(block_, loan_, timeout));
+  TH_ASSIGN(detail::Scope scope, block_->begin_for_device(nullptr, loan_));
+  return DeviceScope(std::move(scope));
+}
+
 void Frame::release() {
   detail::Loan* loan = std::exchange(loan_, nullptr);
-  const detail::MappedBuffer* buffer = std::exchange(block_, nullptr);
+  detail::MappedBuffer* buffer = std::exchange(block_, nullptr);
   if (loan == nullptr || buffer->fork_guard.inherited()) return;
+  // A device that has failed does no more work.
+  if (!loan->return_fence) std::ignore = buffer->finish_work();
   if (loan->owes_answer) return loan->subscriber.release_request(*loan);
   loan->release();
 }

@@ -26,13 +26,19 @@ Result<std::vector<heaps::Heap*>> suitable_heaps(const Ledger& ledger, const Cli
     forbidden = true;
     return concat("is closed to uid ", client.uid(), " by the daemon's configuration");
   };
+  const auto is_hidden = [&](const heaps::HeapInfo& info) {
+    return capabilities_of(info.traits.kind).on_gpu &&
+           std::ranges::count(needs.heaps, info.name) == 0;
+  };
   for (const auto& heap : ledger.heaps) {
+    if (is_hidden(heap->info())) continue;
     if (heap->info().unusable.empty() && !objection(heap->info())) suitable.push_back(heap.get());
   }
   if (suitable.empty()) {
     std::vector<std::string> objections;
     objections.reserve(ledger.heaps.size());
     for (const auto& heap : ledger.heaps) {
+      if (is_hidden(heap->info())) continue;
       objections.push_back(concat(heap->info().name, ' ', objection(heap->info()).value_or("")));
     }
     return fail(forbidden ? Code::permission_denied : Code::no_suitable_heap,

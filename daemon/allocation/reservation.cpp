@@ -91,7 +91,7 @@ Result<> Reservation::add_batch(MemoryRequest request) {
   std::optional<Error> first;
   std::vector<std::string> others;
   for (heaps::Heap* heap : candidates) {
-    const std::uint64_t exact = capacity_for(request.fitted);
+    const std::uint64_t exact = round_up(capacity_for(request.fitted), heap->info().granularity);
     const bool huge = gives_huge_pages(heap->info(), request.fitted.needs);
     std::uint64_t capacity = huge ? round_to_huge_pages(exact) : exact;
     auto charge = charge_on(*heap, request, capacity);
@@ -205,9 +205,10 @@ std::vector<Buffer*> Reservation::commit() {
         fitted.layout = *allocation.layout;
         fitted.size = byte_size(fitted.layout);
       }
-      Buffer& buffer = create_buffer(ledger_, ledger_.client(request.payer),
-                                     {batch.ids[i], request.name, heap.name, heap.traits,
-                                      std::move(fitted), std::move(allocation.memory)});
+      Buffer& buffer = create_buffer(
+          ledger_, ledger_.client(request.payer),
+          {batch.ids[i], request.name, heap.name, allocation.traits.value_or(heap.traits),
+           std::move(fitted), std::move(allocation.memory)});
       buffer.record.set_reserved(allocation.reserved);
       buffer.record.set_huge_bytes(allocation.huge_bytes);
       buffer.record.set_pool_of(request.pool_of);

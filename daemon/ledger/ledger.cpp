@@ -292,8 +292,7 @@ heaps::Heap* Ledger::find_heap(std::string_view name) const {
 
 std::uint64_t Ledger::limit_of(const heaps::Heap& heap) const {
   const auto found = config.heaps.find(heap.info().name);
-  return found == config.heaps.end() ? heap.info().limit
-                                     : found->second.limit.value_or(heap.info().limit);
+  return found == config.heaps.end() ? heap.limit() : found->second.limit.value_or(heap.limit());
 }
 
 state::HeapTotals& Ledger::totals_of(const std::string& heap) {

@@ -51,6 +51,13 @@ bool has_same_bounds(const Layout& buffer, const Layout& stream) {
   return std::ranges::is_permutation(largest_lengths(buffer), largest_lengths(stream));
 }
 
+/// Frames have their buffer's layout, so a color that only the stream states would be lost.
+bool has_stated_color(const Layout& buffer, const Layout& stream) {
+  const auto* image = std::get_if<Image>(&stream);
+  return image == nullptr || image->color == Color::unknown ||
+         std::get<Image>(buffer).color == image->color;
+}
+
 class PublishTask final : public Task<Id> {
  public:
   PublishTask(Ledger& ledger, Endpoint draft, std::vector<std::string> given)
@@ -119,6 +126,7 @@ class PublishTask final : public Task<Id> {
         return fail(Code::busy, "buffer ", id, " is in a pool already");
       }
       if (!matches(layout_of(*buffer), layout) || !has_same_bounds(layout_of(*buffer), completed) ||
+          !has_stated_color(layout_of(*buffer), layout) ||
           buffer->record.layout().size() > max_stream_layout_bytes) {
         return fail(Code::layout_mismatch, "buffer ", id, " is ", to_string(layout_of(*buffer)),
                     ", which does not match the stream's ", to_string(layout));

@@ -72,7 +72,33 @@ Result<> check_readers(const Ledger& ledger, const Endpoint& publisher,
     if (!needs_revision_1(layout)) continue;
     return fail(Code::unsupported, "the frames of ", quote(publisher.record.stream()), " are ",
                 to_string(layout), ", and the library of ", old->endpoint->record.parties(0).name(),
-                " knows no records, empty arrays or sizes that vary. Upgrade that client");
+                " knows no records, empty arrays or sizes that vary, and fewer pixel formats. "
+                "Upgrade that client");
+  }
+  return {};
+}
+
+/// The CPU cannot reach a GPU's memory, so only a publisher may put its stream there, and not under
+/// a client of the first release.
+Result<> check_gpu_memory(const Ledger& ledger, const Endpoint& publisher,
+                          const std::vector<Share>& demand, const std::string& heap_name) {
+  const heaps::Heap* heap = ledger.find_heap(heap_name);
+  if (heap == nullptr || !capabilities_of(heap->info().traits.kind).on_gpu) return {};
+  const std::string stream = quote(publisher.record.stream());
+  if (!publisher.record.publisher().fixed() &&
+      std::ranges::count(needs_of(publisher).heaps, heap_name) == 0) {
+    return fail(Code::conflict, stream, " cannot move to ", heap_name, ", which the CPU cannot ",
+                "reach, unless ", publisher.record.parties(0).name(), " names that heap too",
+                publisher.in_service() ? ", as its reply_heap" : "");
+  }
+  for (const Share& share : demand) {
+    const state::Endpoint& record = share.endpoint->record;
+    if ((record.has_publisher() ? record.publisher().revision() : record.subscriber().revision()) >
+        0)
+      continue;
+    return fail(Code::unsupported, "the frames of ", stream, " are on ", heap_name, ", and the ",
+                "library of ", record.parties(0).name(),
+                " knows no GPU memory. Upgrade that client");
   }
   return {};
 }
@@ -196,6 +222,9 @@ Result<PoolPlan> plan_pool(const Topology& topology, const Endpoint& publisher,
   TH_TRY(check_readers(ledger, publisher, demand));
   if (role.fixed() || role.finished()) {
     TH_TRY(check_given_pool(topology, publisher, demand));
+    for (const Id id : role.pool()) {
+      TH_TRY(check_gpu_memory(ledger, publisher, demand, ledger.buffer(id).record.heap()));
+    }
     return plan;
   }
   TH_ASSIGN(Fitted fitted, fit(from_proto(publisher.record.layout()), distinct_parties(demand)));
@@ -206,7 +235,10 @@ Result<PoolPlan> plan_pool(const Topology& topology, const Endpoint& publisher,
   }
   if (role.forward_only()) return plan;
   TH_TRY(check_max_pool(ledger, publisher, size));
-  TH_TRY(suitable_heaps(ledger, ledger.client_of(publisher), fitted.needs));
+  TH_ASSIGN(const auto suitable, suitable_heaps(ledger, ledger.client_of(publisher), fitted.needs));
+  for (const heaps::Heap* heap : suitable) {
+    TH_TRY(check_gpu_memory(ledger, publisher, demand, heap->info().name));
+  }
 
   plan.needs = fitted.needs;
   plan.replace = !pool_suits(ledger, publisher, fitted.needs);

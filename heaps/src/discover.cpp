@@ -68,12 +68,11 @@ std::uint64_t half_of_ram() {
   return static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) / 2 * page_size();
 }
 
-void apply_description(HeapInfo& info, const HeapKind& kind, const Description& description) {
+void apply_description(HeapInfo& info, const Description& description) {
   Traits& traits = info.traits;
   traits.contiguous = description.contiguous.value_or(traits.contiguous);
   traits.below_4gib = description.below_4gib.value_or(traits.below_4gib);
   traits.cached = description.cached.value_or(traits.cached);
-  if (kind.syncs_only_if_cached) traits.needs_sync = traits.cached;
   info.cost = description.cost.value_or(info.cost + (traits.cached ? 0 : extra_cost_uncached) +
                                         (traits.below_4gib ? extra_cost_below_4gib : 0));
   info.huge_pages = info.huge_pages && description.huge_pages;
@@ -86,7 +85,7 @@ std::unique_ptr<Heap> open_heap(const HeapKind& kind, const std::string& name,
   const Description description = configured ? descriptions.at(name) : Description{};
   HeapInfo info{.name = name, .limit = half_of_ram(), .cost = kind.cost};
   kind.describe(info, configured);
-  apply_description(info, kind, description);
+  apply_description(info, description);
   if (info.unusable.empty()) {
     Opened heap = kind.open(info);
     if (heap && description.reserves.empty()) return std::move(*heap);

@@ -58,6 +58,11 @@ Opened open_drm(HeapInfo info) {
   TH_ASSIGN(UniqueFd card, open_node(path, O_RDWR));
   // The first to open a card becomes its master, which would lock a compositor out.
   drmDropMaster(card.get());
+  // Before Linux 5.8 only root may give that up. But a second fd is no master while the first is
+  // open, and closing the first frees the role.
+  if (drmIsMaster(card.get()) != 0) {
+    TH_ASSIGN(card, open_node(path, O_RDWR));
+  }
   info.max_buffer = (std::uint64_t{1} << 32) - page_size();
   auto heap = std::make_unique<DrmHeap>(std::move(info), std::move(card));
   // Capability bits mislead: vgem makes dumb buffers without claiming to.

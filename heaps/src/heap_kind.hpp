@@ -29,8 +29,6 @@ struct HeapKind {
   Opened (*open)(HeapInfo info) = nullptr;
   /// The configuration may have its buffers set aside at start-up. They must be dma-bufs.
   bool takes_reserves = false;
-  /// Its memory needs cache syncs only if it is cached.
-  bool syncs_only_if_cached = false;
 };
 
 [[nodiscard]] std::span<const HeapKind& (*const)()> all_heap_kinds();

@@ -14,3 +14,4 @@ target_compile_definitions(tensorheap_test_support PRIVATE DAEMON_FROM_TEST="${d
 
 add_subdirectory(android)
 add_subdirectory(dma_buf)
+add_subdirectory(cuda)

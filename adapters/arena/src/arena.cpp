@@ -127,6 +127,7 @@ Result<ArenaUsage> Arena::usage() {
 
 Result<> Arena::allocate(Client& client, const AllocateOptions& options) {
   TH_TRY(check_can_add(true));
+  TH_TRY(align_to(options.needs.address_alignment));
   TH_ASSIGN(const ArenaUsage needed, usage());
   const std::uint64_t size =
       round_up(saturating_add(needed.total_bytes, options_.spare_bytes), options_.alignment);
@@ -136,7 +137,26 @@ Result<> Arena::allocate(Client& client, const AllocateOptions& options) {
       std::max(aligned.needs.address_alignment, static_cast<std::uint32_t>(options_.alignment));
   // As a tensor, it gets the padding that kernels which read past the last one rely on.
   TH_ASSIGN(Buffer buffer, client.allocate(Tensor{{size}, DType::uint8}, aligned));
-  return place(std::make_shared<Buffer>(std::move(buffer)));
+  if (buffer.address_alignment() <= options_.alignment) {
+    return place(std::make_shared<Buffer>(std::move(buffer)));
+  }
+  // Only now are the needs of the configuration's devices known, and they take more room.
+  aligned.needs.address_alignment = buffer.address_alignment();
+  std::ignore = buffer.fd();  // Keeps it out of the cache.
+  buffer.release();
+  return allocate(client, aligned);
+}
+
+Result<> Arena::align_to(std::uint64_t alignment) {
+  // An alignment that cannot be right is left for the allocation to refuse.
+  if (alignment <= options_.alignment || !std::has_single_bit(alignment)) return {};
+  if (alignment > max_arena_alignment) {
+    return fail(Code::conflict, "the needs ask for an alignment of ", human_size(alignment),
+                ", and an arena's is at most ", human_size(max_arena_alignment));
+  }
+  TH_TRY(contents_->raise_alignment(alignment));
+  options_.alignment = alignment;
+  return {};
 }
 
 Result<> Arena::place(std::shared_ptr<Buffer> buffer) {
@@ -146,6 +166,7 @@ Result<> Arena::place(std::shared_ptr<Buffer> buffer) {
     return fail(Code::read_only, "buffer ", buffer->id(),
                 " is read-only, so it cannot be an arena");
   }
+  TH_TRY(align_to(buffer->address_alignment()));
   return move_into(std::make_unique<detail::ArenaMemory>(std::move(buffer), options_.alignment));
 }
 

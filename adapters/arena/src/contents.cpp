@@ -156,6 +156,29 @@ Result<> ArenaContents::add_model(const planner::Model& model, const AddModelOpt
   return {};
 }
 
+Result<> ArenaContents::raise_alignment(std::uint64_t alignment) {
+  for (const Entry& entry : entries_) {
+    if (entry.kind != Kind::activation && entry.kind != Kind::scratch) continue;
+    const planner::Request& request = models_[entry.model].requests[entry.request];
+    if (const auto fixed = request.offset.value_or(0) + entry.offset; fixed % alignment != 0) {
+      return fail(Code::conflict, quote(entry.name), " is fixed at offset ", fixed,
+                  ", and the arena's memory is for a device that needs multiples of ", alignment);
+    }
+  }
+  alignment_ = alignment;
+  for (Model& model : models_) {
+    model.plan.reset();
+    for (planner::Request& request : model.requests) {
+      request.size = round_up(request.size, alignment);
+      request.alignment = alignment;
+    }
+  }
+  sums_ = {};
+  entry_by_name_.clear();
+  for (Entry& entry : std::exchange(entries_, {})) insert(std::move(entry));
+  return {};
+}
+
 void ArenaContents::add_opened(Region region) {
   insert({.name = std::move(region.name),
           .layout = std::move(region.layout),

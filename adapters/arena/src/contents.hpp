@@ -40,6 +40,8 @@ class ArenaContents {
   void add_opened(Region region);
   [[nodiscard]] std::string unused_scratch_name();
 
+  /// Has every tensor start at a multiple of this larger power of two. Nothing changes on failure.
+  Result<> raise_alignment(std::uint64_t alignment);
   [[nodiscard]] Result<ArenaUsage> plan(const planner::Options& options);
 
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }

@@ -116,6 +116,14 @@ struct Plane {
   bool operator==(const Plane&) const = default;
 };
 
+/// The matrix between an image's YUV and RGB. The numbers are part of the protocol.
+enum class Color : std::uint32_t { unknown = 0, bt601 = 1, bt709 = 2, bt2020 = 3 };
+
+/// "bt709", "unknown" and so on.
+[[nodiscard]] std::string_view to_string(Color color);
+/// In any letter case, and also as "BT.709".
+[[nodiscard]] Result<Color> parse_color(std::string_view name);
+
 struct Image {
   /// By byte order in memory, in any letter case: "NV12", "RGB", "BGRA". See pixel_formats().
   std::string format;
@@ -126,6 +134,9 @@ struct Image {
   std::vector<Plane> planes;
   /// A DRM format modifier; 0 is linear.
   std::uint64_t modifier = 0;
+  Color color = Color::unknown;
+  /// Y, U and V span 0 to 255, as in JPEG, and not video's 16 to 235 or 240.
+  bool full_range = false;
   bool operator==(const Image&) const = default;
 };
 
@@ -201,11 +212,11 @@ struct PlaneGeometry {
 [[nodiscard]] std::uint64_t byte_size(const Layout& layout);
 
 /// Whether `actual` has the kind, shape, type and format of `expected`. Strides, planes and
-/// quantization count only where `expected` states them. An UpTo admits any size or bound within
-/// it. Records need the same fields, in any order.
+/// quantization count only where `expected` states them, and colour where both do. An UpTo admits
+/// any size or bound within it. Records need the same fields, in any order.
 [[nodiscard]] bool matches(const Layout& actual, const Layout& expected);
 
-/// "4096 bytes", "float32[1,3,224,224]", "NV12 1920x1080", "{boxes: float32[<=100,6]}".
+/// "4096 bytes", "float32[1,3,224,224]", "NV12 1920x1080 bt709", "{boxes: float32[<=100,6]}".
 [[nodiscard]] std::string to_string(const Layout& layout);
 
 }  // namespace tensorheap

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -47,7 +48,12 @@ struct Needs {
   bool operator==(const Needs&) const = default;
 };
 
-enum class MemoryKind : std::uint32_t { memfd = 1, dma_buf = 2, hardware_buffer = 3 };
+enum class MemoryKind : std::uint32_t {
+  memfd = 1,
+  dma_buf = 2,
+  hardware_buffer = 3,
+  opaque_fd = 4
+};
 
 /// What a heap's memory really is.
 struct Traits {
@@ -57,6 +63,10 @@ struct Traits {
   bool cached = true;
   /// CPU access must be bracketed by cache syncs. Read and write scopes do that.
   bool needs_sync = false;
+  /// For an opaque fd: the GPU that it is on, as Vulkan and CUDA both name it; else zeros.
+  std::array<std::uint8_t, 16> device_uuid{};
+  /// For one that Vulkan made: its index among that device's memory types.
+  std::uint32_t memory_type = 0;
   bool operator==(const Traits&) const = default;
 };
 

@@ -24,12 +24,18 @@ class DmaBufOps final : public KindOps {
  public:
   constexpr DmaBufOps()
       : KindOps(MemoryKind::dma_buf, "dma-buf", "dma_buf",
-                {.has_fds = true, .dma_buf = true, .mappable = true, .needs_sync = true}) {}
+                {.has_fds = true,
+                 .dma_buf = true,
+                 .mappable = true,
+                 .needs_sync = true,
+                 .implicit_fences = true}) {}
 
   bool accepts(const FdType& type) const override { return type.file_system == DMA_BUF_MAGIC; }
 
   Result<std::byte*> begin_access(const Memory& memory, bool write,
                                   std::byte* mapped) const override {
+    // The sync is only for caches. Waiting for devices is the caller's job, says linux/dma-buf.h.
+    TH_TRY(memory.await_devices(write, Deadline(forever)));
     TH_TRY(sync_caches(memory, DMA_BUF_SYNC_START, write));
     return mapped;
   }

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <mutex>
 
 #include "error/fail.hpp"
 #include "memory/kind.hpp"
@@ -14,20 +15,11 @@
 namespace tensorheap {
 namespace {
 
-bool is_yuv(const ahwb::Description& description) {
-  return description.format == ahwb::format_yuv420 || description.format == ahwb::format_p010;
-}
-
 std::uint64_t yuv_size(void* handle, const ahwb::Description& description) {
   const std::uint64_t sample = description.format == ahwb::format_p010 ? 2 : 1;
-  const auto components = ahwb::yuv_components(handle);
-  if (!components) return sample * description.stride * description.height * 3 / 2;
-  const auto& [y, cb, cr] = *components;
-  const std::uint64_t chroma_rows = description.height / 2;
-  const bool interleaved = cb.pixel_stride == 2 * sample;
-  const std::uint64_t last =
-      interleaved ? std::min(cb.offset, cr.offset) : std::max(cb.offset, cr.offset);
-  return last + chroma_rows * cb.row_stride;
+  const auto layout = ahwb::yuv_layout(handle);
+  if (!layout) return sample * description.stride * description.height * 3 / 2;
+  return layout->planes.back().offset + layout->planes.back().stride * (description.height / 2);
 }
 
 bool holds_a_message(int socket) {
@@ -47,13 +39,15 @@ class HardwareBufferOps final : public KindOps {
 
   bool accepts(const FdType& type) const override { return type.file_system == SOCKFS_MAGIC; }
 
-  Result<Memory> adopt(std::vector<UniqueFd> fds, std::uint64_t /*stated_size*/) const override {
+  Result<Memory> adopt(std::vector<UniqueFd> fds, std::uint64_t stated_size) const override {
     if (fds.size() != 1) {
       return fail(Code::invalid_argument, "an AHardwareBuffer comes in one socket, not ",
                   fds.size());
     }
     TH_ASSIGN(HardwareBuffer buffer, HardwareBuffer::unpack(fds[0].get()));
-    return Memory(std::move(buffer));
+    // How far apart YUV planes lie can differ between processes. Each lock checks them.
+    const std::uint64_t size = buffer.is_yuv() && stated_size != 0 ? stated_size : buffer.size();
+    return Memory(std::move(buffer), size);
   }
 
   Result<std::vector<UniqueFd>> export_fds(const Memory& memory, bool /*writable*/) const override {
@@ -85,13 +79,32 @@ const KindOps& hardware_buffer_kind() {
   return kind;
 }
 
-Memory::Memory(HardwareBuffer buffer)
-    : kind_(MemoryKind::hardware_buffer),
-      size_(buffer.size()),
-      hardware_buffer_(std::move(buffer)) {}
+Memory::Memory(HardwareBuffer buffer, std::uint64_t size)
+    : kind_(MemoryKind::hardware_buffer), size_(size), hardware_buffer_(std::move(buffer)) {}
 
-HardwareBuffer::~HardwareBuffer() {
-  if (handle_ != nullptr) ahwb::calls()->release(handle_);
+struct HardwareBuffer::State {
+  explicit State(void* adopted) : handle(adopted, ahwb::calls()->release) {}
+
+  const std::unique_ptr<void, void (*)(void*)> handle;
+  std::mutex mutex;
+  // Of an image's one lock.
+  int users = 0;
+  bool writable = false;
+  std::byte* data = nullptr;
+  std::vector<LockedPlane> planes;
+};
+
+HardwareBuffer::HardwareBuffer() = default;
+HardwareBuffer::HardwareBuffer(void* handle) : state_(std::make_unique<State>(handle)) {}
+HardwareBuffer::HardwareBuffer(HardwareBuffer&& other) noexcept = default;
+HardwareBuffer& HardwareBuffer::operator=(HardwareBuffer&& other) noexcept = default;
+HardwareBuffer::~HardwareBuffer() = default;
+
+void* HardwareBuffer::get() const { return state_ ? state_->handle.get() : nullptr; }
+
+bool HardwareBuffer::is_yuv() const {
+  const std::uint32_t format = ahwb::describe(get()).format;
+  return format == ahwb::format_yuv420 || format == ahwb::format_p010;
 }
 
 Result<UniqueFd> HardwareBuffer::pack() const {
@@ -101,8 +114,8 @@ Result<UniqueFd> HardwareBuffer::pack() const {
   }
   UniqueFd receiver(ends[0]);
   const UniqueFd sender(ends[1]);
-  if (const int status = ahwb::calls()->send(handle_, sender.get()); status != 0) {
-    return fail_with_errno(-status, "cannot send an AHardwareBuffer");
+  if (const int status = ahwb::calls()->send(get(), sender.get()); status != 0) {
+    return fail_with_errno(ahwb::errno_of(status), "cannot send an AHardwareBuffer");
   }
   return receiver;
 }
@@ -115,15 +128,15 @@ Result<HardwareBuffer> HardwareBuffer::unpack(int socket) {
   TH_TRY(ahwb::calls());
   void* handle = nullptr;
   if (const int status = ahwb::calls()->receive(socket, &handle); status != 0) {
-    return fail_with_errno(-status, "cannot receive an AHardwareBuffer");
+    return fail_with_errno(ahwb::errno_of(status), "cannot receive an AHardwareBuffer");
   }
   return HardwareBuffer(handle);
 }
 
 std::uint64_t HardwareBuffer::size() const {
-  if (handle_ == nullptr) return 0;
-  const ahwb::Description description = ahwb::describe(handle_);
-  if (is_yuv(description)) return yuv_size(handle_, description);
+  if (!state_) return 0;
+  const ahwb::Description description = ahwb::describe(get());
+  if (is_yuv()) return yuv_size(get(), description);
   const std::uint64_t pixels = std::uint64_t{description.stride} * description.height;
   switch (description.format) {
     case ahwb::format_blob:
@@ -141,31 +154,52 @@ std::uint64_t HardwareBuffer::size() const {
 }
 
 Result<std::byte*> HardwareBuffer::lock(bool write) const {
-  const ahwb::Description description = ahwb::describe(handle_);
+  const ahwb::Description description = ahwb::describe(get());
   const std::uint64_t needed = write ? ahwb::write_mask : ahwb::read_mask;
   if ((description.usage & needed) == 0) {
     return fail(Code::unsupported, "this AHardwareBuffer was allocated without CPU access. ",
                 "State `cpu` in the needs");
   }
-  const std::uint64_t usage = description.usage & (needed | ahwb::read_mask);
-  const ahwb::Calls& calls = *ahwb::calls();
-  void* data = nullptr;
-  int status = 0;
-  if (is_yuv(description) && calls.lock_planes != nullptr) {
-    ahwb::LockedPlanes locked;
-    status = calls.lock_planes(handle_, usage, -1, nullptr, &locked);
-    data = locked.planes[0].data;
-  } else {
-    status = calls.lock(handle_, usage, -1, nullptr, &data);
+  const std::lock_guard guard(state_->mutex);
+  if (state_->users > 0) {
+    if (write && !state_->writable) {
+      return fail(Code::busy, "an AHardwareBuffer image cannot be written while it is locked for ",
+                  "reading. End the read scope first, or read through the write scope");
+    }
+    ++state_->users;
+    return state_->data;
   }
-  if (status != 0) return fail_with_errno(-status, "cannot lock an AHardwareBuffer");
-  return static_cast<std::byte*>(data);
+  const std::uint64_t usage = description.usage & (needed | ahwb::read_mask);
+  void* data = nullptr;
+  if (is_yuv() && ahwb::calls()->lock_planes != nullptr) {
+    TH_ASSIGN(auto locked, ahwb::lock_yuv(get(), usage));
+    state_->planes = std::move(locked.planes);
+    data = state_->planes[0].data;
+  } else if (const int status = ahwb::calls()->lock(get(), usage, -1, nullptr, &data)) {
+    return fail_with_errno(ahwb::errno_of(status), "cannot lock an AHardwareBuffer");
+  }
+  if (description.format == ahwb::format_blob) return static_cast<std::byte*>(data);
+  state_->users = 1;
+  state_->writable = write;
+  return state_->data = static_cast<std::byte*>(data);
 }
 
 Result<> HardwareBuffer::unlock() const {
-  const int status = ahwb::calls()->unlock(handle_, nullptr);
-  if (status != 0) return fail_with_errno(-status, "cannot unlock an AHardwareBuffer");
+  const std::lock_guard guard(state_->mutex);
+  if (state_->users <= 1) {
+    if (const int status = ahwb::calls()->unlock(get(), nullptr)) {
+      return fail_with_errno(ahwb::errno_of(status), "cannot unlock an AHardwareBuffer");
+    }
+    state_->planes.clear();
+  }
+  state_->users = std::max(state_->users - 1, 0);
   return {};
+}
+
+std::vector<LockedPlane> HardwareBuffer::locked_planes() const {
+  if (!state_) return {};
+  const std::lock_guard guard(state_->mutex);
+  return state_->planes;
 }
 
 }  // namespace tensorheap

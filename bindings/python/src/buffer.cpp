@@ -106,7 +106,12 @@ void bind_memory(nb::module_& module) {
             return pointer == nullptr ? nb::none() : nb::steal(PyLong_FromVoidPtr(pointer));
           },
           "The address of the borrowed AHardwareBuffer, or None for other memory.")
-      .def("__dlpack_device__", [](Self /*self*/) { return nb::make_tuple(1, 0); })  // kDLCPU
+      .def("__dlpack_device__",
+           [](nb::pointer_and_handle<PyMemory> self) {
+             // kDLCPU and kDLCUDA.
+             if (!self.p->is_open() || !is_on_cuda(*self.p)) return nb::make_tuple(1, 0);
+             return nb::make_tuple(2, imported("tensorheap._native", "_cuda_device")(self.h));
+           })
       .def("__repr__", [](nb::pointer_and_handle<PyMemory> self) {
         const std::string type = nb::str(self.h.type().attr("__name__")).c_str();
         if (!self.p->is_open()) return to_python(concat("<", type, ", closed>"));
@@ -200,6 +205,8 @@ void bind_buffer(nb::module_& module) {
       .def("_drop", &PyBuffer::drop)
       .def("__dlpack__",
            [](Self self, const nb::kwargs& options) {
+             if (is_on_cuda(self))
+               return imported("tensorheap.cuda", "_export")(nb::find(self), options);
              return ArrayScope::of_bits(open_view(self, self.memory().writable()))
                  .to_dlpack(options);
            })

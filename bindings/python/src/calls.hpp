@@ -44,6 +44,11 @@ class WithoutGil {
   /// Whether the main thread is in the library, where it may hold a lock and want the GIL.
   static bool main_thread_is_inside() { return main_thread_depth > 0; }
   static void remember_main_thread();
+  /// Once a GPU has work on buffers, any call may wait for it, so none keeps the GIL.
+  static void from_now_on() {
+    static bool counted = false;
+    if (!std::exchange(counted, true)) ++main_thread_depth;
+  }
 
  private:
   void leave();

@@ -178,13 +178,14 @@ void bind_serve(nb::class_<PyClient>& type, const std::tuple<Rows...>& table) {
   type.def(
       "serve",
       [&table](ClientSelf self, Value name, Value reply, Argument<Rows>... values, Value request,
-               Value heap, Value devices, Value needs) {
-        const auto options = read_keywords<ServeOptions>(table, values...);
+               Value heap, Value devices, Value needs, Value reply_heap) {
+        auto options = read_keywords<ServeOptions>(table, values...);
+        if (!reply_heap.is_none()) options.reply_heap = to_text(reply_heap, "reply_heap");
         return serve(self, name, reply, with_needs(options, heap, devices, needs), request);
       },
       nb::arg("name"), nb::arg("reply").none(), nb::kw_only(),
       keyword<ServeOptions>(std::get<Rows>(table))..., optional("request"), optional("heap"),
-      optional("devices"), optional("needs"),
+      optional("devices"), optional("needs"), optional("reply_heap"),
       "Becomes one of a service's workers, which must agree on the layout of a `reply`.");
 }
 

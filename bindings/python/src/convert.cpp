@@ -79,11 +79,14 @@ Plane to_plane(nb::handle plane) {
 }
 
 Image to_image(nb::handle layout) {
+  const nb::object color = layout.attr("color");
   return {to_text(layout.attr("format"), "format"),
           to_length<std::uint32_t>(layout.attr("width"), "width"),
           to_length<std::uint32_t>(layout.attr("height"), "height"),
           to_vector(layout.attr("planes"), to_plane),
-          to_unsigned(layout.attr("modifier"), "modifier")};
+          to_unsigned(layout.attr("modifier"), "modifier"),
+          color.is_none() ? Color::unknown : unwrap(parse_color(to_text(color, "color"))),
+          static_cast<bool>(nb::bool_(layout.attr("full_range")))};
 }
 
 Blob to_record(nb::handle layout) {
@@ -127,9 +130,12 @@ nb::object describe(const Tensor& tensor) {
 nb::object describe(const Image& image) {
   nb::list planes;
   for (const Plane& plane : image.planes) planes.append(nb::make_tuple(plane.offset, plane.stride));
+  const nb::object color =
+      image.color == Color::unknown ? nb::none() : to_python(to_string(image.color));
   return value_class("Image")(to_python(image.format), describe_length(image.width),
                               describe_length(image.height), nb::arg("planes") = planes,
-                              nb::arg("modifier") = image.modifier);
+                              nb::arg("modifier") = image.modifier, nb::arg("color") = color,
+                              nb::arg("full_range") = image.full_range);
 }
 
 }  // namespace
@@ -256,9 +262,11 @@ nb::object layout_to_python(const Layout& layout) {
 
 nb::object to_python(const Traits& traits) {
   const KindOps* kind = find_kind(traits.kind);
-  return value_class("Traits")(to_python(kind != nullptr ? kind->identifier : "unknown"),
-                               traits.contiguous, traits.below_4gib, traits.cached,
-                               traits.needs_sync);
+  return value_class("Traits")(
+      to_python(kind != nullptr ? kind->identifier : "unknown"), traits.contiguous,
+      traits.below_4gib, traits.cached, traits.needs_sync,
+      traits.device_uuid == Traits{}.device_uuid ? nb::none()
+                                                 : to_python(uuid_text(traits.device_uuid)));
 }
 
 nb::object to_python(const Region& region) {

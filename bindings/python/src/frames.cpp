@@ -89,6 +89,8 @@ void bind_received_frame(nb::module_& module) {
       .def("release", release_frame, nb::kw_only(), optional("fence"),
            "Gives the frame back. Its buffer is not reused before `fence` signals.")
       .def("__dlpack__", [](PyFrame& self, const nb::kwargs& options) {
+        if (is_on_cuda(self))
+          return imported("tensorheap.cuda", "_export")(nb::find(self), options);
         return ArrayScope::of_bits(read_frame(self, forever)).to_dlpack(options);
       });
   add_shortcut<read_scope>(type, "read");

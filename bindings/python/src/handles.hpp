@@ -83,6 +83,11 @@ class PyMemory {
   [[nodiscard]] virtual bool is_open() const = 0;
 };
 
+/// Whether DLPack gives it as a CUDA tensor, which `tensorheap.cuda` then makes.
+[[nodiscard]] inline bool is_on_cuda(const PyMemory& self) {
+  return self.memory().heap().starts_with("cuda:");
+}
+
 /// A member that counts the objects of its class. Guarded by the GIL.
 template <typename Class>
 struct InstanceCount {
@@ -149,6 +154,7 @@ void bind_streams(nb::module_& module);
 void bind_service(nb::module_& module);
 void bind_caller(nb::module_& module);
 void bind_client(nb::module_& module);
+void bind_cuda(nb::module_& module);
 void bind_arena(nb::module_& module);
 
 }  // namespace tensorheap::python

@@ -43,6 +43,7 @@ NB_MODULE(_native, module) {
   bind_service(module);
   bind_caller(module);
   bind_client(module);
+  bind_cuda(module);
   nb::module_ arena = module.def_submodule("arena");
   imported("sys", "modules")["tensorheap._arena"] = arena;
   bind_arena(arena);

@@ -162,6 +162,8 @@ void bind_outgoing_frame(nb::module_& module) {
            "override the attributes of the same names. After an error the frame is still held.")
       .def("release", &PyOutgoingFrame::give_back, "Gives the buffer back unsent.")
       .def("__dlpack__", [](Self self, const nb::kwargs& options) {
+        if (is_on_cuda(self))
+          return imported("tensorheap.cuda", "_export")(nb::find(self), options);
         return ArrayScope::of_bits(write_frame(self)).to_dlpack(options);
       });
   add_shortcut<write_scope>(type, "write");

@@ -28,6 +28,8 @@ struct ArrayMaker {
   nb::handle owner;
   bool writable;
   bool bits;
+  /// If it is of a whole image: the planes are where this has them.
+  const AnyView* view = nullptr;
 
   [[nodiscard]] PyArray_Descr* descriptor(DType dtype) const {
     if (dtype == DType::bfloat16 && !bits) {
@@ -43,9 +45,12 @@ struct ArrayMaker {
     std::array<npy_intp, max_rank> steps{};
     std::copy_n(shape, rank, lengths.begin());
     std::copy_n(strides, rank, steps.begin());
+    // As numbers, since a plane may be in a mapping of its own.
+    const auto address = reinterpret_cast<std::uintptr_t>(data) + offset;
+    void* const first = reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
     nb::object array = nb::steal(PyArray_NewFromDescr(
         &PyArray_Type, descriptor(dtype), static_cast<int>(rank), lengths.data(), steps.data(),
-        const_cast<std::byte*>(data + offset), writable ? NPY_ARRAY_WRITEABLE : 0, nullptr));
+        first, writable ? NPY_ARRAY_WRITEABLE : 0, nullptr));
     if (!array || PyArray_SetBaseObject(as_numpy(array), owner.inc_ref().ptr()) != 0) {
       throw nb::python_error();
     }
@@ -74,7 +79,11 @@ struct ArrayMaker {
   nb::object operator()(const Image& image) const {
     // Tiled or compressed pixels have no rows to index.
     if (image.modifier != 0) return (*this)(Blob{byte_size(image)});
-    const std::vector<PlaneGeometry> planes = plane_geometry(image);
+    std::vector<PlaneGeometry> planes = plane_geometry(image);
+    for (std::size_t index = 1; view != nullptr && index < planes.size(); ++index) {
+      planes[index].offset =
+          std::visit([&](auto& open) { return open.plane(index).offset; }, *view);
+    }
     if (planes.size() == 1) return plane(planes[0], 3);
     nb::list arrays;
     for (const PlaneGeometry& each : planes) arrays.append(plane(each, each.channels > 1 ? 3 : 2));
@@ -142,6 +151,7 @@ ArrayScope::ArrayScope(AnyView view, const Region* region, bool bits) {
   ArrayMaker maker{bytes.data(), owner, std::holds_alternative<WriteView>(*view_), bits};
   if (region == nullptr) {
     const auto* tensor = std::get_if<Tensor>(layout);
+    maker.view = view_;
     bits_of_bfloat16_ = bits && tensor != nullptr && tensor->dtype == DType::bfloat16;
     arrays_ = std::visit(maker, *layout);
     return;

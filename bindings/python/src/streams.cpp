@@ -52,6 +52,26 @@ nb::object forward(PublisherSelf self, nb::handle given, const SendKeywords& key
   }));
 }
 
+std::shared_ptr<Buffer> lent_buffer(nb::handle given) {
+  if (!nb::isinstance<PyBuffer>(given)) wrong_type(given, "what is lent", "a Buffer");
+  return nb::cast<const PyBuffer&>(given).get();
+}
+
+nb::object lend_buffer(PublisherSelf self, nb::handle given, const SendKeywords& keywords,
+                       nb::handle seconds) {
+  const auto buffer = lent_buffer(given);
+  const SendArguments arguments(keywords);
+  const Timeout timeout = to_timeout(seconds);
+  return nb::int_(
+      blocking([&] { return self.p->handle.lend(*buffer, arguments.options(), timeout); }));
+}
+
+void take_back(PyPublisher& self, nb::handle given, nb::handle seconds, bool drop_queued) {
+  const auto buffer = lent_buffer(given);
+  const TakeBackOptions options{to_timeout(seconds), drop_queued};
+  blocking([&] { return self.handle.take_back(*buffer, options); });
+}
+
 void finish(PyPublisher& self, nb::handle seconds) {
   if (seconds.is(nb::ellipsis())) {
     return blocking([&] {
@@ -98,6 +118,12 @@ void bind_publisher(nb::module_& module) {
   define_sending<forward>(
       type, "forward", "frame",
       "Sends a received frame on, with new metadata and no copy. Returns its sequence number.");
+  define_sending<lend_buffer>(type, "lend", "buffer",
+                              "Sends a Buffer as it is. Write to it again only after take_back().");
+  type.def(
+      "take_back", take_back, nb::arg("buffer").none(), nb::kw_only(), optional("timeout"),
+      nb::arg("drop_queued") = false,
+      "Waits until nobody has a buffer that was lent. `latest` queues can be made to drop it.");
   add_shortcut<acquire>(type, "acquire");
   add_shortcut<try_acquire>(type, "try_acquire");
   add_shortcut<without_keywords<send_array, PyPublisher>>(type, "send");

@@ -1,7 +1,7 @@
 """Shared buffers and zero-copy streams for inference pipelines. Start with connect()."""
 
 # The extension calls these. A process that drops privileges may be unable to load them later.
-from tensorheap import _asyncio, _asyncio_calls, _interop, _queues  # noqa: F401
+from tensorheap import _asyncio, _asyncio_calls, _interop, _queues, cuda  # noqa: F401
 from tensorheap._errors import (
     AlreadyPublished,
     BadFile,

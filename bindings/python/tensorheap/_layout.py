@@ -116,13 +116,20 @@ class Plane(NamedTuple):
 
 @dataclass(frozen=True, eq=False, init=False)
 class Image(Layout):
-    """`format` goes by byte order in memory: see pixel_formats(). The size is the visible one."""
+    """`format` goes by byte order in memory: see pixel_formats(). The size is the visible one.
+
+    `color` is the matrix between YUV and RGB: "bt601", "bt709" or "bt2020", or None if unknown.
+    With `full_range`, samples span 0 to 255. Both count for equality only if both images have a
+    color, so that a program which states none goes on recognising its frames.
+    """
 
     format: str
     width: int | Any
     height: int | Any
     planes: tuple[Plane, ...]
     modifier: int
+    color: str | None = None
+    full_range: bool = False
 
     def __init__(
         self,
@@ -132,6 +139,8 @@ class Image(Layout):
         *,
         planes: Iterable[tuple[int, int]] = (),
         modifier: int = 0,
+        color: str | None = None,
+        full_range: bool = False,
     ) -> None:
         vars(self).update(
             format=format,
@@ -139,7 +148,21 @@ class Image(Layout):
             height=height,
             planes=tuple(Plane(*plane) for plane in planes),
             modifier=modifier,
+            color=color,
+            full_range=full_range,
         )
+
+    def _key(self) -> tuple[object, ...]:
+        return super()._key()[:5]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Image) or not super().__eq__(other):
+            return False
+        if self.color is None or other.color is None:
+            return True
+        return Layout._key(self) == Layout._key(other)
+
+    __hash__ = Layout.__hash__
 
     @property
     def drm_fourcc(self) -> int:
@@ -232,11 +255,13 @@ class Needs:
 class Traits:
     """What a buffer's memory really is."""
 
-    kind: Literal["memfd", "dma_buf", "hardware_buffer"]
+    kind: Literal["memfd", "dma_buf", "hardware_buffer", "opaque_fd"]
     contiguous: bool
     below_4gib: bool
     cached: bool
     needs_sync: bool
+    #: Of the GPU that an opaque fd is on, as nvidia-smi and vulkaninfo print it.
+    device_uuid: str | None = None
 
 
 def pixel_formats() -> dict[str, int]:

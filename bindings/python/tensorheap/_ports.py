@@ -3,12 +3,13 @@
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard, cast
 
 import numpy
 from numpy.typing import NDArray
 
-from tensorheap._errors import InvalidArgument, LayoutMismatch, NotFound, ReadOnly
+from tensorheap import cuda
+from tensorheap._errors import InvalidArgument, LayoutMismatch, NotFound, ReadOnly, Unsupported
 from tensorheap._layout import Image, Record, Tensor, UpTo
 from tensorheap._native import Buffer, Frame, Memory, OutgoingFrame
 
@@ -18,6 +19,11 @@ Argument: TypeAlias = Buffer | Frame | OutgoingFrame | Array
 Item: TypeAlias = Mapping[str, Argument] | Argument
 #: A list is a batch.
 Arguments: TypeAlias = Item | list[Any] | Mapping[str, Argument | list[Any]]
+
+
+def on_gpu(array: object) -> TypeGuard[cuda.DeviceArray]:
+    """Memory of a `cuda:N` heap passes for an Array, as far as its shape and type go."""
+    return isinstance(array, cuda.DeviceArray)
 
 
 @dataclass(frozen=True)
@@ -51,10 +57,12 @@ class Port:
         """The same memory, which may have lacked a batch dimension of 1."""
         if isinstance(array, tuple):
             raise LayoutMismatch(f"{self} cannot be a planar image. Convert it into a Tensor")
-        fitted = array[numpy.newaxis] if array.ndim == len(self.shape) - 1 else array
+        fitted: Any = array
+        if array.ndim == len(self.shape) - 1:
+            fitted = fitted.with_batch_axis() if on_gpu(array) else array[numpy.newaxis]
         if str(array.dtype) != self.dtype or fitted.ndim != len(self.shape):
             raise LayoutMismatch(f"{self} was given {array.dtype}{list(array.shape)}")
-        return fitted
+        return cast(Array, fitted)
 
     def fit(self, array: Array | tuple[Array, ...]) -> Array:
         """The same memory in this port's shape."""
@@ -64,7 +72,7 @@ class Port:
             for wanted, actual in zip(self.shape, fitted.shape, strict=True)
         ):
             raise LayoutMismatch(f"{self} was given {fitted.dtype}{list(fitted.shape)}")
-        if not fitted.flags.c_contiguous:
+        if not (fitted.is_row_major if on_gpu(fitted) else fitted.flags.c_contiguous):
             raise LayoutMismatch(
                 f"{self} was given padded or reordered memory (strides {fitted.strides}), which "
                 "would have to be copied. Ask for Needs(packed_rows=True)"
@@ -110,6 +118,14 @@ class Binding:
             isinstance(length, UpTo) for length in self._lengths()
         )
 
+    @property
+    def on_cuda(self) -> bool:
+        return isinstance(self.argument, Memory) and self.argument.heap.startswith("cuda:")
+
+    def require_cpu(self, why: str) -> None:
+        if self.on_cuda:
+            raise Unsupported(f"{self.port} was given memory on a GPU, and {why}")
+
     def resize(self, shape: tuple[int, ...]) -> None:
         assert isinstance(self.argument, OutgoingFrame)
         if shape[:1] == (1,) and len(shape) == len(self._lengths()) + 1:
@@ -121,15 +137,18 @@ class Binding:
 
     def open(self, scopes: contextlib.ExitStack, *, write: bool) -> Array:
         view: Any = self.argument
-        if not isinstance(view, numpy.ndarray):
+        if self.on_cuda:
+            view = cuda.view(view)
+        elif not isinstance(view, numpy.ndarray):
             view = scopes.enter_context(view.write() if write else view.read())
         array = self.port.with_batch_axis(view[self.port.name] if self._is_field else view)
-        if write and not array.flags.writeable:
+        if write and not (array.writable if on_gpu(array) else array.flags.writeable):
             raise ReadOnly(f"the output {self.port} was given a read-only array")
         return array
 
     def store(self, values: Array) -> None:
         """For an output that the runtime could not write in place."""
+        self.require_cpu("its shape is known only after the run. Give `host` memory for it")
         if self.varies:
             self.resize(values.shape)
         with contextlib.ExitStack() as scopes:

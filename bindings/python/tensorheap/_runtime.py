@@ -163,6 +163,8 @@ def _join(arrays: list[Array]) -> Array:
 
 def _stack(items: list[Binding], rows: int) -> Binding:
     """A copy of the items, one to a row. Rows beyond them are zero."""
+    for item in items:
+        item.require_cpu("a list would have to be copied. Make the batch one tensor")
     with contextlib.ExitStack() as scopes:
         arrays = [item.open(scopes, write=False) for item in items]
         row = arrays[0].shape[1:]

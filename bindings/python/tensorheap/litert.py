@@ -68,6 +68,7 @@ class Signature(Model):
         return self.model.create_output_buffer_by_name(self.key, name)
 
     def _check(self, binding: Binding, array: Array) -> None:
+        binding.require_cpu("LiteRT runs on the CPU here")
         port, argument, end = binding.port, binding.argument, binding.offset + array.nbytes
         if array.ctypes.data % ALIGNMENT != 0:
             raise LayoutMismatch(

@@ -6,13 +6,14 @@ from typing import Any
 import numpy
 import onnxruntime
 
-from tensorheap._errors import InvalidArgument, LayoutMismatch
+from tensorheap._errors import InvalidArgument, LayoutMismatch, Unsupported
 from tensorheap._layout import UpTo
-from tensorheap._ports import Array, Binding, Port
+from tensorheap._ports import Array, Binding, Port, on_gpu
 from tensorheap._runtime import Model
 
 __all__ = ["Session", "SharedWeights"]
 
+_ON_CUDA = {"CUDAExecutionProvider", "TensorrtExecutionProvider"}
 _DTYPES = {"float": "float32", "double": "float64"}
 #: ONNX's numbers for the types that NumPy has only through ml_dtypes.
 _ONNX_ONLY = {
@@ -65,7 +66,13 @@ class Session(Model):
         super().__init__([_port(n, dims) for n in inputs], [_port(n, dims) for n in outputs])
 
     def _check(self, binding: Binding, array: Array) -> None:
-        if not array.flags.aligned:
+        if on_gpu(array):
+            if not _ON_CUDA & set(self.session.get_providers()):
+                raise Unsupported(
+                    f"{binding.port} was given memory on a GPU, and the session has no "
+                    "CUDAExecutionProvider. Install onnxruntime-gpu, and name that provider"
+                )
+        elif not array.flags.aligned:
             raise LayoutMismatch(
                 f"{binding.port} was given memory that is not aligned to its elements"
             )
@@ -95,5 +102,7 @@ def _port(node: Any, dims: Mapping[str, int | UpTo]) -> Port:
 
 
 def _place(array: Array) -> tuple[object, ...]:
-    element = _ONNX_ONLY.get(array.dtype.name, array.dtype.type)
+    element = _ONNX_ONLY.get(str(array.dtype)) or numpy.dtype(array.dtype).type
+    if on_gpu(array):
+        return ("cuda", array.device, element, array.shape, array.address)
     return ("cpu", 0, element, array.shape, array.ctypes.data)

@@ -44,6 +44,7 @@ class Buffer : public MemoryHandle {
 
   [[nodiscard]] Result<ReadView> read() const;
   [[nodiscard]] Result<WriteView> write();
+  [[nodiscard]] Result<DeviceScope> device_scope() const;
 
   /// A token with which any client, of any user, can open the buffer. For `host` memory the kernel
   /// keeps another user's reader from writing; for a dma-buf only this library does.

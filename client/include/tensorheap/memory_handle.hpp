@@ -25,6 +25,11 @@ struct FdLocation {
 class Attachment {
  public:
   virtual ~Attachment() = default;
+  /// Whether a device can have work on the buffer under way that no fence stands for.
+  [[nodiscard]] virtual bool queues_work() const { return false; }
+  /// If so, this waits for that work. It is called before the buffer is sent, lent, shared or
+  /// committed, and before a frame goes back, unless that is with a fence.
+  [[nodiscard]] virtual Result<> finish_work() { return {}; }
 };
 
 /// What buffers and frames have in common. On an empty handle (released, sent or moved from) the
@@ -46,6 +51,8 @@ class MemoryHandle {
   /// The bytes that the memory really has: at least 64 more than a tensor's size.
   [[nodiscard]] std::uint64_t capacity() const;
   [[nodiscard]] const Traits& traits() const;
+  /// The `address_alignment` of all the needs that it was made for; 0 if they have none.
+  [[nodiscard]] std::uint32_t address_alignment() const;
   [[nodiscard]] bool writable() const;
 
   /// Borrowed. Nobody can tell who has it afterwards, so the memory is never reused. Fails for an
@@ -58,7 +65,7 @@ class MemoryHandle {
 
   /// All capacity() bytes, at an address that never changes, with no cache sync and no fence wait:
   /// for runtimes that keep a pointer. It lasts as long as this handle, and as any attachment.
-  /// Writing through it is only allowed if writable(). Fails for an AHardwareBuffer.
+  /// Writing through it is only allowed if writable(). Fails for an AHardwareBuffer, and on a GPU.
   [[nodiscard]] Result<std::span<std::byte>> map() const;
 
   using MakeAttachment = std::function<Result<std::unique_ptr<Attachment>>()>;

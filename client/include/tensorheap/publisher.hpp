@@ -60,6 +60,12 @@ struct SendOptions {
 /// Clearing a new one for each frame would be a tenth of a hand-off.
 inline constinit const SendOptions default_send_options{};
 
+struct TakeBackOptions {
+  Timeout timeout = forever;
+  /// `latest` queues give the frame up, with any older ones, and count them as dropped.
+  bool drop_queued = false;
+};
+
 /// An array to copy into a frame; borrowed.
 struct Array {
   /// Packed, in row-major order. An image's planes follow one another.
@@ -87,6 +93,7 @@ class OutgoingFrame : public MemoryHandle {
 
   [[nodiscard]] Result<WriteView> write();
   [[nodiscard]] Result<ReadView> read() const;
+  [[nodiscard]] Result<DeviceScope> device_scope() const;
 
   /// Sets the sizes that may vary. `shape` is a tensor's whole shape, or an image's height and
   /// width. Shortening only the first axis keeps the contents. A view that is open keeps its
@@ -152,6 +159,18 @@ class Publisher {
   /// forward(), or while this client waits on or polls either stream.
   Result<std::uint64_t> forward(Frame& frame, const SendOptions& options = default_send_options,
                                 Timeout timeout = forever);
+
+  /// Sends a buffer of the program's own as it is, such as one of a driver that has no fixed pool.
+  /// It must match the stream's layout, and must not be written to until take_back() has succeeded.
+  /// Fails with Code::conflict if it does not meet a subscriber's needs, and with Code::busy if it
+  /// is still on loan.
+  Result<std::uint64_t> lend(const Buffer& buffer,
+                             const SendOptions& options = default_send_options,
+                             Timeout timeout = forever);
+  /// Waits until no subscriber and no device has a buffer that was lent. Code::busy says that this
+  /// can never be known, because a stage died with it forwarded; so does Code::closed. Write to
+  /// another buffer in its place then.
+  Result<> take_back(const Buffer& buffer, const TakeBackOptions& options = {});
 
   /// For poll, epoll, Asio or asyncio; borrowed. It is readable while try_acquire() would give a
   /// frame or an error. It also wakes when the library has work to do; a try_acquire() that gives

@@ -15,6 +15,8 @@ struct ServeOptions {
   std::string heap;
   std::vector<std::string> devices;
   Needs needs;
+  /// Where this worker's replies are. Empty: the cheapest heap that suits the callers.
+  std::string reply_heap;
 };
 
 struct CallerOptions {

@@ -91,8 +91,12 @@ class Frame : public MemoryHandle {
   /// signalled success may be left out for a subscriber that is far behind or holds many frames.
   [[nodiscard]] int fence() const;
 
-  /// Waits for the frame's fence, if it has one, and fails if that signals an error.
+  /// Waits for the frame's fence, if it has one, and fails if that signals an error. It also waits
+  /// for the fences that drivers have attached to a dma-buf.
   [[nodiscard]] Result<ReadView> read(Timeout timeout = forever) const;
+
+  /// It waits as read() does.
+  [[nodiscard]] Result<DeviceScope> device_scope(Timeout timeout = forever) const;
 
   /// Empties the handle.
   void release();

@@ -8,6 +8,7 @@
 
 #include "tensorheap/buffer.hpp"
 #include "tensorheap/client.hpp"
+#include "tensorheap/color.hpp"
 #include "tensorheap/layout.hpp"
 #include "tensorheap/needs.hpp"
 #include "tensorheap/publisher.hpp"

@@ -109,6 +109,7 @@ class View : public detail::Scope {
   View() = default;
   explicit View(detail::Scope scope) : Scope(std::move(scope)) {}
 
+  /// Of an AHardwareBuffer whose planes are mapped apart, only the first. Use plane() for images.
   [[nodiscard]] std::span<Byte> bytes() const { return span(); }
   [[nodiscard]] Byte* data() const { return span().data(); }
   [[nodiscard]] std::size_t size() const { return span().size(); }
@@ -122,7 +123,10 @@ class View : public detail::Scope {
 
   [[nodiscard]] PlaneView<Byte> plane(std::size_t index) const {
     const PlaneGeometry place = geometry(index);
-    return {place, place.rows == 0 ? nullptr : data() + place.offset};
+    // As numbers, since the plane may be in a mapping of its own.
+    const auto address = reinterpret_cast<std::uintptr_t>(data()) + place.offset;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return {place, place.rows == 0 ? nullptr : reinterpret_cast<Byte*>(address)};
   }
 
   /// For a record.
@@ -131,6 +135,17 @@ class View : public detail::Scope {
       return FieldView<Byte>(*found, data());
     });
   }
+};
+
+/// For as long as a device uses the memory. Like a view, it keeps the buffer and its attachments
+/// alive, and a received frame on loan. It maps nothing and syncs no cache.
+class DeviceScope {
+ public:
+  DeviceScope() = default;
+  explicit DeviceScope(detail::Scope scope) : scope_(std::move(scope)) {}
+
+ private:
+  detail::Scope scope_;
 };
 
 using ReadView = View<const std::byte>;

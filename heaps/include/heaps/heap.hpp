@@ -28,6 +28,8 @@ struct HeapInfo {
   bool system_ram = false;
   /// Its large buffers get huge pages, unless they need small ones.
   bool huge_pages = false;
+  /// Its buffers have a multiple of this many bytes; 0 for the page size.
+  std::uint64_t granularity = 0;
 };
 
 [[nodiscard]] inline bool gives_huge_pages(const HeapInfo& heap, const Needs& needs) {
@@ -53,6 +55,8 @@ struct Allocation {
   bool reserved = false;
   /// How much of it the heap itself has committed in huge pages.
   std::uint64_t huge_bytes = 0;
+  /// Set where only the driver knows them.
+  std::optional<Traits> traits;
 };
 
 struct ReserveUse {
@@ -65,6 +69,8 @@ class Heap {
  public:
   virtual ~Heap() = default;
   [[nodiscard]] virtual const HeapInfo& info() const = 0;
+  /// As info().limit, unless the heap learns it from a driver that it loads on first use.
+  [[nodiscard]] virtual std::uint64_t limit() const { return info().limit; }
   /// Returns zeroed memory of at least `request.size` bytes, or Code::exhausted if there is none.
   virtual Result<Allocation> allocate(const Request& request) = 0;
 

@@ -36,7 +36,9 @@ Result<HardwareBuffer> allocate_native(const ahwb::Description& description) {
   void* handle = nullptr;
   const int status = ahwb::calls()->allocate(&description, &handle);
   if (status == 0) return HardwareBuffer(handle);
-  if (status != -EINVAL) return fail_with_errno(-status, "cannot allocate an AHardwareBuffer");
+  if (const int error = ahwb::errno_of(status); error != EINVAL) {
+    return fail_with_errno(error, "cannot allocate an AHardwareBuffer");
+  }
   return fail(Code::unsupported, "this device has no AHardwareBuffer of format ",
               description.format, " and size ", description.width, 'x', description.height,
               " with usage ", description.usage);
@@ -44,20 +46,10 @@ Result<HardwareBuffer> allocate_native(const ahwb::Description& description) {
 
 /// The planes of a YUV buffer, if the allocator has arranged them as `image` says.
 Result<std::vector<Plane>> yuv_planes(const HardwareBuffer& buffer, const Image& image) {
-  TH_ASSIGN(const auto components, ahwb::yuv_components(buffer.get()));
-  const auto& [y, cb, cr] = components;
-  const bool cb_first = cb.offset < cr.offset;
-  const bool interleaved = cb.pixel_stride == 2 * y.pixel_stride;
-  std::string_view chosen = cb_first ? "I420" : "YV12";
-  if (interleaved) chosen = cb_first ? "NV12" : "NV21";
-  if (chosen == "NV12" && y.pixel_stride == 2) chosen = "P010";
-  if (chosen != image.format) {
-    return fail(Code::unsupported, "for this usage the device lays YUV out as ", chosen, ", not ",
-                image.format);
-  }
-  std::vector<Plane> planes = {{0, y.row_stride}, {std::min(cb.offset, cr.offset), cb.row_stride}};
-  if (!interleaved) planes.push_back({std::max(cb.offset, cr.offset), cr.row_stride});
-  return planes;
+  TH_ASSIGN(auto yuv, ahwb::yuv_layout(buffer.get()));
+  if (yuv.format == image.format) return std::move(yuv.planes);
+  return fail(Code::unsupported, "for this usage the device lays YUV out as ", yuv.format, ", not ",
+              image.format);
 }
 
 Result<Allocation> allocate_image(Image image, const Needs& needs) {
@@ -83,7 +75,8 @@ Result<Allocation> allocate_image(Image image, const Needs& needs) {
   }
 
   TH_ASSIGN(Layout layout, complete(std::move(image)));
-  Memory memory(std::move(buffer));
+  const std::uint64_t size = buffer.is_yuv() ? byte_size(layout) : buffer.size();
+  Memory memory(std::move(buffer), size);
   if (const auto need = unmet_by_layout(needs, layout, memory.size())) {
     return fail(Code::conflict, "the device lays out ", to_string(layout),
                 " itself for this usage, and does not give ", *need);
@@ -103,7 +96,7 @@ Result<Allocation> allocate_for(const Request& request) {
   const auto width = static_cast<std::uint32_t>(request.size);
   TH_ASSIGN(HardwareBuffer buffer,
             allocate_native({width, 1, 1, ahwb::format_blob, usage_of(request.needs)}));
-  return Allocation{Memory(std::move(buffer))};
+  return Allocation{Memory(std::move(buffer), width)};
 }
 
 class AhwbHeap final : public DescribedHeap {
@@ -116,7 +109,11 @@ class AhwbHeap final : public DescribedHeap {
     if ((usage_of(request.needs) & ahwb::write_mask) != 0) {
       const HardwareBuffer& buffer = allocation.memory.hardware_buffer();
       TH_ASSIGN(std::byte* const data, buffer.lock(true));
-      std::memset(data, 0, static_cast<std::size_t>(allocation.memory.size()));
+      std::vector<LockedPlane> planes = buffer.locked_planes();
+      if (planes.empty()) planes.push_back({data, allocation.memory.size(), 1});
+      for (const auto& [start, stride, rows] : planes) {
+        std::memset(start, 0, static_cast<std::size_t>(stride * rows));
+      }
       TH_TRY(buffer.unlock());
     }
     return allocation;

@@ -77,8 +77,7 @@ const HeapKind& dma_heap_kind() {
                                  .list_devices = [] { return list_nodes("/dev/dma_heap"); },
                                  .describe = describe_dma,
                                  .open = open_dma_heap,
-                                 .takes_reserves = true,
-                                 .syncs_only_if_cached = true};
+                                 .takes_reserves = true};
   return kind;
 }
 

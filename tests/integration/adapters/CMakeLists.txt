@@ -3,7 +3,7 @@ set(relocation_internals ${PROJECT_SOURCE_DIR}/adapters/relocation)
 
 tensorheap_test(adapter_tests
                 SOURCES c_pipeline_test.cpp c_test.cpp headers_test.cpp pool_test.cpp relocation_test.cpp
-                LIBRARIES tensorheap_c_objects tensorheap_pool_objects
+                LIBRARIES tensorheap_c_objects tensorheap_cuda_objects tensorheap_pool_objects
                           tensorheap_relocation_objects tensorheap_test_support on_android)
 target_include_directories(adapter_tests PRIVATE ${relocation_internals}
                            ${PROJECT_SOURCE_DIR}/adapters/arena/include

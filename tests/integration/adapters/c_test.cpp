@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <set>
 
 #include <thread>
 
@@ -262,6 +263,58 @@ TEST(CGetters, GiveNothingForNull) {
   EXPECT_EQ(tensorheap_view_data(nullptr), nullptr);
   EXPECT_EQ(tensorheap_error_code(nullptr), TENSORHEAP_OK);
   EXPECT_EQ(tensorheap_version(), version());
+}
+
+TEST_F(CApi, AnAttachmentIsMadeOnceForEachBufferAndDestroyedWithIt) {
+  struct Driver {
+    std::set<std::string> registered;
+    int status = 0;
+    std::size_t made = 0;
+    std::size_t destroyed = 0;
+  } driver;
+  const tensorheap_attachment_type type{
+      [](const tensorheap_memory* memory, void* context, void** out) {
+        auto& self = *static_cast<Driver*>(*out = context);
+        self.registered.insert(tensorheap_memory_id(memory));
+        self.made += self.status == 0 ? 1 : 0;
+        return self.status;
+      },
+      [](void* /*attachment*/, void* context) { ++static_cast<Driver*>(context)->destroyed; },
+      &driver};
+  open_stream();
+  for (int round = 0; round < 50; ++round) {
+    send();
+    ok(tensorheap_subscriber_receive(subscriber, long_enough, frame.out()));
+    void* found = nullptr;
+    driver.status = round == 0 ? -42 : 0;
+    EXPECT_THAT(
+        said(tensorheap_memory_attachment(tensorheap_frame_memory(frame), &type, &type, &found)),
+        HasSubstr(round == 0 ? "-42" : "ok"));
+    EXPECT_EQ(found, round == 0 ? nullptr : &driver);
+  }
+  EXPECT_LE(driver.made, driver.registered.size());
+  EXPECT_EQ(driver.destroyed, 0);
+  frame.out();
+  subscriber.out();
+  publisher.out();
+  EXPECT_EQ(driver.destroyed, driver.made);
+}
+
+TEST_F(CApi, ALentImageKeepsItsColorAndComesBack) {
+  tensorheap_layout nv12{.kind = TENSORHEAP_IMAGE, .format = "NV12", .width = 64, .height = 32};
+  tensorheap_layout_set_color(&nv12, TENSORHEAP_BT709, true);
+  ok(tensorheap_allocate(client, &nv12, nullptr, buffer.out()));
+  ok(tensorheap_publish(client, "s", &nv12, nullptr, publisher.out()));
+  ok(tensorheap_subscribe(client, "s", nullptr, subscriber.out()));
+  ok(tensorheap_publisher_lend(publisher, buffer, nullptr, long_enough, nullptr));
+  ok(tensorheap_subscriber_receive(subscriber, long_enough, frame.out()));
+  const tensorheap_layout seen = tensorheap_memory_layout(tensorheap_frame_memory(frame));
+  EXPECT_EQ(tensorheap_layout_color(&seen), TENSORHEAP_BT709);
+  EXPECT_TRUE(tensorheap_layout_full_range(&seen));
+  EXPECT_THAT(said(tensorheap_publisher_take_back(publisher, buffer, 0, true)),
+              StartsWith("timeout"));
+  frame.out();
+  ok(tensorheap_publisher_take_back(publisher, buffer, long_enough, false));
 }
 
 }  // namespace

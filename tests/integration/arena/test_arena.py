@@ -218,3 +218,16 @@ def test_an_allocator_cannot_change_the_group_under_way():
     group.add_storage("own", allocator=lambda *_: group.deallocate()).add_persistent("x", 1)
     with pytest.raises(th.Busy):
         group.allocate()
+
+
+@pytest.mark.parametrize(
+    "asked", [{"needs": th.Needs(address_alignment=4096)}, {"devices": ["npu"]}]
+)
+def test_each_tensor_has_the_alignment_that_its_device_needs(start_daemon, asked):
+    start_daemon("devices.npu.address_alignment = 4096")
+    arena = th.Arena()
+    for name in "ab":
+        arena.add_tensor(name, th.Blob(1000), lower=0, upper=2)
+    with th.connect() as client:
+        arena.allocate(client, **asked)
+        assert sorted(arena.find(name).offset for name in "ab") == [0, 4096]

@@ -76,6 +76,32 @@ TEST_F(HardwareBuffers, AGpuSubscriberMovesAStreamToTheAllocatorsOwnImages) {
   EXPECT_EQ(last_byte(frame), 6);
 }
 
+TEST_F(HardwareBuffers, PlanesThatAreMappedApartAreEachFoundAndScopesShareOneLock) {
+  const Daemon daemon;
+  Client client = daemon.connect();
+  Client other = daemon.connect();
+  constexpr std::uint64_t sampled_by_vendor = 1 << 8 | 1 << 28;
+  Buffer buffer =
+      must(client.allocate(Image{"NV12", 100, 10}, {.needs = {.ahwb_usage = sampled_by_vendor}}));
+  const auto last_samples = [](const auto& view) {
+    const auto last = [&](std::size_t plane) {
+      return static_cast<int>(view.plane(plane).row(view.plane(plane).rows - 1).back());
+    };
+    return std::array{last(0), last(1)};
+  };
+  {
+    const WriteView view = must(buffer.write());
+    EXPECT_THAT(last_samples(view), ElementsAre(0, 0));
+    view.plane(0).row(9).back() = std::byte{1};
+    view.plane(1).row(4).back() = std::byte{2};
+  }
+  const Buffer opened = must(other.open(must(buffer.share())));
+  const ReadView first = must(opened.read());
+  EXPECT_THAT(last_samples(must(opened.read())), ElementsAre(1, 2));
+  EXPECT_THAT(last_samples(first), ElementsAre(1, 2));
+  EXPECT_EQ(hardware_buffer_locks(), 1);
+}
+
 TEST_F(HardwareBuffers, ALatecomerThatNeedsOtherUsageBitsGetsThem) {
   const Daemon daemon;
   Client client = daemon.connect();

@@ -98,5 +98,15 @@ TYPED_TEST(Npu, AMissingOrWrongLibraryIsAClearError) {
   EXPECT_THAT(message_of(TypeParam::load("libm.so.6")), HasSubstr("Memory_createFromFd"));
 }
 
+TEST(NeuroPilot, ItDoesNotGuessBetweenTwoCopiesThatAreLoaded) {
+  EXPECT_TRUE(OtherProcess([] {
+                ASSERT_NE(dlopen("libneuronusdk_adapter.9.mtk.so", RTLD_NOW), nullptr);
+                ASSERT_NE(dlopen("libneuron_adapter.so", RTLD_NOW), nullptr);
+                EXPECT_THAT(message_of(Neuron::load()),
+                            HasSubstr("libneuronusdk_adapter.9.mtk.so"));
+                EXPECT_EQ(message_of(Neuron::load("libneuronusdk_adapter.9.mtk.so")), "no error");
+              }).passed());
+}
+
 }  // namespace
 }  // namespace tensorheap::testing

@@ -11,6 +11,8 @@ add_custom_target(android_stand_ins)
 tensorheap_stand_in(nativewindow native_window.cpp)
 tensorheap_stand_in(neuralnetworks npu.cpp MEMORY=ANeuralNetworksMemory IS_NEURON=0)
 tensorheap_stand_in(neuron_adapter npu.cpp MEMORY=NeuronMemory IS_NEURON=1)
+tensorheap_stand_in(neuronusdk_adapter.9.mtk npu.cpp MEMORY=NeuronMemory IS_NEURON=1)
+target_link_libraries(neuronusdk_adapter.9.mtk PRIVATE nativewindow)
 target_link_libraries(neuralnetworks PRIVATE nativewindow)
 target_link_libraries(neuron_adapter PRIVATE nativewindow)
 

@@ -14,7 +14,7 @@ from support.daemon import BUILD, ROOT
 from system.android.debian import binary_package, run
 
 INCLUDED = ["base", "base/include", "client", "client/include", "heaps/include", "heaps/src"]
-INCLUDED += ["bindings/c/include"]
+INCLUDED += ["bindings/c/include", "gpu/include", "adapters/cuda/include"]
 LIBRARIES = ["tl", "nghttp2", "protobuf-c"]
 
 
@@ -28,6 +28,7 @@ def compiler(tmp_path_factory):
     [libcxx] = binary_package("libc++-19-dev").glob("usr/lib/llvm-19/include/c++/v1")
     command = ["clang++-19", "-std=c++20", "-fsyntax-only", "-Wall", "-Wextra", "-Werror"]
     command += ["-Wno-missing-field-initializers", '-DTENSORHEAP_VERSION="0"', "-nostdinc++"]
+    command += ["-DTENSORHEAP_HAS_VULKAN=1"]
     command += ["-isystem", libcxx, "-isystem", BUILD / "proto"]
     command += [f"-I{ROOT / folder}" for folder in INCLUDED]
     if sysroot := os.environ.get("ANDROID_SYSROOT"):

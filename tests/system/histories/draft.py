@@ -21,6 +21,7 @@ FEATURES = {
     "cycles": 0.3,
     "fences": 0.25,
     "drivers": 0.25,
+    "lending": 0.25,
     "needs": 0.2,
     "deep": 0.25,
     "crowds": 0.12,

@@ -81,9 +81,11 @@ def excused(model, publisher, members):
     redelivers = _can_redeliver(model, publisher) and any(
         oracle.is_linked(model, each, publisher) for each in takers
     )
-    # A lossless queue is deep enough for all but one of the frames that its publisher may acquire.
+    # A lossless queue is deep enough for all but one of the frames that its publisher may acquire,
+    # and for all of a driver's.
+    deepened = publisher.driver_pool or publisher.hold - 1
     return sum(
-        max(each.depth, publisher.hold - 1 if each.lossless else 0) + each.hold
+        max(each.depth, deepened if each.lossless else 0) + each.hold
         for each in members
         if each not in takers
         and not (each.gone and (redelivers or each.gone_at < publisher.drained_at < NEVER))

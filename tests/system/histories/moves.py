@@ -27,6 +27,8 @@ def publish(draft, process=None, stream=None, forward_only=False):
         "shared": draft.is_shared(stream),
         "retain": draft.sometimes("retain", 0.7) and draft.pick((1, 1, 2, 8)),
     }
+    if "hold" in options and draft.sometimes("lending", 0.7):
+        options |= {"copies": True, "lends": draft.pick((1, 3))}
     if options.get("pool") and options["retain"] >= options["pool"]:
         options["retain"] = 1
     draft.add("publish", name, process, stream, **options)

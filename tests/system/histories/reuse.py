@@ -91,7 +91,7 @@ def hand_over(draft):
         return draft.chance(0.4) and draft.pick(WAYS[1:])
 
     # Mostly the same maker, since only its own allocations can reuse a buffer.
-    maker = draft.processes[0] if draft.chance(0.7) else draft.process()
+    maker = draft.processes[0] if draft.chance(0.7) and draft.processes else draft.process()
     reader = STRANGER if draft.chance(0.15) else draft.process()
     by = draft.pick((None, None, "keep", "keep", "id", "nobody"))
     draft.add("relay", maker, reader, count=draft.pick((2, 3, 6)), made=way(), read=way(), by=by)

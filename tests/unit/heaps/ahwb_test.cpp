@@ -74,6 +74,13 @@ TEST_F(Ahwb, WhatTheAllocatorCannotGiveIsRefused) {
   EXPECT_THAT(refusal(Blob{100}), HasSubstr("is for images"));
 }
 
+TEST_F(Ahwb, GrallocsOwnCodesAreUnderstood) {
+  EXPECT_EQ(allocate(Image{"NV12", 64, 9000}, {.ahwb_usage = sampled}).error().code,
+            Code::exhausted);
+  EXPECT_EQ(allocate(Image{"NV12", 63, 10}, {.ahwb_usage = sampled}).error().code,
+            Code::unsupported);
+}
+
 TEST_F(Ahwb, ABufferWithoutCpuAccessCannotBeLocked) {
   const auto allocation = value_of(allocate(Blob{1}, {.cpu = CpuAccess::none}));
   EXPECT_THAT(allocation.memory.hardware_buffer().lock(false).error().message,

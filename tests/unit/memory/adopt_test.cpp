@@ -52,7 +52,7 @@ TEST(Adopt, StatedSizeBeyondTheFdsIsRefused) {
 
 TEST(Adopt, MemfdPassesForNoOtherKind) {
   for (const auto kind : all_kinds()) {
-    if (kind().id == MemoryKind::memfd) continue;
+    if (kind().id == MemoryKind::memfd || !kind().recognisable()) continue;
     const auto memory = Memory::adopt(memfds({4096}), kind().id, 4096);
     ASSERT_FALSE(memory) << kind().name;
     EXPECT_EQ(memory.error().code, Code::protocol);
@@ -62,10 +62,16 @@ TEST(Adopt, MemfdPassesForNoOtherKind) {
 
 TEST(Adopt, EventfdPassesForNoKind) {
   for (const auto kind : all_kinds()) {
+    if (!kind().recognisable()) continue;
     const auto memory = Memory::adopt(only(UniqueFd(eventfd(0, EFD_CLOEXEC))), kind().id, 1);
     ASSERT_FALSE(memory) << kind().name;
     EXPECT_EQ(memory.error().code, Code::protocol);
   }
+}
+
+TEST(Adopt, AnOpaqueFdIsLeftForItsDriverToJudgeAndIsNeverMapped) {
+  const Memory memory = Memory::adopt(memfds({4096}), MemoryKind::opaque_fd, 1 << 20).value();
+  EXPECT_EQ(Mapping::of(memory, {}).error().code, Code::unsupported);
 }
 
 TEST(Adopt, EveryFdIsChecked) {

@@ -5,7 +5,18 @@ import re
 import pytest
 from support.daemon import ROOT
 
-PRODUCT = ["adapters", "base", "bindings", "cli", "client", "daemon", "heaps", "planner", "proto"]
+PRODUCT = [
+    "adapters",
+    "base",
+    "bindings",
+    "cli",
+    "client",
+    "daemon",
+    "gpu",
+    "heaps",
+    "planner",
+    "proto",
+]
 OWN_FILES = ("base/memory/kinds/", "heaps/src/kinds/")
 # These name a kind to give a default or to say what they made, and compare nothing.
 ALLOWED = {
@@ -17,7 +28,7 @@ ALLOWED = {
 NAMES_A_KIND = re.compile(
     r"""MemoryKind::\w+ | using\ enum\ [\w:]*MemoryKind
     | Traits(?:::|_)(?:Kind(?:::|_))?[A-Z][A-Z_]+\b | TRAITS__KIND__\w+
-    | TENSORHEAP_(?:MEMFD|DMA_BUF|HARDWARE_BUFFER)\b(?!\ =\ \d)
+    | TENSORHEAP_(?:MEMFD|DMA_BUF|HARDWARE_BUFFER|OPAQUE_FD)\b(?!\ =\ \d)
     | memory_kind_name\([^;]*?\)\ [!=]= | [!=]=\ memory_kind_name
     | traits(?:\(\))?(?:\.|->)kind(?:\(\))?\ (?:[!=]=|in\ |not\ in\ )""",
     re.VERBOSE,

@@ -160,6 +160,7 @@ class Arena {
   [[nodiscard]] Result<> check_can_add(bool to_head) const;
   [[nodiscard]] Result<> check_has_memory() const;
   [[nodiscard]] Result<> add_to_tail(std::string_view name, const Layout& layout, bool is_variable);
+  [[nodiscard]] Result<> align_to(std::uint64_t alignment);
   [[nodiscard]] Result<> move_into(std::unique_ptr<detail::ArenaMemory> memory);
 
   ArenaOptions options_;

@@ -97,6 +97,14 @@ enum tensorheap_dtype {
   TENSORHEAP_COMPLEX128 = 15,
 };
 
+/// The matrix between an image's YUV and RGB.
+enum tensorheap_color {
+  TENSORHEAP_COLOR_UNKNOWN = 0,
+  TENSORHEAP_BT601 = 1,
+  TENSORHEAP_BT709 = 2,
+  TENSORHEAP_BT2020 = 3,
+};
+
 enum tensorheap_layout_kind {
   TENSORHEAP_BLOB = 0,
   TENSORHEAP_TENSOR = 1,
@@ -110,6 +118,7 @@ enum tensorheap_memory_kind {
   TENSORHEAP_MEMFD = 1,
   TENSORHEAP_DMA_BUF = 2,
   TENSORHEAP_HARDWARE_BUFFER = 3,
+  TENSORHEAP_OPAQUE_FD = 4,
 };
 
 enum tensorheap_caching {
@@ -231,6 +240,16 @@ typedef struct tensorheap_traits {
   bool needs_sync;
 } tensorheap_traits;
 
+/// How to make and destroy what belongs to one buffer, such as its registration with a driver.
+typedef struct tensorheap_attachment_type {
+  /// Returns 0 and sets `*out`, or else the driver's own code for the failure.
+  int (*make)(const tensorheap_memory* memory, void* context, void** out);
+  /// Called before the buffer is unmapped and its fd closed, in whichever thread lets go of it
+  /// last. It may be NULL. `context` must last until then.
+  void (*destroy)(void* attachment, void* context);
+  void* context;
+} tensorheap_attachment_type;
+
 /// The samples of one plane: an array of (rows, columns, channels).
 typedef struct tensorheap_plane {
   void* data;
@@ -316,6 +335,7 @@ typedef struct tensorheap_serve_options {
   const tensorheap_layout* request;  ///< If set, a call with another layout is an error.
   uint32_t hold;                     ///< Requests held at once. 0: 2.
   uint32_t wait;                     ///< enum tensorheap_wait
+  const char* reply_heap;            ///< NULL: the cheapest that suits the callers.
 } tensorheap_serve_options;
 
 typedef struct tensorheap_caller_options {

@@ -40,6 +40,14 @@ size_t tensorheap_layout_field_count(const tensorheap_layout* layout);
 /// All zero past the last field. It borrows what `layout` does.
 tensorheap_field tensorheap_layout_field(const tensorheap_layout* layout, size_t index);
 
+// The color of an image
+
+/// Call it once the layout's `kind` is TENSORHEAP_IMAGE. `color` is an enum tensorheap_color. With
+/// `full_range`, samples span 0 to 255. It is kept in `shape`, which an image does not use.
+void tensorheap_layout_set_color(tensorheap_layout* layout, uint32_t color, bool full_range);
+uint32_t tensorheap_layout_color(const tensorheap_layout* layout);
+bool tensorheap_layout_full_range(const tensorheap_layout* layout);
+
 // Clients
 
 TENSORHEAP_RESULT tensorheap_connect(const tensorheap_client_options* options,
@@ -107,6 +115,22 @@ TENSORHEAP_RESULT tensorheap_memory_fd(const tensorheap_memory* memory, uint64_t
 void* tensorheap_memory_hardware_buffer(const tensorheap_memory* memory);
 /// The whole capacity, at an address that never changes, with no cache sync and no fence wait.
 TENSORHEAP_RESULT tensorheap_memory_map(const tensorheap_memory* memory, void** out);
+/// The buffer's attachment under `key`, made on first use. Every frame that arrives in the same
+/// buffer finds the same one. `key` is any address that the caller owns. `type` is copied.
+TENSORHEAP_RESULT tensorheap_memory_attachment(const tensorheap_memory* memory, const void* key,
+                                               const tensorheap_attachment_type* type, void** out);
+/// The 16 bytes of the GPU that an opaque fd is on; else zeros.
+const uint8_t* tensorheap_memory_device_uuid(const tensorheap_memory* memory);
+
+// CUDA. <tensorheap/cuda.hpp> says when the library waits for the GPU.
+
+/// A CUdeviceptr for memory of a cuda:N heap, and the number of its device, which may be NULL. For
+/// a frame with a fence, wait for that first.
+TENSORHEAP_RESULT tensorheap_cuda_pointer(const tensorheap_memory* memory, uint64_t* address,
+                                          int* device);
+/// Pins `host` memory, once for each buffer. `address` is for kernels on `device`, and may be NULL.
+TENSORHEAP_RESULT tensorheap_cuda_pin(const tensorheap_memory* memory, int device,
+                                      uint64_t* address);
 
 // Views
 
@@ -144,6 +168,15 @@ TENSORHEAP_RESULT tensorheap_publisher_forward(tensorheap_publisher* publisher,
                                                tensorheap_frame** frame,
                                                const tensorheap_send_options* options,
                                                int64_t timeout, uint64_t* sequence);
+/// Sends a buffer of this client as it is. Write to it again only once it has been taken back.
+TENSORHEAP_RESULT tensorheap_publisher_lend(tensorheap_publisher* publisher,
+                                            const tensorheap_buffer* buffer,
+                                            const tensorheap_send_options* options, int64_t timeout,
+                                            uint64_t* sequence);
+/// Waits until nobody has a buffer that was lent. With `drop_queued`, latest queues give it up.
+TENSORHEAP_RESULT tensorheap_publisher_take_back(tensorheap_publisher* publisher,
+                                                 const tensorheap_buffer* buffer, int64_t timeout,
+                                                 bool drop_queued);
 /// For poll(); borrowed. When it is readable, call try_acquire until there is no frame.
 TENSORHEAP_RESULT tensorheap_publisher_fd(tensorheap_publisher* publisher, int* out);
 size_t tensorheap_publisher_subscribers(tensorheap_publisher* publisher);

@@ -26,9 +26,11 @@ class Publisher(Endpoint):
         forward_only=0,
         layout="plain",
         copies=0,
+        lends=0,
         **options,
     ):
-        """`pool` is the size of a driver's pool, and `copies` has it use send(array).
+        """`pool` is the size of a driver's pool, and `copies` has it use send(array). With
+        `lends`, it has that many buffers of its own, and copies only if it cannot lend one.
 
         Other options: align, heap, hold, retain, shared and wait.
         """
@@ -47,6 +49,10 @@ class Publisher(Endpoint):
                 pool=buffers,
                 **options,
             )
+        self._own = []
+        with contextlib.suppress(th.Error):
+            while len(self._own) < lends and layout == "plain":
+                self._own.append(worker.client.allocate(contents.LAYOUT))
         self._to_acquire = 0
         # The (fence, pace_ms, cause) of each frame that is to be sent.
         self._to_send = deque()
@@ -128,9 +134,11 @@ class Publisher(Endpoint):
             began = time.monotonic()
             try:
                 with self._send_options(key, None, cause) as options:
-                    sequence = self.report.timed(
-                        what, timeout, send, message, timeout=timeout, **options
-                    )
+                    sequence = self._lend(key, timeout, options)
+                    if sequence is None:
+                        sequence = self.report.timed(
+                            what, timeout, send, message, timeout=timeout, **options
+                        )
             except th.Timeout:
                 time.sleep(0.001)
             except th.Error as error:
@@ -138,6 +146,28 @@ class Publisher(Endpoint):
             else:
                 self._sent(sequence, None, (began, began, began), pace_ms)
                 return
+
+    def _lend(self, key, timeout, options):
+        """None unless a buffer of its own is back, and suits the subscribers."""
+        try:
+            buffer = self._own.pop(0)
+        except IndexError:
+            return None
+        try:
+            try:
+                self.report.timed(
+                    f"{self.name}.take_back", 0, self.handle.take_back, buffer, timeout=0
+                )
+            except (th.Timeout, th.Busy):
+                return None
+            contents.fill(buffer, key)
+            with contextlib.suppress(th.Conflict):
+                lend = self.handle.lend
+                return self.report.timed(
+                    f"{self.name}.lend", timeout, lend, buffer, timeout=timeout, **options
+                )
+        finally:
+            self._own.append(buffer)
 
     @contextlib.contextmanager
     def _send_options(self, key, fence_name, cause):
@@ -206,3 +236,5 @@ class Publisher(Endpoint):
         super().close(how)
         # A thread that still wrote to its frame could tear one of the next publisher's.
         self.join_threads()
+        while self._own:
+            self._own.pop().release()
