@@ -6,7 +6,7 @@ if(NOT gstreamer_FOUND)
 endif()
 
 add_library(tensorheap_gstreamer_objects OBJECT buffer_pool.cpp metadata.cpp frame_receiver.cpp memory.cpp
-            frame_sender.cpp plugin.cpp properties.cpp sink.cpp source.cpp video.cpp)
+            frame_sender.cpp lender.cpp plugin.cpp properties.cpp sink.cpp source.cpp video.cpp)
 target_include_directories(tensorheap_gstreamer_objects PRIVATE
                            $<TARGET_PROPERTY:tensorheap_client,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(tensorheap_gstreamer_objects PRIVATE TENSORHEAP_VERSION="${PROJECT_VERSION}")

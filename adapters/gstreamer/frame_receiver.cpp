@@ -6,6 +6,7 @@
 
 #include "error/fail.hpp"
 #include "memory.hpp"
+#include "memory/capabilities.hpp"
 #include "os/deadline.hpp"
 
 namespace tensorheap::gst {
@@ -27,11 +28,11 @@ class ReceivedFrame final : public Backing {
   [[nodiscard]] const Frame& frame() const { return frame_; }
 
   // Mapped on first use, so that a consumer that takes only the fd pays for no cache sync.
-  std::byte* map() override {
+  std::byte* map(std::uint64_t offset) override {
     std::call_once(opened_, [this] {
       if (auto view = frame_.read()) view_ = std::move(*view);
     });
-    return const_cast<std::byte*>(view_.data());
+    return address_in(view_, offset);
   }
 
  private:
@@ -99,7 +100,12 @@ Result<Owned<GstCaps>> FrameReceiver::make_caps(const Frame& frame, const std::s
 
 Result<bool> FrameReceiver::update_caps(const Frame& frame) {
   TH_ASSIGN(std::string text, caps_text_of(frame));
-  if (caps_ && text == caps_text_ && frame.layout() == layout_) return false;
+  const Capabilities& can = capabilities_of(frame.traits().kind);
+  if (caps_ && text == caps_text_ && frame.layout() == layout_ && can.dma_buf == is_dma_buf_) {
+    return false;
+  }
+  // This says what is wrong with memory that the CPU cannot reach.
+  if (!can.mappable) TH_TRY(frame.read());
 
   TH_ASSIGN(Owned<GstCaps> caps, make_caps(frame, text));
   video_.reset();
@@ -108,11 +114,35 @@ Result<bool> FrameReceiver::update_caps(const Frame& frame) {
     return fail(Code::invalid_argument, quote(Owned<gchar>(gst_caps_to_string(caps.get())).get()),
                 " do not describe raw video");
   }
+  if (const auto* image = std::get_if<Image>(&frame.layout())) {
+    caps = offers_for(*image, caps.get(), can.dma_buf);
+    if (gst_caps_is_empty(caps.get())) {
+      return fail(Code::unsupported, "stream ", quote(subscriber_.name()),
+                  " has a modifier, and GStreamer takes tiled images only as dma-bufs");
+    }
+  }
+  is_dma_buf_ = can.dma_buf;
   const bool changed = !caps_ || !gst_caps_is_equal(caps_.get(), caps.get());
   caps_ = std::move(caps);
   caps_text_ = std::move(text);
   layout_ = frame.layout();
   return changed;
+}
+
+Owned<GstCaps> FrameReceiver::choose_caps(GstCaps* downstream) {
+  if (!caps_) return nullptr;
+  const Owned<GstCaps> common(
+      gst_caps_intersect_full(downstream, caps_.get(), GST_CAPS_INTERSECT_FIRST));
+  const Owned<GstCaps> best(gst_caps_get_size(common.get()) > 0 ? gst_caps_copy_nth(common.get(), 0)
+                                                                : gst_caps_new_empty());
+  for (guint index = 0; index < gst_caps_get_size(caps_.get()); ++index) {
+    Owned<GstCaps> offer(gst_caps_copy_nth(caps_.get(), index));
+    if (!gst_caps_can_intersect(offer.get(), best.get())) continue;
+    only_dma_bufs_ = has_dma_buf_feature(offer.get());
+    dma_drm_ = gst_structure_has_field(gst_caps_get_structure(offer.get(), 0), "drm-format");
+    return offer;
+  }
+  return Owned<GstCaps>(gst_caps_new_empty());
 }
 
 Result<> FrameReceiver::check_size(const Frame& frame) const {
@@ -124,20 +154,23 @@ Result<> FrameReceiver::check_size(const Frame& frame) const {
 Result<Owned<GstBuffer>> FrameReceiver::to_buffer(Frame frame, bool takes_video_meta) {
   const auto* image = std::get_if<Image>(&layout_);
   if (image == nullptr) TH_TRY(check_size(frame));
+  // A copy would be no dma-buf, and DMA_DRM has its planes nowhere but in the meta.
+  takes_video_meta = takes_video_meta || only_dma_bufs_;
   const bool in_place =
-      *lent_ < hold_ &&
-      (image == nullptr || takes_video_meta ||
-       (image->planes == image_of(*video_).planes && frame.size() >= video_->size));
+      only_dma_bufs_ ||
+      (*lent_ < hold_ &&
+       (image == nullptr || takes_video_meta ||
+        (image->planes == image_of(*video_).planes && frame.size() >= video_->size)));
   // An element that knows nothing of GstVideoMeta goes by the size.
   std::size_t size = frame.used();
   if (image != nullptr) size = in_place && !takes_video_meta ? video_->size : frame.size();
 
   auto backing = std::make_shared<ReceivedFrame>(client_, lent_, std::move(frame));
   const Frame& held = backing->frame();
-  Owned<GstBuffer> buffer = wrap(held, size, std::move(backing));
+  Owned<GstBuffer> buffer = wrap(held, size, backing);
   if (!buffer) return fail(Code::system, "cannot map a frame of ", quote(subscriber_.name()));
   make_read_only(buffer.get());
-  if (image != nullptr) add_video_meta(buffer.get(), *image);
+  if (image != nullptr) add_video_meta(buffer.get(), *image, dma_drm_);
   if (in_place) {
     set_times_and_flags(buffer.get(), held);
     return buffer;

@@ -18,8 +18,10 @@ class FrameReceiver {
   [[nodiscard]] static Result<std::unique_ptr<FrameReceiver>> open(GstElement* element);
 
   [[nodiscard]] Subscriber& subscriber() { return subscriber_; }
-  /// Of the frame that update_caps() last saw; null before that.
-  [[nodiscard]] GstCaps* caps() const { return caps_.get(); }
+  /// Picks the way to describe the frame that update_caps() last saw which `downstream` prefers.
+  /// Null before any frame, and empty if it takes none.
+  [[nodiscard]] Owned<GstCaps> choose_caps(GstCaps* downstream);
+  [[nodiscard]] const GstCaps* offers() const { return caps_.get(); }
   /// Returns whether they have changed.
   [[nodiscard]] Result<bool> update_caps(const Frame& frame);
 
@@ -46,6 +48,10 @@ class FrameReceiver {
   /// What `caps_` were made from.
   std::string caps_text_;
   Layout layout_;
+  bool is_dma_buf_ = false;
+  /// What was chosen from them: memory:DMABuf, and with it perhaps DMA_DRM.
+  bool only_dma_bufs_ = false;
+  bool dma_drm_ = false;
   /// Set if they are raw video.
   std::optional<GstVideoInfo> video_;
 

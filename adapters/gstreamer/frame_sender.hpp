@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "lender.hpp"
 #include "properties.hpp"
 #include "video.hpp"
 
@@ -17,7 +18,11 @@ struct Format {
   std::string caps_text;
   /// Unset if they travel as blobs.
   std::optional<GstVideoInfo> image;
+  /// Not 0 for tiles, which can only be passed on in upstream's own dma-bufs.
+  std::uint64_t modifier = 0;
 };
+
+enum class Sent : std::uint8_t { in_place, copied, dropped };
 
 /// Any thread may use it. No call waits for longer than poll_interval: after Code::timeout, the
 /// caller decides whether to try again.
@@ -31,10 +36,12 @@ class FrameSender {
   /// A free frame of the stream, for upstream to write into. Null if upstream has `hold` already.
   [[nodiscard]] Result<Owned<GstBuffer>> lend(const GstVideoInfo& info);
 
-  /// Sends `buffer`: as it is if lend() made it, and otherwise as a copy. Returns whether it had to
+  /// Sends `buffer`: as it is if lend() made it or it is upstream's own dma-buf, and otherwise as a
   /// copy.
-  [[nodiscard]] Result<bool> send(GstBuffer* buffer, const Format& format,
+  [[nodiscard]] Result<Sent> send(GstBuffer* buffer, const Format& format,
                                   std::optional<std::int64_t> timestamp);
+  /// Upstream wants its buffers back. This one waits, for a second at most.
+  void drain() { lender_->drain(); }
   /// Ends the stream. The next frame starts it again.
   Result<> finish(const Format& format);
   /// Closes the publisher, even if GStreamer still has buffers or pools that refer to this.
@@ -45,8 +52,11 @@ class FrameSender {
   class LentFrame;
   using PublicationPtr = std::shared_ptr<Publication>;
 
-  /// The caller holds `mutex_`.
-  Result<PublicationPtr> publish(const Layout& layout, const Needs& needs);
+  /// The caller holds `mutex_`. Unless `for_upstream`, its pool is only for copies.
+  Result<PublicationPtr> publish(const Layout& layout, const Needs& needs,
+                                 bool for_upstream = true);
+  /// For frames in upstream's own dma-bufs.
+  Result<PublicationPtr> publication_for(const Image& image);
   /// The current publication if it suits, and otherwise a new one.
   Result<PublicationPtr> publication_for(const std::optional<GstVideoInfo>& image,
                                          std::uint64_t bytes);
@@ -56,6 +66,7 @@ class FrameSender {
   guint hold_ = 0;
   /// The wait-for-subscribers property, and 0 once that many have joined.
   std::atomic<guint> subscribers_to_await_ = 0;
+  std::unique_ptr<Lender> lender_;
   std::mutex mutex_;
   PublicationPtr current_;
   bool closed_ = false;

@@ -4,6 +4,7 @@
 
 #include "memory/capabilities.hpp"
 
+#include <algorithm>
 #include <atomic>
 
 namespace tensorheap::gst {
@@ -12,6 +13,8 @@ namespace {
 /// Attached to each GstMemory of ours that is not a slice of another.
 struct Attached {
   std::shared_ptr<Backing> backing;
+  /// Where in the frame it begins.
+  std::uint64_t offset = 0;
   std::atomic<int> write_maps = 0;
 };
 
@@ -24,10 +27,11 @@ Attached* attached_to(GstMemory* memory) {
   return static_cast<Attached*>(gst_mini_object_get_qdata(&memory->mini_object, attachment_key()));
 }
 
-GstMemory* attach(GstMemory* memory, std::size_t size, std::shared_ptr<Backing> backing) {
+GstMemory* attach(GstMemory* memory, std::size_t size, std::shared_ptr<Backing> backing,
+                  std::uint64_t offset) {
   gst_memory_resize(memory, 0, size);
   gst_mini_object_set_qdata(&memory->mini_object, attachment_key(),
-                            new Attached{std::move(backing)},
+                            new Attached{std::move(backing), offset},
                             [](gpointer attached) { delete static_cast<Attached*>(attached); });
   return memory;
 }
@@ -45,7 +49,7 @@ GstMemory* copy_or_alias(GstMemory* memory, gssize offset, gssize size) {
       memory->offset == 0 && offset == 0 && size == -1) {
     GstMemory* twin = gst_fd_allocator_alloc(memory->allocator, gst_fd_memory_get_fd(memory),
                                              memory->maxsize, GST_FD_MEMORY_FLAG_DONT_CLOSE);
-    attach(twin, memory->size, attached->backing);
+    attach(twin, memory->size, attached->backing, attached->offset);
     GST_MINI_OBJECT_FLAG_SET(twin, GST_MEMORY_FLAG_READONLY);
     return twin;
   }
@@ -59,7 +63,7 @@ GstAllocator* with_our_mappings(GstAllocator* allocator) {
   allocator->mem_map_full = [](GstMemory* memory, GstMapInfo* info, gsize) -> gpointer {
     Attached& attached = attached_to_whole(memory);
     if ((info->flags & GST_MAP_WRITE) != 0) ++attached.write_maps;
-    return attached.backing->map();
+    return attached.backing->map(attached.offset);
   };
   allocator->mem_unmap_full = [](GstMemory* memory, GstMapInfo* info) {
     if ((info->flags & GST_MAP_WRITE) != 0) --attached_to_whole(memory).write_maps;
@@ -69,31 +73,59 @@ GstAllocator* with_our_mappings(GstAllocator* allocator) {
   return allocator;
 }
 
-GstMemory* new_memory(const MemoryHandle& frame, Backing& backing) {
+/// Where each GstMemory of the frame begins.
+std::vector<std::uint64_t> pieces_of(const MemoryHandle& frame, Backing& backing) {
+  std::vector<std::uint64_t> starts = {0};
+  const auto* image = std::get_if<Image>(&frame.layout());
+  if (image == nullptr) return starts;
+  const auto address = [&](std::uint64_t at) {
+    return reinterpret_cast<std::uintptr_t>(backing.map(at));
+  };
+  for (const Plane& plane : image->planes) {
+    if (const auto place = frame.locate(plane.offset)) {
+      starts.push_back(plane.offset - place->offset);
+    } else if (address(plane.offset) - address(0) != plane.offset) {
+      starts.push_back(plane.offset);
+    }
+  }
+  std::ranges::sort(starts);
+  starts.erase(std::ranges::unique(starts).begin(), starts.end());
+  return starts;
+}
+
+GstMemory* new_memory(const MemoryHandle& frame, Backing& backing, std::uint64_t start,
+                      std::size_t size) {
   // Downstream treats all memory from the dma-buf allocator as a dma-buf, so a memfd needs the
   // other.
   static GstAllocator* const memfds = with_our_mappings(gst_fd_allocator_new());
   static GstAllocator* const dma_bufs = with_our_mappings(gst_dmabuf_allocator_new());
 
+  const Capabilities& can = capabilities_of(frame.traits().kind);
   // An empty frame has no last byte, and is wrapped like memory with no fd.
-  const auto last = frame.locate(frame.size() - 1);
-  if (last && last->offset == frame.size() - 1) {
-    GstAllocator* allocator = capabilities_of(frame.traits().kind).dma_buf ? dma_bufs : memfds;
-    return gst_fd_allocator_alloc(allocator, last->fd, frame.size(), GST_FD_MEMORY_FLAG_DONT_CLOSE);
+  if (const auto last = frame.locate(start + size - 1);
+      can.mappable && last && last->offset == size - 1) {
+    return gst_fd_allocator_alloc(can.dma_buf ? dma_bufs : memfds, last->fd, size,
+                                  GST_FD_MEMORY_FLAG_DONT_CLOSE);
   }
-  std::byte* data = backing.map();
+  std::byte* data = backing.map(start);
   if (data == nullptr) return nullptr;
-  return gst_memory_new_wrapped({}, data, frame.size(), 0, frame.size(), nullptr, nullptr);
+  return gst_memory_new_wrapped({}, data, size, 0, size, nullptr, nullptr);
 }
 
 }  // namespace
 
 Owned<GstBuffer> wrap(const MemoryHandle& frame, std::size_t size,
-                      std::shared_ptr<Backing> backing) {
-  GstMemory* memory = new_memory(frame, *backing);
-  if (memory == nullptr) return nullptr;
+                      const std::shared_ptr<Backing>& backing) {
   Owned<GstBuffer> buffer(gst_buffer_new());
-  gst_buffer_append_memory(buffer.get(), attach(memory, size, std::move(backing)));
+  const std::vector<std::uint64_t> starts = pieces_of(frame, *backing);
+  for (std::size_t index = 0; index < starts.size(); ++index) {
+    const std::uint64_t start = starts[index];
+    const std::uint64_t end = index + 1 < starts.size() ? starts[index + 1] : frame.size();
+    GstMemory* memory = new_memory(frame, *backing, start, end - start);
+    if (memory == nullptr) return nullptr;
+    const std::size_t wanted = std::clamp<std::uint64_t>(size, start, end) - start;
+    gst_buffer_append_memory(buffer.get(), attach(memory, wanted, backing, start));
+  }
   return buffer;
 }
 
@@ -105,7 +137,9 @@ Backing* backing_of(GstBuffer* buffer) {
 }
 
 void make_read_only(GstBuffer* buffer) {
-  GST_MINI_OBJECT_FLAG_SET(gst_buffer_peek_memory(buffer, 0), GST_MEMORY_FLAG_READONLY);
+  for (guint index = 0; index < gst_buffer_n_memory(buffer); ++index) {
+    GST_MINI_OBJECT_FLAG_SET(gst_buffer_peek_memory(buffer, index), GST_MEMORY_FLAG_READONLY);
+  }
 }
 
 }  // namespace tensorheap::gst

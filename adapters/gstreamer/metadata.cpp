@@ -54,7 +54,7 @@ std::optional<Metadata> decode_metadata(std::span<const std::byte> bytes) {
 std::string image_caps_text(const GstCaps* caps, std::vector<std::string>& dropped) {
   const Owned<GstCaps> copy(gst_caps_copy(caps));
   GstStructure* fields = gst_caps_get_structure(copy.get(), 0);
-  gst_structure_remove_fields(fields, "format", "width", "height", nullptr);
+  gst_structure_remove_fields(fields, "format", "drm-format", "width", "height", nullptr);
   if (g_strcmp0(gst_structure_get_string(fields, "multiview-mode"), "mono") == 0) {
     gst_structure_remove_fields(fields, "multiview-mode", "multiview-flags", nullptr);
   }

@@ -49,6 +49,7 @@ gboolean stop_sink(GstBaseSink* sink) {
 gboolean set_caps(GstBaseSink* sink, GstCaps* caps) {
   Format format{.image = image_info(caps)};
   if (format.image) {
+    format.modifier = modifier_of(caps);
     std::vector<std::string> dropped;
     format.caps_text = image_caps_text(caps, dropped);
     if (!dropped.empty()) {
@@ -56,6 +57,12 @@ gboolean set_caps(GstBaseSink* sink, GstCaps* caps) {
           GST_ELEMENT(sink),
           "these fields of the caps do not fit in a frame's metadata: " + printable(join(dropped)));
     }
+  } else if (!gst_caps_is_empty(caps) && !gst_caps_is_any(caps) &&
+             gst_structure_has_field(gst_caps_get_structure(caps, 0), "drm-format")) {
+    const Owned<gchar> text(gst_caps_to_string(caps));
+    post_error(GST_ELEMENT(sink),
+               {Code::unknown_format, "tensorheap has no pixel format for " + quote(text.get())});
+    return false;
   } else {
     format.caps_text = Owned<gchar>(gst_caps_to_string(caps)).get();
     // Better to fail here than in every subscriber.
@@ -75,14 +82,20 @@ gboolean propose_allocation(GstBaseSink* sink, GstQuery* query) {
   // Other raw video is sent as it is, so it must come with the default strides.
   if (!info) return true;
   gst_query_add_allocation_meta(query, GST_VIDEO_META_API_TYPE, nullptr);
-  if (property<guint>(GST_ELEMENT(sink), "hold") == 0) return true;
+  const auto hold = property<guint>(GST_ELEMENT(sink), "hold");
+  if (hold == 0) return true;
 
+  // A camera or a decoder that keeps to its own dma-bufs then makes that many more.
   const auto size = static_cast<guint>(info->size);
+  if (has_dma_buf_feature(caps)) {
+    gst_query_add_allocation_pool(query, nullptr, size, hold, 0);
+    return true;
+  }
   GstBufferPool* pool = new_buffer_pool(GST_ELEMENT(sink), sink_state(sink).sender);
   GstStructure* config = gst_buffer_pool_get_config(pool);
   gst_buffer_pool_config_set_params(config, caps, size, 0, 0);
   if (gst_buffer_pool_set_config(pool, config)) {
-    gst_query_add_allocation_pool(query, pool, size, 0, 0);
+    gst_query_add_allocation_pool(query, pool, size, hold, 0);
   }
   gst_object_unref(pool);
   return true;
@@ -103,18 +116,24 @@ std::optional<std::int64_t> timestamp_of(GstBaseSink* sink, const GstBuffer* buf
 GstFlowReturn render(GstBaseSink* sink, GstBuffer* buffer) {
   SinkState& state = sink_state(sink);
   while (true) {
-    const auto copied = state.sender->send(buffer, state.format, timestamp_of(sink, buffer));
-    if (copied) {
-      if (*copied) count(GST_ELEMENT(sink), "copied", 1);
+    const auto sent = state.sender->send(buffer, state.format, timestamp_of(sink, buffer));
+    if (sent) {
+      if (*sent == Sent::copied) count(GST_ELEMENT(sink), "copied", 1);
+      if (*sent == Sent::dropped) count(GST_ELEMENT(sink), "dropped", 1);
       return GST_FLOW_OK;
     }
-    if (copied.error().code != Code::timeout) return post_error(GST_ELEMENT(sink), copied.error());
+    if (sent.error().code != Code::timeout) return post_error(GST_ELEMENT(sink), sent.error());
     if (state.unlocked) {
       if (const GstFlowReturn flow = gst_base_sink_wait_preroll(sink); flow != GST_FLOW_OK) {
         return flow;
       }
     }
   }
+}
+
+gboolean answer_sink_query(GstBaseSink* sink, GstQuery* query) {
+  if (query->type == GST_QUERY_DRAIN && sink_state(sink).sender) sink_state(sink).sender->drain();
+  return GST_BASE_SINK_CLASS(sink_parent_class)->query(sink, query);
 }
 
 GstFlowReturn wait_event(GstBaseSink* sink, GstEvent* event) {
@@ -134,13 +153,13 @@ static void sink_class_init(TensorheapSinkClass* sink_class) {
   };
   install_properties(
       object_class,
-      {g_param_spec_uint(
-           "hold", "Hold",
-           "How many of the stream's frames upstream may hold; further ones are copied", 0, 254, 8,
-           setting),
+      {g_param_spec_uint("hold", "Hold",
+                         "How many frames upstream may borrow, or lend; further ones are copied", 0,
+                         254, 8, setting),
        g_param_spec_uint("wait-for-subscribers", "Wait for subscribers",
                          "Hold the first frame back until there are this many", 0, 1024, 0,
-                         setting)});
+                         setting),
+       counter("dropped", "Dropped", "How many tiled frames could be neither lent nor copied")});
 
   GstElementClass* element_class = GST_ELEMENT_CLASS(sink_class);
   gst_element_class_set_static_metadata(element_class, "tensorheap sink", "Sink",
@@ -153,6 +172,7 @@ static void sink_class_init(TensorheapSinkClass* sink_class) {
   base.set_caps = set_caps;
   base.propose_allocation = propose_allocation;
   base.render = render;
+  base.query = answer_sink_query;
   base.wait_event = wait_event;
   base.unlock = [](GstBaseSink* sink) -> gboolean {
     sink_state(sink).unlocked = true;

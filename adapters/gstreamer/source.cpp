@@ -14,7 +14,11 @@ struct SourceState {
   bool takes_video_meta = false;
   /// Received, but not yet passed on because its fence has not signalled.
   Frame pending;
+  /// It came while the source was waiting for it, so its age is not that of a queue.
+  bool awaited = false;
   std::uint64_t dropped = 0;
+  /// How long after its timestamp a buffer leaves the source, at most.
+  std::atomic<GstClockTime> latency = 0;
 };
 
 struct TensorheapSrc {
@@ -49,6 +53,7 @@ gboolean start_source(GstBaseSrc* element) {
   }
   source_state(element).receiver = std::move(*receiver);
   source_state(element).dropped = 0;
+  source_state(element).latency = 0;
   return true;
 }
 
@@ -62,8 +67,13 @@ gboolean stop_source(GstBaseSrc* element) {
 
 /// The caps are those of the frames, so there is nothing to agree on before the first.
 gboolean negotiate(GstBaseSrc* element) {
-  GstCaps* caps = source_state(element).receiver->caps();
-  return caps == nullptr || gst_base_src_set_caps(element, caps);
+  FrameReceiver& receiver = *source_state(element).receiver;
+  if (receiver.offers() == nullptr) return true;
+  const Owned<GstCaps> downstream(gst_pad_peer_query_caps(GST_BASE_SRC_PAD(element), nullptr));
+  Owned<GstCaps> caps = receiver.choose_caps(downstream.get());
+  // Offering the first all the same has GStreamer say which element refuses it.
+  if (gst_caps_is_empty(caps.get())) caps.reset(gst_caps_copy_nth(receiver.offers(), 0));
+  return gst_base_src_set_caps(element, caps.get());
 }
 
 gboolean decide_allocation(GstBaseSrc* element, GstQuery* query) {
@@ -80,14 +90,22 @@ gboolean answer_query(GstBaseSrc* element, GstQuery* query) {
   if (query->type != GST_QUERY_LATENCY) {
     return GST_BASE_SRC_CLASS(source_parent_class)->query(element, query);
   }
-  gst_query_set_latency(query, true, 0, GST_CLOCK_TIME_NONE);
+  gst_query_set_latency(query, true, source_state(element).latency, GST_CLOCK_TIME_NONE);
   return true;
 }
 
 /// Makes `state.pending` a frame that is ready to read. After Code::timeout, call it again.
 Result<> wait_for_frame(SourceState& state) {
   if (!state.pending) {
-    auto frame = state.receiver->subscriber().receive(poll_interval);
+    Subscriber& subscriber = state.receiver->subscriber();
+    if (subscriber.at_hold_limit()) {
+      // Only dma-bufs, which cannot be copied, ever use the last place.
+      g_usleep(G_TIME_SPAN_MILLISECOND);
+      return fail(Code::timeout, "downstream holds every frame");
+    }
+    auto frame = subscriber.try_receive();
+    state.awaited = frame && !*frame;
+    if (state.awaited) frame = subscriber.receive(poll_interval);
     if (!frame) return tl::unexpected(frame.error());
     if (std::holds_alternative<Image>(frame->layout()) && frame->size() == 0) {
       return fail(Code::timeout, "video caps cannot describe an image without pixels");
@@ -96,6 +114,25 @@ Result<> wait_for_frame(SourceState& state) {
   }
   if (state.pending.fence() < 0) return {};
   return state.pending.read(poll_interval).map([](const ReadView&) {});
+}
+
+/// Buffers are dated when their frames were captured, so a sink must wait that much longer. Only
+/// frames show how long that is. Time in the queue is left out, or a slow pipeline would feed on
+/// it.
+void note_latency(GstElement* element, const GstBuffer* buffer) {
+  // A frame that is older than this is stale, and says nothing of the next.
+  constexpr GstClockTime most = 2 * GST_SECOND;
+  SourceState& state = source_state(element);
+  const GstClockTime now = gst_element_get_current_running_time(element);
+  const GstClockTime due = GST_BUFFER_DTS_OR_PTS(buffer);
+  if (!state.awaited || !GST_CLOCK_TIME_IS_VALID(now) || due >= now || now - due > most ||
+      now - due <= state.latency) {
+    return;
+  }
+  // With room for jitter, so that the pipeline is not reconfigured for every frame.
+  state.latency = (now - due) + (now - due) / 8 + GST_MSECOND;
+  GST_INFO_OBJECT(element, "latency %" G_GUINT64_FORMAT " ms", state.latency / GST_MSECOND);
+  gst_element_post_message(element, gst_message_new_latency(GST_OBJECT(element)));
 }
 
 GstFlowReturn create(GstPushSrc* source, GstBuffer** out) {
@@ -117,6 +154,7 @@ GstFlowReturn create(GstPushSrc* source, GstBuffer** out) {
   }
   auto buffer = state.receiver->to_buffer(std::move(state.pending), state.takes_video_meta);
   if (!buffer) return post_error(element, buffer.error());
+  note_latency(element, buffer->get());
   *out = buffer->release();
   return GST_FLOW_OK;
 }

@@ -20,6 +20,7 @@ constexpr auto format_pairs = std::to_array<FormatPair>({
     {"ARGB", GST_VIDEO_FORMAT_ARGB},   {"ABGR", GST_VIDEO_FORMAT_ABGR},
     {"RGBX", GST_VIDEO_FORMAT_RGBx},   {"BGRX", GST_VIDEO_FORMAT_BGRx},
     {"XRGB", GST_VIDEO_FORMAT_xRGB},   {"XBGR", GST_VIDEO_FORMAT_xBGR},
+    {"NV24", GST_VIDEO_FORMAT_NV24},   {"RGB565", GST_VIDEO_FORMAT_RGB16},
 });
 
 std::string_view name_of(GstVideoFormat format) {
@@ -32,9 +33,44 @@ GstVideoFormat format_of(const Image& image) {
   return pair != format_pairs.end() ? pair->second : GST_VIDEO_FORMAT_UNKNOWN;
 }
 
+struct ColorNames {
+  Color color;
+  GstVideoColorMatrix matrix;
+  const char* colorimetry;
+};
+constexpr auto color_names = std::to_array<ColorNames>({
+    {Color::bt601, GST_VIDEO_COLOR_MATRIX_BT601, GST_VIDEO_COLORIMETRY_BT601},
+    {Color::bt709, GST_VIDEO_COLOR_MATRIX_BT709, GST_VIDEO_COLORIMETRY_BT709},
+    {Color::bt2020, GST_VIDEO_COLOR_MATRIX_BT2020, GST_VIDEO_COLORIMETRY_BT2020},
+});
+
+// DMA_DRM is read and written as text, so that one binary serves GStreamer before and after 1.24.
+constexpr const char* dma_drm = "DMA_DRM";
+constexpr const char* dma_buf_feature = "memory:DMABuf";
+
+/// "NV12", or "NV12:0x0100000000000002". Empty unless the format is DMA_DRM.
+std::string drm_format_of(const GstCaps* caps) {
+  const GstStructure* fields = gst_caps_get_structure(caps, 0);
+  const char* text = gst_structure_get_string(fields, "drm-format");
+  const bool is_drm = g_strcmp0(gst_structure_get_string(fields, "format"), dma_drm) == 0;
+  return is_drm && text != nullptr ? text : "";
+}
+
+std::string fourcc_text(const PixelFormat& format) {
+  std::string text;
+  for (int shift = 0; shift < 32; shift += 8) text += static_cast<char>(format.drm_fourcc >> shift);
+  return text;
+}
+
 Image with_planes(const GstVideoInfo& info, const gsize* offsets, const gint* strides) {
   Image image{std::string(name_of(info.finfo->format)), static_cast<std::uint32_t>(info.width),
               static_cast<std::uint32_t>(info.height)};
+  if (GST_VIDEO_INFO_IS_YUV(&info)) {
+    const auto* names =
+        std::ranges::find(color_names, info.colorimetry.matrix, &ColorNames::matrix);
+    if (names != color_names.end()) image.color = names->color;
+    image.full_range = info.colorimetry.range == GST_VIDEO_COLOR_RANGE_0_255;
+  }
   for (guint plane = 0; plane < info.finfo->n_planes; ++plane) {
     image.planes.push_back({offsets[plane], static_cast<std::uint64_t>(strides[plane])});
   }
@@ -44,14 +80,38 @@ Image with_planes(const GstVideoInfo& info, const gsize* offsets, const gint* st
 }  // namespace
 
 std::optional<GstVideoInfo> image_info(const GstCaps* caps) {
-  GstVideoInfo info;
   if (caps == nullptr || !gst_caps_is_fixed(caps) ||
-      !gst_structure_has_name(gst_caps_get_structure(caps, 0), "video/x-raw") ||
-      !gst_video_info_from_caps(&info, caps) || name_of(info.finfo->format).empty() ||
+      !gst_structure_has_name(gst_caps_get_structure(caps, 0), "video/x-raw")) {
+    return std::nullopt;
+  }
+  const Owned<GstCaps> plain(gst_caps_copy(caps));
+  if (std::string code = drm_format_of(caps); !code.empty()) {
+    code = code.substr(0, code.find(':'));
+    code.resize(4, ' ');
+    const auto found = std::ranges::find(pixel_formats(), code, fourcc_text);
+    if (found == pixel_formats().end()) return std::nullopt;
+    const GstVideoFormat format = format_of({std::string(found->name)});
+    if (format == GST_VIDEO_FORMAT_UNKNOWN) return std::nullopt;
+    gst_caps_set_simple(plain.get(), "format", G_TYPE_STRING, gst_video_format_to_string(format),
+                        nullptr);
+  }
+  GstVideoInfo info;
+  if (!gst_video_info_from_caps(&info, plain.get()) || name_of(info.finfo->format).empty() ||
       info.interlace_mode == GST_VIDEO_INTERLACE_MODE_ALTERNATE) {
     return std::nullopt;
   }
   return info;
+}
+
+std::uint64_t modifier_of(const GstCaps* caps) {
+  const std::string text = drm_format_of(caps);
+  const std::size_t colon = text.find(':');
+  return colon == std::string::npos ? 0 : g_ascii_strtoull(&text[colon + 1], nullptr, 16);
+}
+
+bool has_dma_buf_feature(const GstCaps* caps) {
+  return caps != nullptr && gst_caps_get_size(caps) > 0 &&
+         gst_caps_features_contains(gst_caps_get_features(caps, 0), dma_buf_feature);
 }
 
 Image image_of(const GstVideoInfo& info) { return with_planes(info, info.offset, info.stride); }
@@ -68,9 +128,9 @@ Image without_planes(Image image) {
 
 Result<> describe_image(const Image& image, GstStructure* structure) {
   const GstVideoFormat format = format_of(image);
-  if (format == GST_VIDEO_FORMAT_UNKNOWN || image.modifier != 0 || byte_size(image) > G_MAXINT) {
+  if (format == GST_VIDEO_FORMAT_UNKNOWN || byte_size(image) > G_MAXINT) {
     return fail(Code::unsupported, "GStreamer cannot describe this ", to_string(image),
-                " image: it must be linear and under 2 GiB");
+                " image: it must be raw video, which Bayer is not, and under 2 GiB");
   }
   gst_structure_set_name(structure, "video/x-raw");
   gst_structure_set(structure, "format", G_TYPE_STRING, gst_video_format_to_string(format), "width",
@@ -78,22 +138,61 @@ Result<> describe_image(const Image& image, GstStructure* structure) {
   if (!gst_structure_has_field(structure, "framerate")) {
     gst_structure_set(structure, "framerate", GST_TYPE_FRACTION, 0, 1, nullptr);
   }
+  const auto* names = std::ranges::find(color_names, image.color, &ColorNames::color);
+  if (names != color_names.end() && !gst_structure_has_field(structure, "colorimetry") &&
+      GST_VIDEO_FORMAT_INFO_IS_YUV(gst_video_format_get_info(format))) {
+    GstVideoColorimetry colorimetry{};
+    gst_video_colorimetry_from_string(&colorimetry, names->colorimetry);
+    if (image.full_range) colorimetry.range = GST_VIDEO_COLOR_RANGE_0_255;
+    const Owned<gchar> text(gst_video_colorimetry_to_string(&colorimetry));
+    gst_structure_set(structure, "colorimetry", G_TYPE_STRING, text.get(), nullptr);
+  }
   return {};
 }
 
-void add_video_meta(GstBuffer* buffer, const Image& image) {
+Owned<GstCaps> offers_for(const Image& image, const GstCaps* plain, bool is_dma_buf) {
+  Owned<GstCaps> offers(image.modifier == 0 ? gst_caps_copy(plain) : gst_caps_new_empty());
+  const auto offer_dma_buf = [&] {
+    GstStructure* fields = gst_structure_copy(gst_caps_get_structure(plain, 0));
+    gst_caps_append_structure_full(offers.get(), fields,
+                                   gst_caps_features_from_string(dma_buf_feature));
+    return fields;
+  };
+  if (!is_dma_buf) return offers;
+  std::string code = fourcc_text(**find_format(image.format));
+  if (image.modifier != 0) {
+    code += Owned<gchar>(g_strdup_printf(":0x%016" G_GINT64_MODIFIER "x", image.modifier)).get();
+  }
+  gst_structure_set(offer_dma_buf(), "format", G_TYPE_STRING, dma_drm, "drm-format", G_TYPE_STRING,
+                    code.c_str(), nullptr);
+  if (image.modifier == 0) offer_dma_buf();
+  return offers;
+}
+
+void add_video_meta(GstBuffer* buffer, const Image& image, bool as_dma_drm) {
+  GstVideoFormat format =
+      as_dma_drm ? gst_video_format_from_string(dma_drm) : GST_VIDEO_FORMAT_UNKNOWN;
+  if (format == GST_VIDEO_FORMAT_UNKNOWN) format = format_of(image);
   std::array<gsize, GST_VIDEO_MAX_PLANES> offsets{};
   std::array<gint, GST_VIDEO_MAX_PLANES> strides{};
   for (std::size_t plane = 0; plane < image.planes.size(); ++plane) {
     offsets[plane] = image.planes[plane].offset;
     strides[plane] = static_cast<gint>(image.planes[plane].stride);
   }
-  gst_buffer_add_video_meta_full(buffer, GST_VIDEO_FRAME_FLAG_NONE, format_of(image), image.width,
+  gst_buffer_add_video_meta_full(buffer, GST_VIDEO_FRAME_FLAG_NONE, format, image.width,
                                  image.height, static_cast<guint>(image.planes.size()),
                                  offsets.data(), strides.data());
 }
 
 Result<> copy_pixels(const GstVideoInfo& info, GstBuffer* from, GstBuffer* to) {
+  // GStreamer maps no buffer whose meta says DMA_DRM, so the same memory gets a meta of its own.
+  Owned<GstBuffer> plain;
+  if (const GstVideoMeta* meta = gst_buffer_get_video_meta(from);
+      meta != nullptr && meta->format != info.finfo->format) {
+    plain.reset(gst_buffer_copy_region(from, GST_BUFFER_COPY_MEMORY, 0, static_cast<gsize>(-1)));
+    add_video_meta(plain.get(), image_in(from, info));
+    from = plain.get();
+  }
   GstVideoFrame source;
   GstVideoFrame target;
   bool copied = false;
