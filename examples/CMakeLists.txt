@@ -1,1 +1,2 @@
+include(vulkan/compute.cmake)
 tensorheap_add_folders()

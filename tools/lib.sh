@@ -61,6 +61,9 @@ install_python_packages() {
   [ ${#missing[@]} -gt 0 ] || return 0
   say "installing ${missing[*]}"
   "$venv/bin/pip" install --quiet --no-compile "${missing[@]}"
+  # OpenVINO runs without this, and then reports to nobody.
+  [[ " ${missing[*]} " != *" openvino "* ]] ||
+    "$venv/bin/pip" uninstall --quiet --yes openvino-telemetry
   printf '%s\n' "${missing[@]}" >> "$venv/installed"
 }
 

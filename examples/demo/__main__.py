@@ -89,12 +89,16 @@ def main() -> None:
         mean=options.mean,
         std=options.std,
         bgr=options.bgr,
+        gpu=options.gpu,
+        runtime=options.runtime or "onnxruntime",
     )
     frames = max(60, len(pictures)) if options.frames is None else options.frames
     with running(settings) as pipeline:
         first = printable(options.camera or "source (C++)")
         model = printable(settings.model.name)
-        print(f"{first} -> convert (C++) -> classify (Python, {model})\n", flush=True)
+        converter = "Vulkan" if settings.gpu else "C++"
+        runtime = "OpenVINO" if settings.runtime == "openvino" else "Python"
+        print(f"{first} -> convert ({converter}) -> classify ({runtime}, {model})\n", flush=True)
         show_figures(show_labels(pipeline, settings, given, frames))
         print("\n$ tensorheap ls", flush=True)
         subprocess.run([BIN / "tensorheap", "ls"], check=True)

@@ -1,4 +1,4 @@
-"""The command line. Run by itself, it names the group in deps/ that the arguments need, if any."""
+"""The command line. Run by itself, it names the groups in deps/ that the arguments need."""
 
 import argparse
 import math
@@ -33,6 +33,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--bgr", action="store_true", help="the model wants blue first")
     add("--fps", type=float, help="pictures a second; 0 for no limit (default: 15)")
     add("--frames", type=int, help="how many to classify; 0 for until Ctrl-C (default: 60)")
+    add("--gpu", action="store_true", help="convert and resize in a Vulkan compute shader")
+    add("--runtime", choices=["onnxruntime", "openvino"], help="(default: onnxruntime)")
 
     add = parser.add_argument_group(
         "many cameras",
@@ -56,6 +58,8 @@ def parse_arguments() -> argparse.Namespace:
             parser.error("--classifier and --output go with --cameras")
     elif not 1 <= options.cameras <= MAX_CAMERAS:
         parser.error(f"--cameras must be from 1 to {MAX_CAMERAS}")
+    elif options.gpu or options.runtime:
+        parser.error("--gpu and --runtime cannot be combined with --cameras")
     elif options.camera:
         parser.error("--cameras films pictures, and cannot be combined with --camera")
     elif not options.model and (options.labels or options.mean or options.std or options.bgr):
@@ -67,3 +71,7 @@ if __name__ == "__main__":
     given = parse_arguments()
     if given.cameras and not given.model:
         print("demo-detr")
+    if given.gpu:
+        print("vulkan")
+    if given.runtime == "openvino":
+        print("openvino")

@@ -1,9 +1,9 @@
-"""The third stage: ONNX Runtime reads each tensor in place, and writes into a scores frame."""
+"""The third stage: the runtime reads each tensor in place, and writes into a scores frame."""
 
 import sys
 import time
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy
 from examples.demo.model import ModelInput, open_session
@@ -12,11 +12,27 @@ from examples.demo.trace import Trace
 import tensorheap as th
 from tensorheap.onnxruntime import Session
 
+if TYPE_CHECKING:
+    from tensorheap.openvino import Request
 
-def classify(model_file: Path, policy: Literal["latest", "lossless"]) -> None:
+
+def open_with_openvino(model_file: Path, layout: th.Tensor) -> "Request":
+    import openvino
+
+    from tensorheap.openvino import Request
+
+    core = openvino.Core()
+    graph = core.read_model(model_file)
+    graph.reshape(list(layout.shape))
+    # On some CPUs it would otherwise compute in 16 bits.
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    return Request(core.compile_model(graph, "CPU", settings))
+
+
+def classify(model_file: Path, policy: Literal["latest", "lossless"], runtime: str) -> None:
     session = open_session(model_file)
-    model = Session(session)
     layout = ModelInput.of(session).layout
+    model = open_with_openvino(model_file, layout) if runtime == "openvino" else Session(session)
     # A trial run warms the session, and tells the output's shape even if the model leaves it open.
     output, trial = next(iter(model.run(numpy.zeros(layout.shape, layout.dtype)).items()))
 
@@ -41,6 +57,8 @@ def classify(model_file: Path, policy: Literal["latest", "lossless"]) -> None:
 
 if __name__ == "__main__":
     try:
-        classify(Path(sys.argv[2]), "latest" if sys.argv[1] == "latest" else "lossless")
+        classify(
+            Path(sys.argv[2]), "latest" if sys.argv[1] == "latest" else "lossless", sys.argv[3]
+        )
     except th.Error as error:
         sys.exit(f"classify: {error}")

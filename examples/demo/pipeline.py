@@ -34,6 +34,8 @@ class Settings:
     mean: Sequence[float] | None = None
     std: Sequence[float] | None = None
     bgr: bool = False
+    gpu: bool = False
+    runtime: Literal["onnxruntime", "openvino"] = "onnxruntime"
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,11 @@ class Pipeline:
         source = [BIN / "demo_source", settings.fps, *FRAME_SIZE, *self.staged]
         if settings.camera is not None:
             source = [BIN / "tensorheap", "capture", settings.camera, "--stream", "camera"]
-        python = [sys.executable, "-P", "-m"]
+        classify = [sys.executable, "-P", "-m", "examples.demo.classify"]
+        convert = BIN / ("demo_convert_on_gpu" if settings.gpu else "demo_convert")
         self._commands: dict[str, Sequence[object]] = {
-            "classify": [*python, "examples.demo.classify", settings.policy, settings.model],
-            "convert": [BIN / "demo_convert", settings.policy, *self.converter_words],
+            "classify": [*classify, settings.policy, settings.model, settings.runtime],
+            "convert": [convert, settings.policy, *self.converter_words],
             "source": source,
         }
         self.stages: dict[str, subprocess.Popen[bytes]] = {}

@@ -18,8 +18,9 @@ Result<> run(std::span<char*> words) {
   }
   const double fps = std::atof(words[0]);
   const auto period = Timeout(fps > 0 ? static_cast<Timeout::rep>(1e9 / fps) : 0);
-  const Image nv12{"NV12", static_cast<std::uint32_t>(std::atoi(words[1])),
-                   static_cast<std::uint32_t>(std::atoi(words[2]))};
+  Image nv12{"NV12", static_cast<std::uint32_t>(std::atoi(words[1])),
+             static_cast<std::uint32_t>(std::atoi(words[2]))};
+  nv12.color = Color::bt601;
   const auto pictures = words.subspan(3);
 
   TH_ASSIGN(Client client, connect({.name = "source", .timeout = forever}));

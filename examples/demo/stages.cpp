@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -23,32 +24,24 @@ constexpr int argb_size = 4;
 constexpr std::size_t channels = 3;
 constexpr std::size_t pixel_values = 256;
 
-Result<> to_argb(const Image& image, const std::byte* pixels, std::uint8_t* argb) {
-  std::array<const std::uint8_t*, max_planes> data{};
-  std::array<int, max_planes> stride{};
-  for (std::size_t index = 0; index < image.planes.size(); ++index) {
-    data.at(index) = reinterpret_cast<const std::uint8_t*>(pixels + image.planes[index].offset);
-    stride.at(index) = static_cast<int>(image.planes[index].stride);
+/// The pixels, of `count` from `first`, that the one at `place` of `places` stands for.
+std::pair<std::uint32_t, std::uint32_t> box(std::uint32_t first, std::uint32_t count,
+                                            std::uint32_t place, std::uint32_t places) {
+  const std::uint32_t from = first + place * count / places;
+  return {from, std::max(first + (place + 1) * count / places, from + 1)};
+}
+
+double mean_of(const std::byte* pixels, const Component& samples,
+               std::pair<std::uint32_t, std::uint32_t> columns,
+               std::pair<std::uint32_t, std::uint32_t> rows) {
+  unsigned sum = 0;
+  for (std::size_t y = rows.first; y < rows.second; ++y) {
+    const std::byte* const row = pixels + samples.offset + (y >> samples.y_shift) * samples.stride;
+    for (std::size_t x = columns.first; x < columns.second; ++x) {
+      sum += std::to_integer<unsigned>(row[(x >> samples.x_shift) * samples.step]);
+    }
   }
-  const auto width = static_cast<int>(image.width);
-  const auto height = static_cast<int>(image.height);
-  const auto with = [&](auto convert, auto... planes) -> Result<> {
-    convert(planes..., argb, width * argb_size, width, height);
-    return {};
-  };
-  const std::string& format = image.format;
-  if (format == "NV12") return with(libyuv::NV12ToARGB, data[0], stride[0], data[1], stride[1]);
-  if (format == "NV21") return with(libyuv::NV21ToARGB, data[0], stride[0], data[1], stride[1]);
-  if (format == "I420") {
-    return with(libyuv::I420ToARGB, data[0], stride[0], data[1], stride[1], data[2], stride[2]);
-  }
-  if (format == "YUYV") return with(libyuv::YUY2ToARGB, data[0], stride[0]);
-  if (format == "UYVY") return with(libyuv::UYVYToARGB, data[0], stride[0]);
-  if (format == "RGB") return with(libyuv::RAWToARGB, data[0], stride[0]);
-  if (format == "BGR") return with(libyuv::RGB24ToARGB, data[0], stride[0]);
-  if (format == "GRAY8") return with(libyuv::J400ToARGB, data[0], stride[0]);
-  return fail(Code::unsupported, "cannot convert ", to_string(image),
-              ". The demo takes NV12, NV21, I420, YUYV, UYVY, RGB, BGR and GRAY8");
+  return static_cast<double>(sum) / ((columns.second - columns.first) * (rows.second - rows.first));
 }
 
 }  // namespace
@@ -77,72 +70,61 @@ Result<Converter> Converter::parse(std::span<const char* const> words) {
     return fail(Code::invalid_argument, "expected DTYPE nchw|nhwc rgb|bgr WIDTH HEIGHT TABLE");
   }
   Converter converter;
-  TH_ASSIGN(converter.dtype_, parse_dtype(words[0]));
-  converter.channels_first_ = std::string_view(words[1]) == "nchw";
-  converter.bgr_ = std::string_view(words[2]) == "bgr";
-  converter.width_ = static_cast<std::uint32_t>(std::atoi(words[3]));
-  converter.height_ = static_cast<std::uint32_t>(std::atoi(words[4]));
-  TH_TRY(complete(Image{"BGRA", converter.width_, converter.height_}));
+  TH_ASSIGN(converter.dtype, parse_dtype(words[0]));
+  converter.channels_first = std::string_view(words[1]) == "nchw";
+  converter.bgr = std::string_view(words[2]) == "bgr";
+  converter.width = static_cast<std::uint32_t>(std::atoi(words[3]));
+  converter.height = static_cast<std::uint32_t>(std::atoi(words[4]));
+  TH_TRY(complete(Image{"BGRA", converter.width, converter.height}));
   std::ifstream file(words[5], std::ios::binary);
-  converter.table_.assign(std::istreambuf_iterator<char>(file), {});
-  if (converter.table_.size() != channels * pixel_values * element_size(converter.dtype_)) {
+  converter.table.assign(std::istreambuf_iterator<char>(file), {});
+  if (converter.table.size() != channels * pixel_values * element_size(converter.dtype)) {
     return fail(Code::bad_file, quote(words[5]), " does not hold 3 x 256 elements of ", words[0]);
   }
   return converter;
 }
 
 Tensor Converter::layout() const {
-  if (channels_first_) return {{1, channels, height_, width_}, dtype_};
-  return {{1, height_, width_, channels}, dtype_};
+  if (channels_first) return {{1, channels, height, width}, dtype};
+  return {{1, height, width, channels}, dtype};
 }
 
-Result<> Converter::convert(const Image& image, const std::byte* pixels, std::byte* tensor) {
-  const std::size_t stride = std::size_t{image.width} * argb_size;
-  full_.resize(stride * image.height);
-  scaled_.resize(std::size_t{width_} * height_ * argb_size);
-  TH_TRY(to_argb(image, pixels, full_.data()));
-
-  // The largest part of the frame that has the model's proportions.
-  const auto columns =
-      std::clamp<std::size_t>(std::size_t{image.height} * width_ / height_, 1, image.width);
-  const auto rows =
-      std::clamp<std::size_t>(std::size_t{image.width} * height_ / width_, 1, image.height);
-  const std::size_t corner =
-      (image.height - rows) / 2 * stride + (image.width - columns) / 2 * argb_size;
-  libyuv::ARGBScale(full_.data() + corner, static_cast<int>(stride), static_cast<int>(columns),
-                    static_cast<int>(rows), scaled_.data(), static_cast<int>(width_) * argb_size,
-                    static_cast<int>(width_), static_cast<int>(height_), libyuv::kFilterBox);
-
-  switch (element_size(dtype_)) {
-    case 1:
-      fill<1>(tensor);
-      return {};
-    case 2:
-      fill<2>(tensor);
-      return {};
-    case 4:
-      fill<4>(tensor);
-      return {};
-    case 8:
-      fill<8>(tensor);
-      return {};
-    default:
-      return fail(Code::unsupported, "pixels cannot be ", to_string(dtype_));
+Result<std::array<Component, 3>> Converter::samples_of(const Image& image) {
+  auto components = components_of(image);
+  if (!components) {
+    return fail(Code::unsupported, "cannot convert ", to_string(image),
+                ". The demo takes linear YUV, RGB and gray, but not RGB565 or Bayer");
   }
+  TH_ASSIGN(const PixelFormat* const format, find_format(image.format));
+  for (Component& one : *components) one.offset += element_size(format->sample) - 1;
+  return *components;
 }
 
-template <std::size_t ElementSize>
-void Converter::fill(std::byte* tensor) const {
-  const std::size_t pixels = std::size_t{width_} * height_;
-  const std::size_t step = (channels_first_ ? 1 : channels) * ElementSize;
-  for (std::size_t channel = 0; channel < channels; ++channel) {
-    const std::uint8_t* const from = scaled_.data() + (bgr_ ? channel : 2 - channel);
-    const char* const values = table_.data() + channel * pixel_values * ElementSize;
-    std::byte* const to = tensor + channel * (channels_first_ ? pixels : 1) * ElementSize;
-    for (std::size_t pixel = 0; pixel < pixels; ++pixel) {
-      std::memcpy(to + pixel * step, values + from[pixel * argb_size] * ElementSize, ElementSize);
+Crop Converter::crop_of(const Image& image) const {
+  const auto columns = std::clamp<std::uint32_t>(image.height * width / height, 1, image.width);
+  const auto rows = std::clamp<std::uint32_t>(image.width * height / width, 1, image.height);
+  return {(image.width - columns) / 2, (image.height - rows) / 2, columns, rows};
+}
+
+Result<> Converter::convert(const Image& image, const std::byte* pixels, std::byte* tensor) const {
+  TH_ASSIGN(const auto samples, samples_of(image));
+  const YuvMatrix matrix = YuvMatrix::of(image);
+  const Crop crop = crop_of(image);
+  const std::size_t size = element_size(dtype);
+  const std::size_t count = std::size_t{width} * height;
+  for (std::uint32_t pixel = 0; pixel < count; ++pixel) {
+    const auto columns = box(crop.left, crop.columns, pixel % width, width);
+    const auto rows = box(crop.top, crop.rows, pixel / width, height);
+    const auto mean = [&](std::size_t one) { return mean_of(pixels, samples[one], columns, rows); };
+    const std::array<double, channels> rgb = matrix.to_rgb(mean(0), mean(1), mean(2));
+    for (std::size_t channel = 0; channel < channels; ++channel) {
+      const auto value = std::lround(std::clamp(rgb[bgr ? 2 - channel : channel], 0.0, 255.0));
+      const std::size_t element =
+          channels_first ? channel * count + pixel : pixel * channels + channel;
+      std::memcpy(tensor + element * size, &table[(channel * pixel_values + value) * size], size);
     }
   }
+  return {};
 }
 
 int report(const char* stage, const Result<>& outcome) {

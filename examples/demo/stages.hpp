@@ -7,40 +7,45 @@
 #include <string>
 #include <vector>
 
-#include "tensorheap/layout.hpp"
+#include "tensorheap/color.hpp"
 
 namespace demo {
 
-/// Decodes a picture of the same size as `image`, which is NV12, into `pixels`.
+/// Decodes a picture of the same size as `image`, which is NV12 in BT.601, into `pixels`.
 tensorheap::Result<> load_picture(const std::string& path, const tensorheap::Image& image,
                                   std::byte* pixels);
 
-/// Turns frames into a model's input.
-class Converter {
- public:
+/// A part of an image.
+struct Crop {
+  std::uint32_t left = 0;
+  std::uint32_t top = 0;
+  std::uint32_t columns = 0;
+  std::uint32_t rows = 0;
+};
+
+/// Turns frames into a model's input. convert.comp does the same on a GPU.
+struct Converter {
   /// `words` are DTYPE nchw|nhwc rgb|bgr WIDTH HEIGHT TABLE. The file TABLE holds, for each of the
   /// model's three channels, the element that stands for each of a pixel's 256 values.
   static tensorheap::Result<Converter> parse(std::span<const char* const> words);
+  /// Where the top 8 bits of its samples are.
+  static tensorheap::Result<std::array<tensorheap::Component, 3>> samples_of(
+      const tensorheap::Image& image);
 
   [[nodiscard]] tensorheap::Tensor layout() const;
+  /// The largest part of the image's middle that has the model's proportions.
+  [[nodiscard]] Crop crop_of(const tensorheap::Image& image) const;
 
-  /// Scales the middle of `image` into `tensor`.
+  /// Each pixel of `tensor` is the mean of its box of the crop, in the image's own colour.
   tensorheap::Result<> convert(const tensorheap::Image& image, const std::byte* pixels,
-                               std::byte* tensor);
+                               std::byte* tensor) const;
 
- private:
-  template <std::size_t ElementSize>
-  void fill(std::byte* tensor) const;
-
-  tensorheap::DType dtype_ = tensorheap::DType::float32;
-  bool channels_first_ = true;
-  bool bgr_ = false;
-  std::uint32_t width_ = 0;
-  std::uint32_t height_ = 0;
-  std::vector<char> table_;
-  // libyuv's "ARGB", which is B, G, R, A in memory.
-  std::vector<std::uint8_t> full_;
-  std::vector<std::uint8_t> scaled_;
+  tensorheap::DType dtype = tensorheap::DType::float32;
+  bool channels_first = true;
+  bool bgr = false;
+  std::uint32_t width = 0;
+  std::uint32_t height = 0;
+  std::vector<char> table;
 };
 
 /// A stage's exit status, after printing its error if it has one.

@@ -5,7 +5,7 @@ set -euo pipefail
 source "$(dirname "$0")/../lib.sh"
 cd "$root"
 
-need bench
+need bench vulkan
 case " $* " in
   *" --no-run "* | *" --help "* | *" -h "*) ;;
   *) ./dev build ;;

@@ -10,7 +10,7 @@ if [ "${1:-}" = --fix ]; then
   fix=true
   shift
 fi
-need build lint
+need build lint vulkan
 
 mapfile -t files < <(git ls-files --cached --others --exclude-standard -- "$@")
 cpp=() python=() typed=() shell=()

@@ -5,12 +5,12 @@ set -euo pipefail
 source "$(dirname "$0")/../lib.sh"
 cd "$root"
 
-labels=quick markers="not full and not vm" groups=(build test demo)
+labels=quick markers="not full and not vm" groups=(build test demo vulkan)
 case ${1:-} in
   "") ;;
   --full)
     labels="quick|full" markers="not vm"
-    groups+=(sanitize test-full)
+    groups+=(sanitize test-full gstreamer openvino)
     export TENSORHEAP_SKIPS_FAIL=1
     ;;
   *) die "usage: ./dev test [--full]" ;;

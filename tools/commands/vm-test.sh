@@ -16,7 +16,7 @@ Runs the device tests on real kernel drivers, in QEMU.
                   On this kernel a test that skips is a failure
   --kernel arm64  Debian 13's, or with arm64-16k that of 16 KiB pages. They have no dma-heap.
                   It cross-builds, and runs the tests of heaps and capture
-  --full          also run the slow tests: systemd, the CLI's totals, the demo and GStreamer
+  --full          also run the slow tests: systemd, the CLI's totals, the demo, GStreamer, Vulkan
   -- COMMAND...   run this in the guest instead of the tests
 USAGE
 }
@@ -26,7 +26,7 @@ while [ $# -gt 0 ]; do
   case $1 in
     --kernel) kernel=${2:-} && shift ;;
     --kernel=*) kernel=${1#*=} ;;
-    --full) job+=(--full) groups+=(demo test-full) ;;
+    --full) job+=(--full) groups+=(demo test-full gstreamer vulkan openvino) ;;
     --) job=("${@:2}") && break ;;
     -h | --help) usage && exit ;;
     *) usage >&2 && exit 2 ;;
@@ -48,6 +48,7 @@ if [ "${job[*]}" = "bash tools/vm/run-tests.sh" ]; then
   build release vm_tests
 else
   build release
+  bash tools/vm/mesa.sh
   # The guest cannot keep bytecode, and would take minutes to compile it.
   env -u PYTHONDONTWRITEBYTECODE "$venv/bin/python" -m pytest -m vm --collect-only -q > /dev/null
 fi

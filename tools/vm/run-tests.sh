@@ -15,7 +15,9 @@ for program in heaps_test vm_test; do
 done
 if [ "${1:-}" = --full ]; then
   pytest=(build/venv/bin/python -m pytest -p no:cacheprovider -m vm)
-  "${pytest[@]}" tests/integration/cli/test_kernel.py tests/integration/reuse/test_dma_bufs.py \
+  export VK_ICD_FILENAMES=$PWD/build/mesa/lavapipe.json
+  build/release/bin/vm_vulkan_test || status=1
+  "${pytest[@]}" tests/integration/cli/test_{kernel,capture}.py tests/integration/reuse/test_dma_bufs.py \
     tests/integration/demo tests/integration/gstreamer || status=1
   bash tools/vm/with-service.sh "${pytest[@]}" tests/system/systemd || status=1
 fi

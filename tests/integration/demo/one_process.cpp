@@ -9,7 +9,7 @@ using namespace tensorheap;
 Result<> run_stages(const char* path, const Image& nv12, std::span<const char* const> words,
                     std::byte* tensor) {
   TH_ASSIGN(const Layout layout, complete(nv12));
-  TH_ASSIGN(demo::Converter converter, demo::Converter::parse(words));
+  TH_ASSIGN(const demo::Converter converter, demo::Converter::parse(words));
   std::vector<std::byte> frame(byte_size(layout));
   TH_TRY(demo::load_picture(path, std::get<Image>(layout), frame.data()));
   return converter.convert(std::get<Image>(layout), frame.data(), tensor);

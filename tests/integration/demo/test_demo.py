@@ -1,17 +1,15 @@
 import ctypes
-import fcntl
 import os
 import re
-import struct
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
 from PIL import Image
+from support import vivid
 from support.daemon import BIN, BUILD, ROOT
 
 sys.path.insert(0, str(ROOT))
@@ -108,11 +106,8 @@ def test_users_own_model_labels_and_pictures(corpus):
 
 @pytest.mark.vm
 def test_a_green_picture_from_a_real_camera_driver_is_called_green(tmp_path):
-    set_control, vivid_test_pattern, green = 0xC008561C, 0x00F0F000, 8
-    names = Path("/sys/class/video4linux").glob("*/name")
-    (node,) = (f"/dev/{one.parent.name}" for one in names if "vivid-000" in one.read_text())
-    with open(node) as camera:
-        fcntl.ioctl(camera, set_control, struct.pack("Ii", vivid_test_pattern, green))
+    node = vivid.node()
+    vivid.show(vivid.GREEN)
     model = mean_colour_model(tmp_path / "model.onnx", [1, 3, 8, 8])
     labels = tmp_path / "labels.txt"
     labels.write_text("red\ngreen\nblue\n")

@@ -29,3 +29,24 @@ def test_the_quick_tests_pass():
 
 def test_the_demo_runs():
     assert "frames" in in_debian_13("./dev", "demo")
+
+
+def built_with(groups, script):
+    return in_debian_13(
+        "bash", "-ec", f"source tools/lib.sh; need build test {groups}; ./dev build; {script}"
+    )
+
+
+def test_the_elements_pass_on_gstreamer_1_26():
+    tests = "build/venv/bin/python -m pytest -m 'not vm' tests/integration/gstreamer"
+    output = built_with("gstreamer", f"gst-launch-1.0 --version; TENSORHEAP_SKIPS_FAIL=1 {tests}")
+    assert "GStreamer 1.26" in output and " passed" in output.splitlines()[-1]
+
+
+def test_libcameras_virtual_camera_captures_into_a_stream():
+    check = "build/venv/bin/python tests/system/elsewhere/virtual_camera.py"
+    programs = "build/release/bin"
+    output = built_with(
+        "libcamera", f"{programs}/tensorheap run -- {check} {programs}/example_libcamera"
+    )
+    assert "('NV12', 640, 480) 20 frames with bars" in output

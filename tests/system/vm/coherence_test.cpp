@@ -168,5 +168,48 @@ TEST_F(FenceErrors, AFrameWhoseDeviceFailedIsNotRead) {
   EXPECT_THAT(message_of(frame.read(patience)), ::testing::HasSubstr("fence"));
 }
 
+using ImplicitFences = InVm;
+
+/// As a GPU's driver does for work that reads or writes the buffer.
+void attach(const Fence& fence, const MemoryHandle& buffer, std::uint32_t access) {
+  const dma_buf_import_sync_file work{access, fence.fd()};
+  must_ioctl(must(buffer.fd()), DMA_BUF_IOCTL_IMPORT_SYNC_FILE, &work);
+}
+
+TEST_F(ImplicitFences, ABufferThatADeviceStillReadsIsNotAcquired) {
+  Client client = common_daemon().connect();
+  Publisher publisher = must(client.publish("s", Blob{100}, {.heap = "dma:system"}));
+  Subscriber subscriber = must(client.subscribe("s"));
+  send_filled(publisher, 1);
+  Frame frame = must(subscriber.receive(patience));
+  const std::string busy = frame.id();
+  const Fence fence;
+  attach(fence, frame, DMA_BUF_SYNC_READ);
+  frame.release();
+  const auto comes_round = [&] {
+    OutgoingFrame next = must(publisher.acquire(patience));
+    const bool same = next.id() == busy;
+    must(next.send());
+    return same;
+  };
+  for (int round = 0; round < 20; ++round) EXPECT_FALSE(comes_round());
+  fence.signal();
+  EXPECT_TRUE(eventually(comes_round));
+}
+
+TEST_F(ImplicitFences, AReadWaitsForADeviceThatStillWritesAndKeepsToItsTimeout) {
+  Client client = common_daemon().connect();
+  Publisher publisher = must(client.publish("s", Blob{100}, {.heap = "dma:system"}));
+  Subscriber subscriber = must(client.subscribe("s"));
+  OutgoingFrame outgoing = must(publisher.acquire(patience));
+  const Fence fence;
+  attach(fence, outgoing, DMA_BUF_SYNC_WRITE);
+  must(outgoing.send());
+  const Frame frame = must(subscriber.receive(patience));
+  EXPECT_EQ(code_of(frame.read(a_moment)), Code::timeout);
+  fence.signal();
+  EXPECT_EQ(message_of(frame.read(patience)), "no error");
+}
+
 }  // namespace
 }  // namespace tensorheap::testing

@@ -12,7 +12,6 @@ namespace {
 
 using ::testing::AllOf;
 using ::testing::HasSubstr;
-using ::testing::IsEmpty;
 using ::testing::SizeIs;
 
 using HeapChoice = InVm;
@@ -57,8 +56,10 @@ TEST_F(HeapChoice, WithOnlyTheSystemHeapsNeedsAreMetOrRefusedButNeverBroken) {
       must(client.allocate(1 << 20, {.needs = {.caching = Caching::prefer_uncached}}));
   EXPECT_EQ(uncached.heap(), "dma:system-uncached");
   EXPECT_FALSE(uncached.traits().cached);
+  take_syncs();
   fill_with(uncached, 1);
-  EXPECT_THAT(take_syncs(), IsEmpty());
+  // A sync also waits for devices, and drains the CPU's write buffers.
+  EXPECT_THAT(take_syncs(), SizeIs(2));
 }
 
 TEST_F(HeapChoice, WhoPrefersUncachedButGetsCachedIsToldAndGetsSyncs) {

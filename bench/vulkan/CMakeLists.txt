@@ -1,0 +1,5 @@
+if(TARGET example_compute)
+  add_executable(bench_vulkan main.cpp)
+  target_include_directories(bench_vulkan PRIVATE ..)
+  target_link_libraries(bench_vulkan PRIVATE example_compute add_shader)
+endif()

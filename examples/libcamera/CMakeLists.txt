@@ -1,0 +1,5 @@
+pkg_check_modules(libcamera QUIET IMPORTED_TARGET libcamera>=0.4)
+if(libcamera_FOUND)
+  add_executable(example_libcamera capture.cpp)
+  target_link_libraries(example_libcamera PRIVATE tensorheap::client PkgConfig::libcamera)
+endif()
