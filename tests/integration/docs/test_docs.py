@@ -11,7 +11,7 @@ from support.daemon import BUILD, ROOT
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 FENCE = re.compile(r"^```(.*?)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # A snippet that names one of these needs what only `./dev test --full` installs.
-HEAVY = re.compile(r"torch|litert|tensorheap/onnxruntime")
+HEAVY = re.compile(r"torch|litert|openvino|tensorheap/onnxruntime")
 
 
 def snippets(*languages):
