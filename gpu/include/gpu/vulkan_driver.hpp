@@ -15,31 +15,52 @@
 
 namespace tensorheap::vulkan_driver {
 
-#define TH_VULKAN_CALLS(CALL)                                                                    \
-  CALL(vkAllocateCommandBuffers)                                                                 \
-  CALL(vkAllocateMemory)                                                                         \
-  CALL(vkBeginCommandBuffer) CALL(vkBindBufferMemory) CALL(vkBindImageMemory) CALL(              \
-      vkCmdFillBuffer) CALL(vkCmdPipelineBarrier) CALL(vkCreateBuffer) CALL(vkCreateCommandPool) \
-      CALL(vkCreateDevice) CALL(vkCreateFence) CALL(vkCreateImage) CALL(vkCreateSemaphore) CALL( \
-          vkDestroyBuffer) CALL(vkDestroyCommandPool) CALL(vkDestroyDevice) CALL(vkDestroyFence) \
-          CALL(vkDestroyImage) CALL(vkDestroyInstance) CALL(vkDestroySemaphore)                  \
-              CALL(vkDeviceWaitIdle) CALL(vkEndCommandBuffer) CALL(                              \
-                  vkEnumerateDeviceExtensionProperties) CALL(vkEnumeratePhysicalDevices)         \
-                  CALL(vkFreeMemory) CALL(vkGetBufferMemoryRequirements) CALL(vkGetDeviceQueue)  \
-                      CALL(vkGetImageMemoryRequirements) CALL(vkGetImageSubresourceLayout)       \
-                          CALL(vkGetMemoryFdKHR) CALL(vkGetMemoryFdPropertiesKHR)                \
-                              CALL(vkGetMemoryHostPointerPropertiesEXT)                          \
-                                  CALL(vkGetPhysicalDeviceExternalBufferProperties)              \
-                                      CALL(vkGetPhysicalDeviceExternalSemaphoreProperties)       \
-                                          CALL(vkGetPhysicalDeviceImageFormatProperties2)        \
-                                              CALL(vkGetPhysicalDeviceMemoryProperties)          \
-                                                  CALL(vkGetPhysicalDeviceProperties2) CALL(     \
-                                                      vkGetPhysicalDeviceQueueFamilyProperties)  \
-                                                      CALL(vkGetSemaphoreFdKHR)                  \
-                                                          CALL(vkImportSemaphoreFdKHR)           \
-                                                              CALL(vkQueueSubmit)                \
-                                                                  CALL(vkQueueWaitIdle)          \
-                                                                      CALL(vkWaitForFences)
+// clang-format off
+#define TH_VULKAN_CALLS(CALL) \
+  CALL(vkAllocateCommandBuffers) \
+  CALL(vkAllocateMemory) \
+  CALL(vkBeginCommandBuffer) \
+  CALL(vkBindBufferMemory) \
+  CALL(vkBindImageMemory) \
+  CALL(vkCmdFillBuffer) \
+  CALL(vkCmdPipelineBarrier) \
+  CALL(vkCreateBuffer) \
+  CALL(vkCreateCommandPool) \
+  CALL(vkCreateDevice) \
+  CALL(vkCreateFence) \
+  CALL(vkCreateImage) \
+  CALL(vkCreateSemaphore) \
+  CALL(vkDestroyBuffer) \
+  CALL(vkDestroyCommandPool) \
+  CALL(vkDestroyDevice) \
+  CALL(vkDestroyFence) \
+  CALL(vkDestroyImage) \
+  CALL(vkDestroyInstance) \
+  CALL(vkDestroySemaphore) \
+  CALL(vkDeviceWaitIdle) \
+  CALL(vkEndCommandBuffer) \
+  CALL(vkEnumerateDeviceExtensionProperties) \
+  CALL(vkEnumeratePhysicalDevices) \
+  CALL(vkFreeMemory) \
+  CALL(vkGetBufferMemoryRequirements) \
+  CALL(vkGetDeviceQueue) \
+  CALL(vkGetImageMemoryRequirements) \
+  CALL(vkGetImageSubresourceLayout) \
+  CALL(vkGetMemoryFdKHR) \
+  CALL(vkGetMemoryFdPropertiesKHR) \
+  CALL(vkGetMemoryHostPointerPropertiesEXT) \
+  CALL(vkGetPhysicalDeviceExternalBufferProperties) \
+  CALL(vkGetPhysicalDeviceExternalSemaphoreProperties) \
+  CALL(vkGetPhysicalDeviceImageFormatProperties2) \
+  CALL(vkGetPhysicalDeviceMemoryProperties) \
+  CALL(vkGetPhysicalDeviceProperties2) \
+  CALL(vkGetPhysicalDeviceQueueFamilyProperties) \
+  CALL(vkGetSemaphoreFdKHR) \
+  CALL(vkImportSemaphoreFdKHR) \
+  CALL(vkQueueSubmit) \
+  CALL(vkQueueWaitIdle) \
+  CALL(vkWaitForFences)
+// clang-format on
 
 /// The call of an extension may be used only if that is enabled.
 struct Calls {
