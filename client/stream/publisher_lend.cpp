@@ -136,7 +136,7 @@ Result<> PublisherState::take_back(const Buffer& buffer, const TakeBackOptions& 
   end_call(lock);
   if (lock) lock.unlock();
   TH_TRY(back);
-  const Result<> idle = (*memory)->memory().await_devices(true, deadline);
+  Result<> idle = (*memory)->memory().await_devices(true, deadline);
   if (idle || idle.error().code != Code::timeout) return idle;
   return fail(Code::timeout, "a device is still using buffer ", buffer.id(), " after ",
               human_time(options.timeout), ", by the dma-buf's own fence");

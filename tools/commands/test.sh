@@ -26,6 +26,10 @@ if [ -n "${TENSORHEAP_SKIPS_FAIL:-}" ] && grep -q '(Skipped)' build/ctest.log; t
   failed+=("ctest (a skip is a failure in this run)")
 fi
 "$venv/bin/python" -m pytest -m "$markers" --durations=10 || failed+=(pytest)
-[ "$labels" = quick ] || ./dev sanitize || failed+=(sanitizers)
+if [ "$labels" != quick ]; then
+  ./dev sanitize || failed+=(sanitizers)
+  ./dev fuzz 3 || failed+=(fuzzers)
+  ./dev vm-test --full || failed+=(vm-test)
+fi
 [ ${#failed[@]} = 0 ] || die "tests failed: ${failed[*]}"
 say "all tests passed"

@@ -52,4 +52,5 @@ else
   # The guest cannot keep bytecode, and would take minutes to compile it.
   env -u PYTHONDONTWRITEBYTECODE "$venv/bin/python" -m pytest -m vm --collect-only -q > /dev/null
 fi
+[ "${job[-1]}" != --full ] || export TENSORHEAP_VM_TIMEOUT=${TENSORHEAP_VM_TIMEOUT:-2400}
 exec bash tools/vm/boot.sh "$kernel" "${job[@]}"
