@@ -161,8 +161,11 @@ Result<Buffer> BufferTable::import_fds(std::span<const int> fds, Layout layout,
   request.name = draft.text(options.name);
   request.contiguous = options.contiguous;
   request.below_4gib = options.below_4gib;
+  // Fewer than were given, if planes share one.
+  std::vector<int> distinct(copies.size());
+  std::ranges::transform(copies, distinct.begin(), &UniqueFd::get);
   TH_ASSIGN(Grant grant,
-            read_grant(session->call({.method = "Import", .fds = fds}, draft, request)));
+            read_grant(session->call({.method = "Import", .fds = distinct}, draft, request)));
   grant.fds = std::move(copies);
   return adopt(*session, std::move(grant), std::make_shared<HeldBuffer>());
 }

@@ -82,7 +82,7 @@ def test_a_kept_blob_goes_to_standard_output_up_to_its_used_size(client):
 
 
 def test_packed_images_in_every_byte_order(client, dump):
-    for format in [name for name in th.pixel_formats() if "R" in name and "GRAY" not in name]:
+    for format in [name for name in th.pixel_formats() if set(name) <= set("RGBAX")]:
         array = noise((5, 7, len(format)))
         buffer = filled(client, th.Image(format, 7, 5), array, needs=PADDED)
         order = [format.index(channel) for channel in "RGBA" if channel in format]

@@ -24,12 +24,12 @@ def functions_of(source):
 
 
 def own_names():
-    """The private modules, functions and methods that one of our files may take from another."""
+    """The private modules, classes and functions that one of our files may take from another."""
     names = {path.stem for path in BINDINGS.glob("tensorheap/*")}
     for path in BINDINGS.glob("tensorheap/*.py"):
         names |= functions_of(path.read_text())
     for path in NATIVE:
-        names.update(re.findall(r'\.def\w*\(\s*"(\w+)"', path.read_text()))
+        names.update(re.findall(r'(?:\.def\w*\(|class_<\w+>\(module,)\s*"(\w+)"', path.read_text()))
     return names
 
 

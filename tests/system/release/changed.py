@@ -46,6 +46,11 @@ CHANGED = [
         "is short of memory. That call now goes on fd.sock, so the daemon has one socket fewer.",
     ),
     Changed(
+        "tests/cli/test_dump.py::test_packed_images_in_every_byte_order",
+        "both",
+        "It takes each format with an R in its name for a byte order. RGB565 and Bayer are not.",
+    ),
+    Changed(
         "GivenPool.HandsOutEachBufferUnderItsIndex",
         "both",
         "It expects a pool of 3 to refuse depth 2 and hold 1. In a given pool, a `latest` queue "
