@@ -45,7 +45,7 @@ std::optional<std::string> find_program(const std::string& name) {
     folders.emplace_back(folder);
   }
   for (const fs::path& folder : folders) {
-    const fs::path program = folder / name;
+    fs::path program = folder / name;
     if (fs::is_regular_file(program, ignored) && access(program.c_str(), X_OK) == 0) return program;
   }
   return std::nullopt;

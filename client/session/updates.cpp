@@ -93,6 +93,7 @@ void UpdateQueue::set_membership(const wire::PublisherUpdate& update) {
   Membership& now = merged_.membership.emplace();
   now.pool.assign(update.pool, update.pool + update.n_pool);
   now.generation = update.generation;
+  now.needs = wire::read(update.pool_needs);
   for (const auto* entry : std::span(update.subscribers, update.n_subscribers)) {
     now.subscribers[entry->link] = {.forwarded = entry->forwarded,
                                     .needs = wire::read(entry->needs),

@@ -79,6 +79,7 @@ struct Terms {
 struct Membership {
   std::vector<std::uint64_t> pool;
   std::uint64_t generation = 0;
+  Needs needs;
   /// By link.
   std::unordered_map<std::uint64_t, Terms> subscribers;
 };

@@ -4,6 +4,7 @@ namespace tensorheap::detail {
 
 void FramePool::update(const Membership& now, BuffersById& fresh, std::uint32_t daemon_revision) {
   daemon_resends_ = daemon_revision >= 1;
+  needs_ = now.needs;
   // A pool of another generation does not meet the needs that made the daemon replace it.
   const bool replaced =
       std::exchange(generation_, now.generation) != now.generation || daemon_revision == 0;

@@ -63,6 +63,8 @@ class FramePool {
   [[nodiscard]] const Slot& operator[](std::uint32_t slot) const { return slots_[slot]; }
   [[nodiscard]] std::uint32_t size() const { return static_cast<std::uint32_t>(slots_.size()); }
   [[nodiscard]] bool is_given() const { return given_size_ > 0; }
+  /// What it was made for.
+  [[nodiscard]] const Needs& needs() const { return needs_; }
 
   // A hand-off.
 
@@ -202,6 +204,7 @@ class FramePool {
   /// For the buffers that are yet to come.
   std::optional<PromisedFds> promised_;
   std::uint64_t generation_ = 0;
+  Needs needs_;
   /// The daemon sends a given buffer again once nobody reads it.
   bool daemon_resends_ = false;
   std::uint32_t swept_at_ = 0;

@@ -1,5 +1,6 @@
 // PublisherState: sending buffers that belong to the program, and not to the pool.
 #include "buffer/buffer_table.hpp"
+#include "layout/fit.hpp"
 #include "stream/process_endpoints.hpp"
 #include "stream/publisher_state.hpp"
 
@@ -67,6 +68,14 @@ Result<std::uint64_t> PublisherState::lend(const Buffer& buffer, const SendOptio
       if (!need) continue;
       return fail(Code::conflict, "cannot lend buffer ", buffer.id(), ": the subscriber ",
                   link->end().peer, " needs ", *need, ". Send a copy");
+    }
+    const Description& lent = memory->description();
+    if (const auto need = unmet_by_buffer(
+            pool_.needs(),
+            {lent.heap, lent.traits, lent.address_alignment, lent.bounds(), lent.capacity})) {
+      return fail(Code::conflict, "cannot lend buffer ", buffer.id(), ": the publisher of ",
+                  quote(name), ", or someone whom its frames are forwarded to, needs ", *need,
+                  ". Send a copy");
     }
     return can_forward(memory, false);
   };

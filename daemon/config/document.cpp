@@ -57,7 +57,8 @@ Result<std::uint64_t> percentage_of_ram(std::string_view written) {
   const auto [end, error] =
       std::from_chars(text.data(), text.data() + text.size(), percent, std::chars_format::fixed);
   const std::string_view sign = without_blanks(text.substr(end - text.data()));
-  if (error != std::errc() || sign != "%" || !(percent >= 0 && percent <= 100)) {
+  const bool in_range = percent >= 0 && percent <= 100;
+  if (error != std::errc() || sign != "%" || !in_range) {
     return bad_setting(quote(written),
                        " is not a percentage of RAM. Write it like 25% or 12.5%, up to 100%");
   }

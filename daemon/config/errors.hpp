@@ -1,6 +1,6 @@
 #pragma once
 
-#include <algorithm>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -14,11 +14,10 @@ class FileErrors {
   explicit FileErrors(std::string_view file) : file_(printable(file)) {}
 
   /// `problem` is printable.
-  void add(std::size_t line, std::string problem) { found_.emplace_back(line, std::move(problem)); }
+  void add(std::size_t line, std::string problem) { found_.emplace(line, std::move(problem)); }
 
   /// Each as "<file>:<line>: <problem>", from the top of the file.
-  [[nodiscard]] std::vector<std::string> messages() {
-    std::ranges::stable_sort(found_, {}, &Found::first);
+  [[nodiscard]] std::vector<std::string> messages() const {
     std::vector<std::string> all;
     all.reserve(found_.size());
     for (const auto& [line, problem] : found_)
@@ -27,10 +26,8 @@ class FileErrors {
   }
 
  private:
-  using Found = std::pair<std::size_t, std::string>;
-
   std::string file_;
-  std::vector<Found> found_;
+  std::multimap<std::size_t, std::string> found_;
 };
 
 }  // namespace tensorheap::daemon

@@ -1,5 +1,7 @@
 #include "ledger/reuse.hpp"
 
+#include <ranges>
+
 #include "ledger/buffers.hpp"
 #include "proto/convert.hpp"
 
@@ -142,14 +144,14 @@ bool trim_idle(Ledger& ledger, Client& client, std::uint64_t bytes) {
   std::vector<Id> evicted;
   std::uint64_t kept_bytes = 0;
   std::size_t kept = 0;
-  for (auto id = client.idle.rbegin(); id != client.idle.rend(); ++id) {
-    const state::Buffer& record = ledger.buffer(*id).record;
+  for (const Id id : std::views::reverse(client.idle)) {
+    const state::Buffer& record = ledger.buffer(id).record;
     if (record.reuse().creator() == 0) continue;
     if (kept < max_idle_buffers && record.capacity() <= bytes - kept_bytes) {
       kept_bytes += record.capacity();
       ++kept;
     } else {
-      evicted.push_back(*id);
+      evicted.push_back(id);
     }
   }
   for (const Id id : evicted) {

@@ -233,6 +233,7 @@ Result<PoolPlan> plan_pool(const Topology& topology, const Endpoint& publisher,
     return fail(Code::too_large, "the pool of ", quote(publisher.record.stream()),
                 " would have more than ", max_pool_buffers, " buffers");
   }
+  plan.needs = fitted.needs;
   if (role.forward_only()) return plan;
   TH_TRY(check_max_pool(ledger, publisher, size));
   TH_ASSIGN(const auto suitable, suitable_heaps(ledger, ledger.client_of(publisher), fitted.needs));
@@ -240,7 +241,6 @@ Result<PoolPlan> plan_pool(const Topology& topology, const Endpoint& publisher,
     TH_TRY(check_gpu_memory(ledger, publisher, demand, heap->info().name));
   }
 
-  plan.needs = fitted.needs;
   plan.replace = !pool_suits(ledger, publisher, fitted.needs);
   std::uint64_t missing = size;
   std::map<Id, std::uint32_t> paid;

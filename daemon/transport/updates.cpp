@@ -115,6 +115,7 @@ class Update {
 
   void add_terms(v1::PublisherUpdate& update) const {
     const Topology topology(ledger_);
+    *update.mutable_pool_needs() = endpoint_.record.publisher().pool_needs();
     for (const Id id : endpoint_.links) {
       const Endpoint& subscriber = ledger_.endpoint(ledger_.link(id).record.subscriber());
       const Terms terms = terms_of(topology, endpoint_, subscriber);

@@ -30,7 +30,8 @@ int main(int argc, char** argv) {
     }
     // The worker reads these very pages. If there is none yet, the call waits for one.
     const th::ReadView reply = must(must(classifier.call(inputs, {}, 60s)).read());
-    for (const float score : must(reply.field("scores")).as<float>()) {
+    const auto scores = must(reply.field("scores"));
+    for (const float score : scores.as<float>()) {
       std::cout << std::setprecision(9) << score << ' ';
     }
     std::cout << '\n';

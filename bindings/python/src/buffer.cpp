@@ -3,6 +3,7 @@
 
 #include "convert.hpp"
 #include "handles.hpp"
+#include "memory/capabilities.hpp"
 #include "scope.hpp"
 
 namespace tensorheap::python {
@@ -158,6 +159,8 @@ void bind_buffer(nb::module_& module) {
       .def(
           "map",
           [](Self self) {
+            // Its error says why such an array could not be used.
+            if (!capabilities_of(self.memory().traits().kind).mappable) unwrap(self.memory().map());
             return ArrayScope::shown(ArrayScope(open_view(self, self.memory().writable())).end());
           },
           "An array outside any scope, for runtimes that keep a pointer. Nothing syncs its caches.")

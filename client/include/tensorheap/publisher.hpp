@@ -162,7 +162,7 @@ class Publisher {
 
   /// Sends a buffer of the program's own as it is, such as one of a driver that has no fixed pool.
   /// It must match the stream's layout, and must not be written to until take_back() has succeeded.
-  /// Fails with Code::conflict if it does not meet a subscriber's needs, and with Code::busy if it
+  /// Fails with Code::conflict if it does not meet the stream's needs, and with Code::busy if it
   /// is still on loan.
   Result<std::uint64_t> lend(const Buffer& buffer,
                              const SendOptions& options = default_send_options,

@@ -47,6 +47,18 @@ def test_a_buffer_that_does_not_suit_is_refused(daemon):
         assert subscriber.try_receive() is None
 
 
+def test_so_is_one_that_would_pass_by_a_reader_further_on(daemon):
+    image = th.Image("GRAY8", 100, 10)
+    with th.connect() as camera, th.connect() as stage, th.connect() as viewer:
+        publisher, frames = camera.publish("a", image), stage.subscribe("a")
+        onward, buffer = stage.publish("b", image, forward_only=True), camera.allocate(image)
+        publisher.lend(buffer)
+        onward.forward(frames.receive(timeout=30))
+        aligned = viewer.subscribe("b", needs=th.Needs(stride_alignment=256))
+        with aligned, pytest.raises(th.Conflict, match="forwarded to, needs"):
+            publisher.lend(camera.allocate(image))
+
+
 def test_one_that_is_released_on_loan_stays_intact_and_is_freed_after(daemon):
     with th.connect() as camera, th.connect() as reader:
         publisher = camera.publish("s", PAGE, forward_only=True)

@@ -64,6 +64,9 @@ class Relay:
         buffer, self._buffer = self._buffer, None
         if buffer is None:
             return
+        # It is given out when `host` is full, and has neither an fd nor an address.
+        if buffer.heap == "ahwb" and way != "clean":
+            way = "hold"
         if way == "clean":
             buffer.release()
         else:
