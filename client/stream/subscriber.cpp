@@ -85,13 +85,16 @@ void SubscriberState::begin_hold(Loan& loan, const std::shared_ptr<LinkReceiver>
 }
 
 bool SubscriberState::spin(Lock& lock, Spinner& spinner) {
-  if (!one_plain_link_) return Endpoint::spin(lock, spinner);
+  if (!one_plain_link_ || held_ >= hold_) return Endpoint::spin(lock, spinner);
   const std::shared_ptr<LinkReceiver> link = links_.front();
   const auto has_updates = update_watch();
   return link->spin(lock, spinner, [&] { return closed_ || has_updates(); });
 }
 
 bool SubscriberState::sleep_on_futex(Lock& lock, Timeout at_most) {
+  // It waits for one of its own frames then. A queued one would end each sleep before it began, and
+  // so the lock that giving a frame back takes would never be free.
+  if (held_ >= hold_) return false;
   if (!one_plain_link_) return sleep_on_all_links(lock, at_most);
   const std::shared_ptr<LinkReceiver> link = links_.front();
   const std::uint32_t armed = link->ring.arm(abi::wake_by_futex);

@@ -23,7 +23,7 @@ if [ "$suite" = bookworm ]; then
   (cd "$scratch" && "${apt[@]}" download "mesa-vulkan-drivers/$suite-backports")
   dpkg-deb --extract "$scratch"/*.deb "$scratch/files"
   cp "$scratch"/files/usr/lib/*/$driver "$folder"
-  driver=$folder/$driver
+  driver=./$driver
 fi
 echo '{"file_format_version": "1.0.0", "ICD": {"library_path": "'"$driver"'", "api_version": "1.3.0"}}' \
   > "$folder/lavapipe.json"

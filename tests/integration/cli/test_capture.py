@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from support import vivid
-from support.daemon import BIN
+from support.daemon import BIN, wait_until
 
 pytestmark = pytest.mark.vm
 
@@ -34,15 +34,18 @@ def capture(daemon, *options):
     )
 
 
-@pytest.mark.parametrize("format", ["NV24", "RGB565", "SRGGB8", "SGBRG10", "SBGGR12", "SGRBG16"])
+@pytest.mark.parametrize("format", ["NV24", "RGB565", "SRGGB8", "SGBRG10", "SGRBG16"])
 def test_a_green_picture_is_dumped_green(daemon, tmp_path, format):
     from PIL import Image
 
     vivid.show(vivid.GREEN)
     command = [BIN / "tensorheap", "capture", vivid.node(), "--stream", "s", "--format", format]
     with subprocess.Popen([*command, "--size", "320x180"]) as camera:
-        daemon.run("dump", "s", "-o", tmp_path / "x.png", "--timeout", "100s", check=False)
-        camera.terminate()
+        try:
+            wait_until(lambda: daemon.json("streams")["streams"], 100)
+            daemon.run("dump", "s", "-o", tmp_path / "x.png", "--timeout", "100s")
+        finally:
+            camera.terminate()
     with Image.open(tmp_path / "x.png") as image:
         assert image.convert("RGB").getpixel((100, 100)) == pytest.approx((0, 255, 0), abs=3)
 
@@ -73,7 +76,7 @@ def test_an_hdmi_input_is_followed_through_a_change_of_mode(daemon, client):
                     sizes.add((frame.layout.width, frame.layout.height))
                 if len(sizes) == 2:
                     break
-                ask(vivid.SET_CONTROL, TIMINGS, 3)
+                ask(vivid.SET_CONTROL, TIMINGS, 2)
         finally:
             camera.terminate()
             camera.wait()

@@ -5,6 +5,7 @@ import os
 import pytest
 from integration.gstreamer.pictures import drain
 from support import vivid
+from support.daemon import wait_until
 
 import tensorheap as th
 
@@ -24,12 +25,14 @@ def exporter(frame):
 def test_a_cameras_frames_are_passed_on_with_their_color_and_no_copy(launch, client):
     vivid.show(vivid.GREEN, "bt709", full_range=False)
     subscriber = client.subscribe("video", policy="lossless", depth=1, hold=1)
-    pipeline = launch(f"{camera(20)},colorimetry=bt709 ! tensorheapsink stream=video sync=false")
+    pipeline = launch(f"{camera(20)} ! tensorheapsink stream=video sync=false")
 
     def look(frame):
         with frame.read() as pixels:
             return exporter(frame), frame.layout.color, int(pixels[90, 160, 0])
 
+    wait_until(lambda: subscriber.connected or pipeline.poll() is not None, 250)
+    assert not pipeline.returncode, pipeline.output
     frames = drain(subscriber, look)
     assert len(frames) == 20 and len(set(frames)) == 1
     assert "videobuf2" in frames[0][0] and frames[0][1:] == ("bt709", pytest.approx(173, abs=1))

@@ -96,8 +96,10 @@ TEST_F(HeapChoice, ContiguousWorksWhateverTheHeapIsCalledAndNeverFallsBackToOthe
 TEST_F(HeapChoice, VendorsNamesAreUnderstood) {
   const HeapNames names({"system", "system-uncached-dma32", "secure-video"});
   ASSERT_EQ(symlink("system", "/dev/dma_heap/vidbuf_cached"), 0);
-  EXPECT_EQ(find_heap("dma:system-uncached-dma32")->info().traits,
-            (Traits{.kind = MemoryKind::dma_buf, .below_4gib = true, .cached = false}));
+  EXPECT_EQ(
+      find_heap("dma:system-uncached-dma32")->info().traits,
+      (Traits{
+          .kind = MemoryKind::dma_buf, .below_4gib = true, .cached = false, .needs_sync = true}));
   EXPECT_THAT(find_heap("dma:vidbuf_cached")->info().unusable, HasSubstr("Use dma:system"));
   EXPECT_THAT(find_heap("dma:secure-video")->info().unusable, HasSubstr("CPU cannot touch"));
 }
