@@ -16,7 +16,7 @@ def test_a_dma_buf_is_reused_and_only_the_daemon_has_it_meanwhile(maker, reader)
             with filled(maker, value, heap=heap) as made, reader.open(made.share()) as opened:
                 assert (opened.heap, values(opened)) == (heap, {value})
                 numbers.add(number(made))
-            assert not any("dmabuf" in to for to in open_files(os.getpid()).values())
+            assert [to for to in open_files(os.getpid()).values() if "dmabuf" in to] == [], made.id
         assert len(numbers) == 1
         with maker.allocate(MIB, heap=heap, zero=True) as made:
             assert ({number(made)}, values(made)) == (numbers, {0})
@@ -24,3 +24,5 @@ def test_a_dma_buf_is_reused_and_only_the_daemon_has_it_meanwhile(maker, reader)
                 opened.fileno()
         with maker.allocate(MIB, heap=heap) as made:
             assert {number(made)} != numbers
+        # That one was never shared, so it is in the maker's own cache.
+        maker.release_all()
