@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,10 @@ def start_daemon(monkeypatch):
     yield start
     for daemon in started:
         daemon.close()
+    # Unpickling makes a client for each daemon, whose mappings would mislead later tests.
+    if queues := sys.modules.get("tensorheap._queues"):
+        while queues._process.clients:
+            queues._process.clients.popitem()[1].close()
 
 
 @pytest.fixture

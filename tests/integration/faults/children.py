@@ -1,5 +1,6 @@
 """Runs a generator function in a forked process, one `yield` at a time."""
 
+import gc
 import multiprocessing
 import traceback
 
@@ -56,6 +57,8 @@ class Child:
 
 @pytest.fixture
 def spawn():
+    # A child would inherit the descriptors of what earlier tests have left in cycles.
+    gc.collect()
     children = []
 
     def start(function, *arguments):

@@ -1,6 +1,14 @@
+import gc
+
 import pytest
 
 import tensorheap as th
+
+
+@pytest.fixture(autouse=True)
+def no_leftovers():
+    """These tests count what the process has open, and earlier ones leave buffers in cycles."""
+    gc.collect()
 
 
 @pytest.fixture

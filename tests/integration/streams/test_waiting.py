@@ -1,6 +1,7 @@
 """Promises 10 and 11: timeouts hold, and every way of waiting learns the same things."""
 
 import asyncio
+import contextlib
 import concurrent.futures
 import os
 import select
@@ -133,7 +134,9 @@ def test_polling_callers_learn_of_deaths_without_a_daemon(daemon, connect, spawn
         frame.send()
     server = daemon.pid
     daemon.process.kill()
-    os.kill(server, signal.SIGKILL)
+    # It may have ended with its parent.
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(server, signal.SIGKILL)
     child.kill()
     wait_until(publisher.try_acquire)
     with refused("state_lost"):
