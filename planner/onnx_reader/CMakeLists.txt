@@ -13,6 +13,6 @@ add_library(tensorheap_onnx_reader STATIC ${sources})
 target_include_directories(tensorheap_onnx_reader PUBLIC include PRIVATE ..)
 # Newer versions put their target in a namespace.
 target_link_libraries(tensorheap_onnx_reader PUBLIC tensorheap_planner_static
-                      PRIVATE $<IF:$<TARGET_EXISTS:ONNX::onnx>,ONNX::onnx,onnx>)
+                      PRIVATE $<IF:$<TARGET_EXISTS:ONNX::onnx>,ONNX::onnx,onnx> protobuf::libprotobuf)
 # Most of the compile time goes into protobuf's headers, so they are read once.
 set_target_properties(tensorheap_onnx_reader PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 32)

@@ -1,8 +1,8 @@
 """Promises 10 and 11: timeouts hold, and every way of waiting learns the same things."""
 
 import asyncio
-import contextlib
 import concurrent.futures
+import contextlib
 import os
 import select
 import signal

@@ -11,7 +11,7 @@ CONFIGURATION = """
   supported_formats:
   - {width: 640, height: 480, frame_rates: [30]}
   test_pattern: "bars"
-  location: "front"
+  location: "CameraLocationFront"
   model: "Virtual camera"
 """
 
@@ -21,10 +21,10 @@ path.write_text(CONFIGURATION)
 subscriber = th.connect().subscribe("camera", policy="lossless", depth=2, hold=1)
 with subprocess.Popen([sys.argv[1], "20", "host"]) as camera:
     shades = []
-    for frame in subscriber:
-        with frame, frame.read() as (luma, _):
-            shades.append(len(set(luma[240])))
+    for _ in range(20):
+        with subscriber.receive(timeout=30) as frame, frame.read() as planes:
+            shades.append(len(set(planes[0][240])))
             size = frame.layout.format, frame.layout.width, frame.layout.height
-        del luma, _
+        del planes
 print(size, len(shades), "frames with bars" if min(shades) >= 7 else shades)
 sys.exit(camera.returncode)
