@@ -125,11 +125,26 @@ Result<std::vector<Value>> Inference::infer(onnx::NodeProto node,
   auto context = make_context(node, type_by_name, constant_by_name);
   if (schema != nullptr && schema->has_type_and_shape_inference_function()) {
     schema->GetTypeAndShapeInferenceFunction()(context);
-  } else if (schema != nullptr && schema->HasFunction()) {
-    onnx::shape_inference::InferShapeForFunctionNode(*schema->GetFunction(), registry, context);
-  } else if (function != functions_.end()) {
-    onnx::shape_inference::InferShapeForFunctionNode(*function->second, registry, context,
-                                                     onnx::ShapeInferenceOptions(), functions_);
+  } else if ((schema != nullptr && schema->HasFunction()) || function != functions_.end()) {
+    // Later versions of libonnx export no call for one such node, so it gets a graph of its own.
+    onnx::GraphProto graph;
+    *graph.add_node() = node;
+    for (const auto& [name, type] : type_by_name) {
+      onnx::ValueInfoProto& input = *graph.add_input();
+      input.set_name(name);
+      *input.mutable_type() = *type;
+    }
+    for (const auto& [name, constant] : constant_by_name) {
+      (*graph.add_initializer() = *constant).set_name(name);
+    }
+    constexpr int throw_errors = 1;
+    onnx::shape_inference::InferShapes(&graph, opsets_, registry, {false, throw_errors},
+                                       functions_);
+    for (const onnx::ValueInfoProto& value : graph.value_info()) {
+      const auto output = std::ranges::find(node.output(), value.name());
+      if (output == node.output().end()) continue;
+      *context.getOutputType(output - node.output().begin()) = value.type();
+    }
   } else {
     return fail(Code::unsupported, "libonnx does not know this operator");
   }
