@@ -138,8 +138,8 @@ Result<std::vector<Value>> Inference::infer(onnx::NodeProto node,
       (*graph.add_initializer() = *constant).set_name(name);
     }
     constexpr int throw_errors = 1;
-    onnx::shape_inference::InferShapes(&graph, opsets_, registry, {false, throw_errors},
-                                       functions_);
+    onnx::shape_inference::InferShapes(
+        &graph, opsets_, registry, onnx::ShapeInferenceOptions(false, throw_errors), functions_);
     for (const onnx::ValueInfoProto& value : graph.value_info()) {
       const auto output = std::ranges::find(node.output(), value.name());
       if (output == node.output().end()) continue;
