@@ -17,7 +17,7 @@ install -D "$(find "$system" -path '*/bin/busybox' -print -quit)" "$scratch/init
 ln -s busybox "$scratch/initramfs/bin/sh"
 install "$here/init-arm64.sh" "$scratch/initramfs/init"
 cp "$kernel"/*.ko "$scratch/initramfs"
-echo "$root" > "$scratch/initramfs/checkout"
+echo "$root" > "$scratch/initramfs/checkout-path"
 echo "env PATH=/bin TMPDIR=/run/tmp TENSORHEAP_VM=$flavour ${*@Q}" > "$scratch/initramfs/job"
 (cd "$scratch/initramfs" && find . | cpio --create --format=newc --quiet) > "$scratch/initramfs.cpio"
 

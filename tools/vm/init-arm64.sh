@@ -18,7 +18,7 @@ mount -t devtmpfs devtmpfs /dev
 mkdir -m 1777 /run/tmp
 
 # The programs find their libraries by the checkout's path.
-checkout=$(cat /checkout)
+checkout=$(cat /checkout-path)
 mkdir -p "$checkout"
 options=ro,trans=virtio,version=9p2000.L,cache=loose,msize=262144
 mount -t 9p -o $options system /system

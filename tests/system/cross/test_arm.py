@@ -53,7 +53,7 @@ def test_one_command_makes_the_arm64_packages(tmp_path):
     runtimes = {"libc6", "libgcc-s1", "libstdc++6"}
     assert depends("libtensorheap1") == {*runtimes, "libnghttp2-14", "libprotobuf-c1"}
     assert any(name.startswith("libgrpc++") for name in depends("tensorheap"))
-    assert (tmp_path / "usr/lib/aarch64-linux-gnu/libtensorheap.so.1").exists()
+    assert "AArch64" in run("readelf", "-h", tmp_path / "usr/lib/libtensorheap.so.1")
     assert list(tmp_path.glob("usr/share/man/man1/tensorheap-ls.1*"))
     emulator = ["qemu-aarch64", "-L", ROOT / "build" / "arm64-root"]
     for program in ["tensorheap", "tensorheapd"]:
@@ -72,7 +72,7 @@ def test_heaps_and_capture_work_on_debian_13s_kernels(kernel, page_kib):
 def test_the_manuals_recipe_builds_the_client():
     dev("build-for", "arm64", "tensorheap_base")
     page = (ROOT / "docs" / "install.md").read_text()
-    recipe = re.search(r"^    cmake .*--toolchain.*?\n$", page, re.MULTILINE | re.DOTALL)[0]
+    recipe = re.search(r"^    cmake [^\n]*--toolchain.*?\n$", page, re.MULTILINE | re.DOTALL)[0]
     # A build type without flags is unoptimised.
     run("env", "CMAKE_BUILD_TYPE=None", "sh", "-ec", recipe, cwd=ROOT)
     assert "AArch64" in run("readelf", "-h", ROOT / "build/arm/lib/libtensorheap.so")

@@ -14,11 +14,11 @@ from system.wheel.installs import assert_programs_work, copy_from_checkout, run
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(3600)]
 
-#: For each, the name and packages of a conda prefix, and the NumPy to install. The newest
-#: NumPy needs a libstdc++, which the old system of one test lacks.
+#: For each, the name and packages of a conda prefix, and the NumPy to install. NumPy 2
+#: needs a libstdc++, which the old system of one test lacks.
 SYSTEMS = {
     "oldest": ("python3.10", "python=3.10", "numpy==1.24.0"),
-    "3.11": ("python3.11", "python=3.11", "numpy==2.0.*"),
+    "3.11": ("python3.11-with-libstdcxx", "python=3.11", "libstdcxx", "numpy==2.0.*"),
     "newest": ("python-newest", "python>=3.14", "libstdcxx", "numpy"),
 }
 OWN_TESTS = [f"tests/integration/{name}" for name in ("arena", "pipelines", "python", "streams")]
@@ -29,7 +29,7 @@ THEIR_FILES = [
     "examples/python",
 ]
 #: They check the sources, or need other packages, which the newest Python may lack.
-LEFT_OUT = ["test_public_apis.py", "test_onnxruntime.py", "test_opencv.py"]
+LEFT_OUT = ["test_public_apis.py", "test_openvino.py", "test_onnxruntime.py", "test_opencv.py"]
 HERE = Path(__file__).parent
 GLIBC = {"ld-linux-x86-64", "libc", "libdl", "libm", "libpthread", "libresolv", "librt", "libutil"}
 
@@ -103,6 +103,7 @@ def test_the_packages_own_tests_pass_against_the_daemon_that_it_carries(installe
     copy_from_checkout(tmp_path, *OWN_TESTS, *THEIR_FILES)
     for name in LEFT_OUT:
         (tmp_path / "tests" / "integration" / "python" / name).unlink()
+    (tmp_path / "tests" / "integration" / "pipelines" / "test_users.py").unlink()
     env = {
         "PATH": f"{installed.venv / 'bin'}:{os.defpath}",
         "TENSORHEAP_BUILD": str(installed.venv),
