@@ -1,5 +1,7 @@
 """Fixtures for every test: real, private daemons."""
 
+import ctypes
+import fcntl
 import os
 import signal
 import sys
@@ -12,6 +14,12 @@ from support.daemon import Daemon
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Importing ONNX Runtime would otherwise start a thread that reports to its makers.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# conda-forge's Python is built for a C library that lacks it.
+if not hasattr(os, "memfd_create"):
+    os.MFD_ALLOW_SEALING = 2
+    os.memfd_create = lambda name, flags=1: ctypes.CDLL(None).memfd_create(name.encode(), flags)
+    vars(fcntl).setdefault("F_ADD_SEALS", 1033)
+    vars(fcntl).setdefault("F_SEAL_SHRINK", 2)
 # Its conftest.py says why.
 collect_ignore = ["gpu"]
 

@@ -46,7 +46,8 @@ logged() {
 mkdir -p "$work" build/dist
 say "building the programs"
 logged cmake --fresh -S . -B "$work/programs" -DCMAKE_{C,CXX}_FLAGS_RELEASE="-O2 -DNDEBUG" \
-  "${settings[@]}" -DTENSORHEAP_{CAPTURE,DRM,METRICS,PLAN}=ON
+  "${settings[@]}" -DTENSORHEAP_{CAPTURE,DRM,METRICS,PLAN,VULKAN}=ON \
+  -DVulkan_INCLUDE_DIR="$libraries/include"
 cmake --build "$work/programs" --target tensorheapd tensorheap_cli tensorheap_plan
 PATH=$venv/bin:$PATH python tools/wheel/carry.py --into "$work/data" \
   --prefix "$libraries" --prefix "$overlay" "$work"/programs/bin/{tensorheap,tensorheapd,tensorheap-plan}

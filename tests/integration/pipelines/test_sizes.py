@@ -177,7 +177,9 @@ def test_a_records_views_are_a_mapping_that_ends_with_its_scope(client):
         assert not any(array.flags.writeable for array in fields.values())
     with subscriber.receive(timeout=30) as frame, frame.read() as fields:
         assert not fields["boxes"].flags.writeable
-        assert np.from_dlpack(fields["boxes"]).ctypes.data == fields["boxes"].ctypes.data
+        # Before 2.1, NumPy exports no read-only array.
+        if np.lib.NumpyVersion(np.__version__) >= "2.1.0":
+            assert np.from_dlpack(fields["boxes"]).ctypes.data == fields["boxes"].ctypes.data
         with pytest.raises(BufferError, match="pick a field: boxes, mask"):
             np.from_dlpack(frame)
 

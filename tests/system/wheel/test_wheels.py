@@ -109,6 +109,8 @@ def test_the_packages_own_tests_pass_against_the_daemon_that_it_carries(installe
         "TENSORHEAP_BUILD": str(installed.venv),
     }
     command = ["python", "-m", "pytest", "-q", "-m", "not full and not vm", *OWN_TESTS]
+    # That one builds its models with TFLite Micro.
+    command += ["-k", "not two_models_that_run_in_turn"]
     summary = run(*command, env=env, cwd=tmp_path).splitlines()[-1]
     assert int(re.match(r"(\d+) passed", summary)[1]) > 200, summary
 
