@@ -1,17 +1,19 @@
 find_package(CLI11 REQUIRED)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 find_path(RAPIDJSON_INCLUDE_DIR rapidjson/writer.h REQUIRED)
 
 # What tensorheap and tensorheap-plan share. It knows nothing of the daemon.
 set(shared plan/arguments.cpp support/command.cpp support/command_line.cpp support/format.cpp
-           support/help.cpp support/json.cpp support/program.cpp support/table.cpp
+           support/json.cpp support/options.cpp support/program.cpp support/table.cpp
            support/terminal.cpp)
 add_library(tensorheap_cli_support STATIC ${shared})
 set_target_properties(tensorheap_cli_support PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(tensorheap_cli_support PUBLIC .)
 target_include_directories(tensorheap_cli_support SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
-target_link_libraries(tensorheap_cli_support PUBLIC tensorheap_base PRIVATE CLI11::CLI11)
+target_link_libraries(tensorheap_cli_support PUBLIC tensorheap_base CLI11::CLI11
+                                             PRIVATE PkgConfig::utf8proc)
 # CLI11 takes several times as long to compile with optimisation, and runs once.
-set_source_files_properties(support/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(support/command_line.cpp support/options.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 if(TARGET tensorheap_onnx_reader)
   add_executable(tensorheap_plan plan/files.cpp plan/main.cpp plan/report.cpp plan/svg.cpp)

@@ -1,13 +1,12 @@
 #include <poll.h>
-#include <sys/signalfd.h>
 
 #include <charconv>
-#include <csignal>
 
 #include "capture/camera_publisher.hpp"
 #include "error/fail.hpp"
 #include "os/deadline.hpp"
-#include "support/command.hpp"
+#include "support/options.hpp"
+#include "support/stop_signal.hpp"
 #include "support/terminal.hpp"
 
 namespace tensorheap::cli {
@@ -22,56 +21,46 @@ Result<> parse_picture_size(const std::string& text, FormatRequest& wanted) {
   return fail(Code::invalid_argument, quote(text), " is not a size in pixels, such as 1280x720");
 }
 
-Option number_option(std::string names, std::uint32_t& number, std::uint32_t least,
-                     std::uint32_t most, std::string help) {
+void add_within(CLI::App& app, const std::string& names, std::uint32_t& number, std::uint32_t least,
+                std::uint32_t most, const std::string& help) {
   const auto set = [&number, least, most](const std::string& text) -> Result<> {
-    const char* last = text.data() + text.size();
-    const auto [end, error] = std::from_chars(text.data(), last, number);
-    if (error == std::errc() && end == last && number >= least && number <= most) return {};
+    const std::uint64_t value = parse_whole_number(text).value_or(0);
+    number = static_cast<std::uint32_t>(value);
+    if (value >= least && value <= most) return {};
     return fail(Code::invalid_argument, quote(text), " is not a number from ", least, " to ", most);
   };
-  return {.names = std::move(names), .help = std::move(help), .value_name = "N", .set = set};
-}
-
-/// Readable once the user has asked the program to end.
-Result<UniqueFd> watch_for_stop() {
-  sigset_t signals{};
-  sigemptyset(&signals);
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&signals, number);
-  sigprocmask(SIG_BLOCK, &signals, nullptr);
-  UniqueFd fd(signalfd(-1, &signals, SFD_CLOEXEC));
-  if (!fd) return fail_errno("cannot watch for signals");
-  return fd;
+  add_parsed(app, names, "N", set, help);
 }
 
 class Capture : public Command {
  public:
-  void declare(Options& options) override {
-    options.add("CAMERA", path_, "A V4L2 node, such as /dev/video0").value("FILE").required();
-    options.add("--stream", stream_, "The stream to publish").value("NAME").required();
-    options.add("--format", wanted_.format, "A pixel format, MJPEG, or a V4L2 fourcc")
-        .value("FORMAT");
-    options.add(
-        {.names = "--size",
-         .help = "In pixels; the driver takes the nearest that it has",
-         .value_name = "WxH",
-         .set = [this](const std::string& text) { return parse_picture_size(text, wanted_); }});
-    options.add(number_option("--stride", wanted_.stride, 1, 1U << 24, "Bytes per row to ask for"));
-    options.add(number_option("--fps", fps_, 1, 100'000, "Frames per second to ask for"));
-    options.add("--frames", frames_, "Finish the stream after this many frames");
-    options.add("--subscribers", subscribers_, "Start once this many subscribers have joined");
-    options.add("--heap", publish_.heap, "The heap to capture into").value("HEAP");
-    options.add("--device", publish_.devices, "A configured device whose needs to meet")
-        .value("NAME");
-    options.add("--memory", memory_, "Whose buffers to capture into")
-        .one_of({"auto", "stream", "driver"});
-    options.add("--contiguous", driver_memory_.contiguous,
-                "The driver's own buffers are contiguous");
-    options.add("--below-4gib", driver_memory_.below_4gib,
-                "The driver's own buffers are below 4 GiB");
-    options.add(number_option("--buffers", buffers_, 2, VIDEO_MAX_FRAME,
-                              "Buffers for the driver: 4 of the stream's, or 16 of its own"));
-    options.add("--timeout", timeout_, "Give up if the camera sends nothing for this long (10s)");
+  void declare(CLI::App& app) override {
+    app.add_option("CAMERA", path_, "A V4L2 node, such as /dev/video0")
+        ->type_name("FILE")
+        ->required();
+    app.add_option("--stream", stream_, "The stream to publish")->type_name("NAME")->required();
+    app.add_option("--format", wanted_.format, "A pixel format, MJPEG, or a V4L2 fourcc")
+        ->type_name("FORMAT");
+    add_parsed(
+        app, "--size", "WxH",
+        [this](const std::string& text) { return parse_picture_size(text, wanted_); },
+        "In pixels; the driver takes the nearest that it has");
+    add_within(app, "--stride", wanted_.stride, 1, 1U << 24, "Bytes per row to ask for");
+    add_within(app, "--fps", fps_, 1, 100'000, "Frames per second to ask for");
+    add_number(app, "--frames", frames_, "Finish the stream after this many frames");
+    add_number(app, "--subscribers", subscribers_, "Start once this many subscribers have joined");
+    app.add_option("--heap", publish_.heap, "The heap to capture into")->type_name("HEAP");
+    app.add_option("--device", publish_.devices, "A configured device whose needs to meet")
+        ->type_name("NAME");
+    app.add_option("--memory", memory_, "Whose buffers to capture into")
+        ->transform(one_of({"auto", "stream", "driver"}));
+    app.add_flag("--contiguous", driver_memory_.contiguous,
+                 "The driver's own buffers are contiguous");
+    app.add_flag("--below-4gib", driver_memory_.below_4gib,
+                 "The driver's own buffers are below 4 GiB");
+    add_within(app, "--buffers", buffers_, 2, VIDEO_MAX_FRAME,
+               "Buffers for the driver: 4 of the stream's, or 16 of its own");
+    add_time(app, "--timeout", timeout_, "Give up if the camera sends nothing for this long (10s)");
   }
 
   Result<int> run(const Context& context) override {

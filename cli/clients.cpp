@@ -2,6 +2,7 @@
 #include "support/entries.hpp"
 #include "support/format.hpp"
 #include "support/inspector.hpp"
+#include "support/options.hpp"
 #include "support/table.hpp"
 
 namespace tensorheap::cli {
@@ -35,7 +36,7 @@ std::string client_table(const std::vector<v1::ClientEntry>& clients) {
 
 class Clients : public Command {
  public:
-  void declare(Options& options) override { options.add_json(json_); }
+  void declare(CLI::App& app) override { add_json(app, json_); }
 
   Result<int> run(const Context& context) override {
     TH_ASSIGN(Inspector inspector, Inspector::connect(context));

@@ -3,9 +3,9 @@
 #include "completion_scripts.hpp"
 #include "error/fail.hpp"
 #include "proto/convert.hpp"
+#include "support/command_line.hpp"
 #include "support/entries.hpp"
 #include "support/format.hpp"
-#include "support/help.hpp"
 #include "support/inspector.hpp"
 #include "support/terminal.hpp"
 
@@ -37,13 +37,20 @@ void offer_commands(Candidates& candidates) {
   for (const CommandInfo& info : commands()) candidates.offer(info.name, info.summary);
 }
 
-Result<> offer_live_names(const Option& option, const Context& context, Candidates& candidates) {
-  const std::string& kind = option.value_name;
-  const bool heaps = option.names == "--heap";
-  const bool streams = option.names == "--stream" || kind == "SOURCE";
+/// Empty for a flag.
+std::string kind_of(const CLI::Option& option) {
+  const std::string name = option.get_items_expected_max() == 0 ? "" : option.get_type_name();
+  return name.substr(0, name.find(':'));
+}
+
+Result<> offer_live_names(const CLI::Option& option, const Context& context,
+                          Candidates& candidates) {
+  const std::string kind = kind_of(option);
+  const bool heaps = option.check_name("--heap");
+  const bool streams = option.check_name("--stream") || kind == "SOURCE" || kind == "STREAM";
   const bool ids = kind == "BUFFER" || kind == "SOURCE";
   const bool kept = ids || kind == "KEPT";
-  const bool services = option.names == "--service";
+  const bool services = option.check_name("--service");
   if (!heaps && !streams && !services && !kept && kind != "PID") return {};
   TH_ASSIGN(Inspector inspector, Inspector::connect(context));
   inspector.set_call_timeout(std::chrono::seconds(1));
@@ -92,56 +99,52 @@ Result<> offer_fields(const std::string& source, const Context& context, Candida
   return {};
 }
 
-void offer_values(const Option& option, const Context& context, Candidates& candidates) {
-  for (const std::string& choice : option.choices) candidates.offer(choice, "");
-  if (option.value_name == "DIR") candidates.delegate("directories");
-  if (option.value_name == "TOPIC") offer_commands(candidates);
-  if (option.value_name == "FILE" || (option.positional() && option.value_name == "TEXT")) {
+void offer_values(const CLI::Option& option, const Context& context, Candidates& candidates) {
+  const std::string kind = kind_of(option);
+  const std::string type = option.get_type_name();
+  if (const std::size_t brace = type.find('{'); brace != std::string::npos) {
+    for (const std::string& choice : split(type.substr(brace + 1, type.size() - brace - 2), ',')) {
+      candidates.offer(choice, "");
+    }
+  }
+  if (kind == "DIR") candidates.delegate("directories");
+  if (kind == "TOPIC") offer_commands(candidates);
+  if (kind == "FILE" || (option.get_positional() && kind == "TEXT")) {
     candidates.delegate("files");
   }
   // Without a daemon there is just nothing to offer.
   std::ignore = offer_live_names(option, context, candidates);
 }
 
-const Option* option_named(const Options& options, const std::string& word) {
-  const auto found = std::ranges::find_if(options.all(), [&](const Option& option) {
-    return !option.positional() && std::ranges::count(split(option.names, ','), word) != 0;
-  });
-  return found == options.all().end() ? nullptr : &*found;
-}
-
 /// `typed` is what stands between the command's name and the word to complete.
-void offer_arguments(const Options& options, const std::vector<std::string>& typed,
+void offer_arguments(const CLI::App& app, const std::vector<std::string>& typed,
                      const Context& context, Candidates& candidates) {
-  std::vector<const Option*> positionals;
-  for (const Option& option : options.all()) {
-    if (option.positional()) positionals.push_back(&option);
-  }
-  const Option* awaits_value = nullptr;
+  const auto positionals =
+      app.get_options([](const CLI::Option* one) { return one->get_positional(); });
+  const CLI::Option* awaits_value = nullptr;
   std::size_t given = 0;
   std::string first_given;
   for (const std::string& word : typed) {
     if (std::exchange(awaits_value, nullptr) != nullptr) continue;
-    const Option* option = option_named(options, word);
-    if (option != nullptr && !option->value_name.empty()) awaits_value = option;
+    const CLI::Option* option = word.starts_with('-') ? app.get_option_no_throw(word) : nullptr;
+    if (option != nullptr && !kind_of(*option).empty()) awaits_value = option;
     if (!word.starts_with('-') && ++given == 1) first_given = word;
   }
-  const bool more =
-      !positionals.empty() && (given < positionals.size() || positionals.back()->repeats);
-  const Option* next = more ? positionals[std::min(given, positionals.size() - 1)] : nullptr;
+  const bool more = !positionals.empty() && (given < positionals.size() ||
+                                             positionals.back()->get_items_expected_max() > 1);
+  const CLI::Option* next = more ? positionals[std::min(given, positionals.size() - 1)] : nullptr;
 
-  if (next != nullptr && next->takes_rest && given != 0) {
+  if (next != nullptr && app.get_positionals_at_end() && given != 0) {
     candidates.delegate("files");
-  } else if (awaits_value != nullptr && awaits_value->value_name == "FIELD") {
+  } else if (awaits_value != nullptr && kind_of(*awaits_value) == "FIELD") {
     std::ignore = offer_fields(first_given, context, candidates);
   } else if (awaits_value != nullptr) {
     offer_values(*awaits_value, context, candidates);
   } else if (next == nullptr || candidates.prefix().starts_with('-')) {
-    for (const Option& option : options.all()) {
-      if (!option.positional()) candidates.offer(split(option.names, ',').back(), option.help);
+    for (const CLI::Option* option : app.get_options()) {
+      if (option->nonpositional()) candidates.offer(option->get_name(), option->get_description());
     }
-    candidates.offer("--help", "Print help");
-  } else if (next->takes_rest) {
+  } else if (app.get_positionals_at_end()) {
     candidates.delegate("programs");
   } else {
     offer_values(*next, context, candidates);
@@ -163,20 +166,19 @@ std::string complete_words(std::vector<std::string> words, Context context) {
   } else if (words[0] == "--dir") {
     candidates.delegate("directories");
   } else if (const auto info = find_command(words[0])) {
-    offer_arguments(Invocation(**info).options, {words.begin() + 1, words.end()}, context,
-                    candidates);
+    offer_arguments(Invocation(**info).app, {words.begin() + 1, words.end()}, context, candidates);
   }
   return candidates.text();
 }
 
 class Completion : public Command {
  public:
-  void declare(Options& options) override {
-    options.add("SHELL", shell_, "Whose script to print")
-        .one_of({"bash", "zsh", "words"})
-        .required();
-    options.add("WORD", words_, "For \"words\": a command line, up to the word to complete")
-        .value("WORD");
+  void declare(CLI::App& app) override {
+    app.add_option("SHELL", shell_, "Whose script to print")
+        ->transform(one_of({"bash", "zsh", "words"}))
+        ->required();
+    app.add_option("WORD", words_, "For \"words\": a command line, up to the word to complete")
+        ->type_name("WORD");
   }
 
   Result<int> run(const Context& context) override {

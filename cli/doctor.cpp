@@ -4,6 +4,7 @@
 #include "doctor/checks.hpp"
 #include "support/format.hpp"
 #include "support/json.hpp"
+#include "support/options.hpp"
 #include "support/terminal.hpp"
 #include "text/text.hpp"
 
@@ -38,7 +39,7 @@ std::string checks_text(const Checks& checks) {
 
 class Doctor : public Command {
  public:
-  void declare(Options& options) override { options.add_json(json_); }
+  void declare(CLI::App& app) override { add_json(app, json_); }
 
   Result<int> run(const Context& context) override {
     Checks checks = {check_kernel()};

@@ -5,6 +5,7 @@
 #include "support/client.hpp"
 #include "support/format.hpp"
 #include "support/inspector.hpp"
+#include "support/options.hpp"
 
 namespace tensorheap::cli {
 namespace {
@@ -42,23 +43,23 @@ std::string implied_format(const std::string& path) {
 
 class Dump : public Command {
  public:
-  void declare(Options& options) override {
-    options.add("ID|STREAM", source_, "A buffer's id, or the name of a stream or a kept buffer")
-        .value("SOURCE")
-        .required();
-    options.add("-o,--output", output_, "Where to write; - for standard output")
-        .value("FILE")
-        .required();
-    options.add("-f,--format", format_, "Instead of what the file's name implies")
-        .value("FORMAT")
-        .one_of({"raw", "npy", "npz", "png", "padded"});
-    options.add("--region", region_, "Only this tensor of an arena").value("NAME");
-    options.add("--field", field_, "Only this field of a record").value("FIELD");
-    options.add("--plane", plane_, "Only this plane of an image, counted from 0");
-    options.add("--yuv", yuv_, "How YUV becomes RGB in a PNG, instead of the image's own color")
-        .value("CODING")
-        .one_of({"bt601", "bt709", "bt2020", "jpeg"});
-    options.add("--timeout", timeout_, "How long to wait for a stream's next frame (5s)");
+  void declare(CLI::App& app) override {
+    app.add_option("ID|STREAM", source_, "A buffer's id, or the name of a stream or a kept buffer")
+        ->type_name("SOURCE")
+        ->required();
+    app.add_option("-o,--output", output_, "Where to write; - for standard output")
+        ->type_name("FILE")
+        ->required();
+    app.add_option("-f,--format", format_, "Instead of what the file's name implies")
+        ->type_name("FORMAT")
+        ->transform(one_of({"raw", "npy", "npz", "png", "padded"}));
+    app.add_option("--region", region_, "Only this tensor of an arena")->type_name("NAME");
+    app.add_option("--field", field_, "Only this field of a record")->type_name("FIELD");
+    add_number(app, "--plane", plane_, "Only this plane of an image, counted from 0");
+    app.add_option("--yuv", yuv_, "How YUV becomes RGB in a PNG, instead of the image's own color")
+        ->type_name("CODING")
+        ->transform(one_of({"bt601", "bt709", "bt2020", "jpeg"}));
+    add_time(app, "--timeout", timeout_, "How long to wait for a stream's next frame (5s)");
   }
 
   Result<int> run(const Context& context) override {

@@ -1,6 +1,7 @@
 #include "error/fail.hpp"
 #include "support/entries.hpp"
 #include "support/inspector.hpp"
+#include "support/options.hpp"
 #include "support/table.hpp"
 
 namespace tensorheap::cli {
@@ -38,7 +39,7 @@ std::string heap_table(const std::vector<v1::HeapEntry>& heaps) {
 
 class Heaps : public Command {
  public:
-  void declare(Options& options) override { options.add_json(json_); }
+  void declare(CLI::App& app) override { add_json(app, json_); }
 
   Result<int> run(const Context& context) override {
     TH_ASSIGN(Inspector inspector, Inspector::connect(context));

@@ -6,6 +6,7 @@
 #include "leaks/finding.hpp"
 #include "support/entries.hpp"
 #include "support/format.hpp"
+#include "support/options.hpp"
 #include "support/terminal.hpp"
 
 namespace tensorheap::cli {
@@ -34,6 +35,7 @@ void write_finding(Json& json, const Finding& finding) {
       .field("message", finding.message);
   json.field_or_null("stream", finding.stream).field_or_null("heap", finding.heap);
   json.field_or_null("service", finding.service);
+  if (!finding.buffer_ids.empty()) json.list("ids", finding.buffer_ids);
   json.list("buffers", finding.pins, write_pin).end_object();
 }
 
@@ -55,11 +57,11 @@ std::string findings_text(const std::vector<Finding>& findings, std::size_t unex
 
 class Leaks : public Command {
  public:
-  void declare(Options& options) override {
-    options.add("--growing-for", growing_for_, "Report growth that has lasted this long (1s)");
-    options.add("--held-for", held_for_, "Report subscribers that are stuck this long (2s)");
-    options.add("--check", check_, "Exit with status 6 on any finding but a foreign dma-buf");
-    options.add_json(json_);
+  void declare(CLI::App& app) override {
+    add_time(app, "--growing-for", growing_for_, "Report growth that has lasted this long (1s)");
+    add_time(app, "--held-for", held_for_, "Report subscribers that are stuck this long (2s)");
+    app.add_flag("--check", check_, "Exit with status 6 on any finding but a foreign dma-buf");
+    add_json(app, json_);
   }
 
   Result<int> run(const Context& context) override {
@@ -67,9 +69,10 @@ class Leaks : public Command {
     TH_ASSIGN(const Records records, read_records(inspector));
     TH_ASSIGN(Strays strays, stray_memory(inspector, records));
     TH_ASSIGN(auto stuck, stuck_subscribers(inspector, records, held_for_));
+    TH_ASSIGN(auto stranded, stranded_buffers(inspector, records, held_for_));
     std::vector<Finding> findings = std::move(strays.findings);
-    for (const auto& more :
-         {std::move(stuck), growing_clients(records, growing_for_), full_heaps(records)}) {
+    for (const auto& more : {std::move(stuck), std::move(stranded),
+                             growing_clients(records, growing_for_), full_heaps(records)}) {
       findings.insert(findings.end(), more.begin(), more.end());
     }
     std::ranges::sort(findings, std::greater(), [](const Finding& finding) {
@@ -99,10 +102,12 @@ const Registration<Leaks> leaks_command({
     .description =
         "Each finding is one line, the largest first:\n"
         "growing: a client keeps gaining buffers.\n"
-        "held: a subscriber has held a frame too long, a worker a request, or a caller a reply.\n"
+        "held: a subscriber has held a frame too long, a worker a request, or a caller a reply. "
+        "One that always holds its newest frames, as a recorder does, is no leak.\n"
         "stalled: a subscriber takes nothing from its full queue, or a group's member or a "
         "worker nothing of what waits for it.\n"
         "pinned: a buffer was released, but an fd or a mapping keeps its memory alive.\n"
+        "stranded: nobody holds a buffer, and only a pickle or token that is not opened keeps it.\n"
         "full: a heap is nearly full; this is the largest process of its largest user.\n"
         "foreign: a process holds dma-bufs that did not come from this daemon.\n"
         "Run it as root to look into every process, and to find dma-bufs that only a driver holds.",

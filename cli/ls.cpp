@@ -9,6 +9,7 @@
 #include "support/entries.hpp"
 #include "support/format.hpp"
 #include "support/inspector.hpp"
+#include "support/options.hpp"
 #include "support/table.hpp"
 
 namespace tensorheap::cli {
@@ -33,25 +34,28 @@ std::uint64_t id_number(const v1::BufferEntry& entry) {
 
 class Ls : public Command {
  public:
-  void declare(Options& options) override {
-    options.add("--name", name_, "Only buffers with such a name").value("PATTERN");
-    options.add("--heap", heap_, "Only buffers of such a heap").value("PATTERN");
-    options.add("--stream", stream_, "Only the pool of such a stream").value("PATTERN");
-    options.add("--service", service_, "Only the replies of such a service").value("PATTERN");
-    options.add("--client", client_, "Only what such a client owns or holds").value("PATTERN");
-    options.add("--pid", pid_, "Only what this process owns or holds").value("PID");
-    options.add("--user", user_, "Only what this user owns, by name or number").value("USER");
-    options.add_size("--min-size", min_size_, "Only buffers of at least this size");
-    options.add("--older-than", older_than_, "Only buffers of at least this age");
-    options.add("--kept", kept_, "Only kept buffers");
-    options.add("--cached", cached_, "Only buffers in a client's reuse cache");
-    options.add("-s,--sort", sort_, "Sort by this, the largest or oldest first")
-        .value("KEY")
-        .one_of({"id", "size", "age", "name", "heap", "owner"});
-    options.add("-r,--reverse", reverse_, "Reverse the order");
-    options.add("-n,--limit", limit_, "Print only the first N");
-    options.add("-b,--bytes", bytes_, "Print sizes in bytes");
-    options.add_json(json_);
+  void declare(CLI::App& app) override {
+    app.add_option("--name", name_, "Only buffers with such a name")->type_name("PATTERN");
+    app.add_option("--heap", heap_, "Only buffers of such a heap")->type_name("PATTERN");
+    app.add_option("--stream", stream_, "Only the pool of such a stream")->type_name("PATTERN");
+    app.add_option("--service", service_, "Only the replies of such a service")
+        ->type_name("PATTERN");
+    app.add_option("--client", client_, "Only what such a client owns or holds")
+        ->type_name("PATTERN");
+    add_number(app, "--pid", pid_, "Only what this process owns or holds")->type_name("PID");
+    app.add_option("--user", user_, "Only what this user owns, by name or number")
+        ->type_name("USER");
+    add_size(app, "--min-size", min_size_, "Only buffers of at least this size");
+    add_time(app, "--older-than", older_than_, "Only buffers of at least this age");
+    app.add_flag("--kept", kept_, "Only kept buffers");
+    app.add_flag("--cached", cached_, "Only buffers in a client's reuse cache");
+    app.add_option("-s,--sort", sort_, "Sort by this, the largest or oldest first")
+        ->type_name("KEY")
+        ->transform(one_of({"id", "size", "age", "name", "heap", "owner"}));
+    app.add_flag("-r,--reverse", reverse_, "Reverse the order");
+    add_number(app, "-n,--limit", limit_, "Print only the first N");
+    app.add_option("-b,--bytes", bytes_, "Print sizes in bytes");
+    add_json(app, json_);
   }
 
   Result<int> run(const Context& context) override {

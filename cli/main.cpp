@@ -1,6 +1,5 @@
 #include "error/fail.hpp"
 #include "support/command_line.hpp"
-#include "support/help.hpp"
 #include "support/program.hpp"
 #include "support/terminal.hpp"
 
@@ -8,21 +7,19 @@ namespace tensorheap::cli {
 namespace {
 
 Result<int> run_program(std::vector<std::string> arguments) {
-  Context context;
+  Invocation program(program_info());
   bool version = false;
   std::vector<std::string> words;
-  Options options;
-  context.declare(options);
-  options.add("-V,--version", version, "");
-  options.add("COMMAND", words, "").rest();
-  TH_ASSIGN(const bool parsed, parse_arguments(options, std::move(arguments)));
+  program.app.add_flag("-V,--version", version);
+  program.app.positionals_at_end()->add_option("COMMAND", words);
+  TH_ASSIGN(const bool parsed, program.parse(std::move(arguments)));
   if (!parsed || version) {
     print(version ? "tensorheap " TENSORHEAP_VERSION "\n" : program_help());
     return exit_ok;
   }
   if (words.empty()) return fail(Code::invalid_argument, "name a command. See `tensorheap --help`");
   TH_ASSIGN(const CommandInfo* info, find_command(words[0]));
-  return run_command(*info, context, {words.begin() + 1, words.end()});
+  return run_command(*info, program.context, {words.begin() + 1, words.end()});
 }
 
 }  // namespace

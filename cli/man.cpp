@@ -2,8 +2,8 @@
 #include <fstream>
 
 #include "error/fail.hpp"
+#include "support/command_line.hpp"
 #include "support/format.hpp"
-#include "support/help.hpp"
 #include "support/terminal.hpp"
 
 namespace tensorheap::cli {
@@ -37,6 +37,28 @@ std::string roff_item(const std::string& term, const std::string& meaning) {
   return concat(".TP\n\\fB", roff(term), "\\fR\n", roff(meaning), '\n');
 }
 
+/// "-o, --output FILE", or "ID".
+std::string signature(const CLI::Option& option) {
+  if (option.get_positional()) {
+    return option.get_name() + (option.get_items_expected_max() > 1 ? "..." : "");
+  }
+  const std::string names = join(split(option.get_name(false, true), ','));
+  if (option.get_items_expected_max() == 0) return names;
+  return concat(names, ' ', option.get_type_name());
+}
+
+std::string synopsis(const CLI::App& app) {
+  std::string text = app.get_positionals_at_end() ? "[OPTIONS] --" : "[OPTIONS]";
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_required()) {
+      text += ' ' + signature(*option);
+    } else if (option->get_positional()) {
+      text += concat(" [", signature(*option), ']');
+    }
+  }
+  return text;
+}
+
 std::string page_head(const std::string& title, const CommandInfo& info, const std::string& usage) {
   std::vector<std::string> paragraphs;
   for (const std::string& text : split(info.description, '\n')) paragraphs.push_back(roff(text));
@@ -53,18 +75,19 @@ std::string page_examples(const CommandInfo& info) {
 
 std::string command_page(const CommandInfo& info) {
   const Invocation invocation(info);
-  std::string text = page_head("tensorheap-" + info.name, info,
-                               concat(info.name, ' ', synopsis(invocation.options)));
+  std::string text =
+      page_head("tensorheap-" + info.name, info, concat(info.name, ' ', synopsis(invocation.app)));
   text += ".SH OPTIONS\n";
-  for (const Option& option : invocation.options.all()) {
-    text += roff_item(signature(option), explanation(option) + '.');
+  for (const CLI::Option* option : invocation.app.get_options()) {
+    text += roff_item(signature(*option), option->get_description() + '.');
   }
   return concat(text, page_examples(info), ".SH SEE ALSO\n.BR tensorheap (1)\n");
 }
 
 std::string program_page() {
   const CommandInfo program = program_info();
-  std::string text = page_head("tensorheap", program, program_synopsis) + ".SH COMMANDS\n";
+  std::string text = page_head("tensorheap", program, "[--dir DIR] [--version] COMMAND [OPTIONS]") +
+                     ".SH COMMANDS\n";
   for (const CommandInfo& info : commands()) {
     text += roff_item(info.name, concat(info.summary, ". See tensorheap-", info.name, "(1)."));
   }
@@ -82,9 +105,11 @@ Result<> save_page(const std::filesystem::path& path, const std::string& text) {
 
 class Man : public Command {
  public:
-  void declare(Options& options) override {
-    options.add("COMMAND", name_, "Whose page to print; without it, the program's").value("TOPIC");
-    options.add("-o,--output", folder_, "Write every page into this directory").value("DIR");
+  void declare(CLI::App& app) override {
+    app.add_option("COMMAND", name_, "Whose page to print; without it, the program's")
+        ->type_name("TOPIC");
+    app.add_option("-o,--output", folder_, "Write every page into this directory")
+        ->type_name("DIR");
   }
 
   Result<int> run(const Context& /*context*/) override {

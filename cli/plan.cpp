@@ -6,7 +6,7 @@ namespace {
 
 class PlanLauncher : public Command {
  public:
-  void declare(Options& options) override { arguments_.declare(options); }
+  void declare(CLI::App& app) override { arguments_.declare(app); }
 
   Result<int> run(const Context& context) override {
     if (const auto program = find_program("tensorheap-plan")) {

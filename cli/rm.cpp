@@ -1,5 +1,6 @@
 #include "error/fail.hpp"
 #include "support/client.hpp"
+#include "support/options.hpp"
 #include "support/terminal.hpp"
 
 namespace tensorheap::cli {
@@ -7,9 +8,11 @@ namespace {
 
 class Rm : public Command {
  public:
-  void declare(Options& options) override {
-    options.add("NAME", names_, "A kept buffer's name or id").value("KEPT").required();
-    options.add("-f,--force", force_, "Say nothing of one that does not exist");
+  void declare(CLI::App& app) override {
+    app.add_option("NAME", names_, "A kept buffer's name, or a buffer's id")
+        ->type_name("KEPT")
+        ->required();
+    app.add_flag("-f,--force", force_, "Say nothing of one that does not exist");
   }
 
   Result<int> run(const Context& context) override {
@@ -31,7 +34,7 @@ class Rm : public Command {
 
 const Registration<Rm> rm_command({
     .name = "rm",
-    .summary = "Remove kept buffers",
+    .summary = "Remove kept buffers, and those that only unread tokens keep",
     .description =
         "The name is free at once. Processes that hold the buffer are not disturbed, and "
         "its memory goes with the last of them. A failure does not stop the other "

@@ -11,6 +11,7 @@
 #include "error/fail.hpp"
 #include "os/deadline.hpp"
 #include "os/runtime_dir.hpp"
+#include "support/options.hpp"
 #include "support/program.hpp"
 #include "support/terminal.hpp"
 
@@ -139,12 +140,14 @@ void detach_from_terminal() {
 
 class Run : public Command {
  public:
-  void declare(Options& options) override {
-    options.add("COMMAND", words_, "The program and its arguments").required().rest();
-    options.add("-c,--config", config_, "The daemon's configuration").value("FILE");
-    options.add("--log-level", log_level_, "What the daemon logs (warning)")
-        .value("LEVEL")
-        .one_of({"debug", "info", "warning", "error"});
+  void declare(CLI::App& app) override {
+    app.positionals_at_end()
+        ->add_option("COMMAND", words_, "The program and its arguments")
+        ->required();
+    app.add_option("-c,--config", config_, "The daemon's configuration")->type_name("FILE");
+    app.add_option("--log-level", log_level_, "What the daemon logs (warning)")
+        ->type_name("LEVEL")
+        ->transform(one_of({"debug", "info", "warning", "error"}));
   }
 
   Result<int> run(const Context& context) override {

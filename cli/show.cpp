@@ -6,6 +6,7 @@
 #include "support/entries.hpp"
 #include "support/format.hpp"
 #include "support/inspector.hpp"
+#include "support/options.hpp"
 #include "support/table.hpp"
 
 namespace tensorheap::cli {
@@ -125,9 +126,11 @@ std::string detail_json(const v1::BufferDetail& detail) {
 
 class Show : public Command {
  public:
-  void declare(Options& options) override {
-    options.add("ID", id_, "A buffer's id, or a kept buffer's name").value("BUFFER").required();
-    options.add_json(json_);
+  void declare(CLI::App& app) override {
+    app.add_option("ID", id_, "A buffer's id, or a kept buffer's name")
+        ->type_name("BUFFER")
+        ->required();
+    add_json(app, json_);
   }
 
   Result<int> run(const Context& context) override {

@@ -1,5 +1,6 @@
 #include "error/fail.hpp"
 #include "streams/output.hpp"
+#include "support/options.hpp"
 #include "support/terminal.hpp"
 
 namespace tensorheap::cli {
@@ -7,7 +8,7 @@ namespace {
 
 class Streams : public Command {
  public:
-  void declare(Options& options) override { options.add_json(json_); }
+  void declare(CLI::App& app) override { add_json(app, json_); }
 
   Result<int> run(const Context& context) override {
     TH_ASSIGN(Inspector inspector, Inspector::connect(context));
@@ -26,6 +27,9 @@ const Registration<Streams> streams_command({
     .description =
         "There is a table each of publishers, subscribers, patterns, workers and callers, if there "
         "are any.\n"
+        "IDLE is the time since the last frame, and BLOCKED the share of the last seconds spent "
+        "waiting for subscribers, or for replies. AGE is how old frames are on receipt, by their "
+        "origin's timestamp, and HELD P50 how long they are usually kept.\n"
         "LAG is the frames that wait in a subscriber's queue, out of its depth. HELD is "
         "the frames that it has received and not released, out of its limit. A "
         "subscriber that cannot be served for now is waiting or paused, and NOTE says why. The "

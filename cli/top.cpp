@@ -6,9 +6,11 @@
 #include <map>
 
 #include "error/fail.hpp"
+#include "support/delays.hpp"
 #include "support/entries.hpp"
 #include "support/flows.hpp"
 #include "support/format.hpp"
+#include "support/options.hpp"
 #include "support/table.hpp"
 #include "top/screen.hpp"
 
@@ -100,22 +102,28 @@ Lines client_lines(const std::vector<v1::ClientEntry>& clients, std::size_t widt
 }
 
 Lines stream_lines(const Flows& flows, std::size_t width) {
-  Table table(
-      {"STREAM", ">POOL", ">FPS", ">PUBS", ">SUBS", ">LAG", ">DROPPED", ">HELD FOR", "LAYOUT"});
+  Table table({"STREAM", ">POOL", ">FPS", ">PUBS", ">SUBS", ">LAG", ">DROPPED", ">HELD FOR", ">AGE",
+               ">IDLE", ">BLOCKED", "LAYOUT"});
   for (const v1::StreamEntry& stream : flows.streams) {
     std::uint64_t lag = 0;
     std::uint64_t dropped = stream.lost();
     std::uint64_t held_ns = 0;
     bool full = false;
+    v1::Quantiles age;
     for (const v1::SubscriberEntry& subscriber : stream.subscribers()) {
       lag = std::max(lag, subscriber.lag());
       dropped += subscriber.dropped();
       held_ns = std::max(held_ns, subscriber.oldest_held_ns());
+      if (subscriber.times().age().p50_ns() > age.p50_ns()) age = subscriber.times().age();
       full = full || subscriber.lag() >= subscriber.depth();
     }
+    double blocked = 0;
+    for (const auto& one : stream.publishers()) blocked = std::max(blocked, one.times().blocked());
+    const auto idle_ns = idle_ns_of(stream);
     table.add({stream.name(), human_size(stream.pool_bytes()), decimal(stream.rate()),
                concat(stream.publishers_size()), concat(stream.subscribers_size()), concat(lag),
-               concat(dropped), held_ns == 0 ? "-" : human_age(held_ns), describe(stream.layout())},
+               concat(dropped), held_ns == 0 ? "-" : human_age(held_ns), median_text(age),
+               idle_ns ? human_delay(*idle_ns) : "-", percent(blocked), describe(stream.layout())},
               full ? Style::yellow : Style::plain);
   }
   // Any other pattern counts among the subscribers of its streams.
@@ -124,7 +132,8 @@ Lines stream_lines(const Flows& flows, std::size_t width) {
     if (entry.streams().empty()) ++unmatched[entry.subscriber().pattern()];
   }
   for (const auto& [pattern, count] : unmatched) {
-    table.add({pattern, "-", "-", "0", concat(count), "-", "-", "-", "no match"}, Style::dim);
+    table.add({pattern, "-", "-", "0", concat(count), "-", "-", "-", "-", "-", "-", "no match"},
+              Style::dim);
   }
   return table.lines(width);
 }
@@ -181,6 +190,10 @@ Lines overview_page(const Result<Overview>& overview, const Screen& screen) {
       heap_lines(overview->heaps, size.columns, screen.interactive() && locale_is_utf8()),
       client_lines(overview->clients, size.columns), stream_lines(flows, size.columns)};
   if (!flows.services.empty()) tables.push_back(service_lines(flows.services, size.columns));
+  if (const std::vector<Delay> delays = find_delays(flows); !delays.empty()) {
+    const std::string line = printable(concat("Bottleneck: ", delays.front().sentence()));
+    tables.push_back({styled(clipped(line, size.columns), Style::yellow)});
+  }
   shorten_tables(tables, size);
   Lines page = {clipped(title, size.columns)};
   for (const Lines& table : tables) {
@@ -193,10 +206,10 @@ Lines overview_page(const Result<Overview>& overview, const Screen& screen) {
 
 class Top : public Command {
  public:
-  void declare(Options& options) override {
-    options.add("-d,--interval", interval_, "The time between updates (1s)");
-    options.add("-n,--count", count_, "End after N updates");
-    options.add("--plain", plain_, "Print page after page, as on a dumb terminal");
+  void declare(CLI::App& app) override {
+    add_time(app, "-d,--interval", interval_, "The time between updates (1s)");
+    add_number(app, "-n,--count", count_, "End after N updates");
+    app.add_flag("--plain", plain_, "Print page after page, as on a dumb terminal");
   }
 
   Result<int> run(const Context& context) override {
@@ -232,7 +245,7 @@ const Registration<Top> top_command({
     .name = "top",
     .summary = "Watch heaps, clients, streams and services live, the largest first",
     .description =
-        "Press q to quit, and space to update now. For a stream, LAG and HELD FOR are "
+        "Press q to quit, and space to update now. For a stream, LAG, HELD FOR and AGE are "
         "those of its worst subscriber, and DROPPED is the sum over all, with what its groups "
         "have lost.\n"
         "If TERM is dumb or unset, or the output is not a terminal, pages are printed one "

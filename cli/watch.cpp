@@ -6,6 +6,7 @@
 #include "support/entries.hpp"
 #include "support/format.hpp"
 #include "support/inspector.hpp"
+#include "support/options.hpp"
 #include "support/terminal.hpp"
 
 namespace tensorheap::cli {
@@ -105,14 +106,14 @@ std::string event_json(const v1::Event& event) {
 
 class Watch : public Command {
  public:
-  void declare(Options& options) override {
-    options.add("-k,--kind", kinds_, "Only such events; may be repeated")
-        .value("KIND")
-        .one_of(filterable_kinds());
-    options.add("--pid", pid_, "Only the events of this process").value("PID");
-    options.add("-n,--count", count_, "End after N events");
-    options.add("--duration", duration_, "End after this time");
-    options.add("--json", json_, "Print JSON, one object a line");
+  void declare(CLI::App& app) override {
+    app.add_option("-k,--kind", kinds_, "Only such events; may be repeated")
+        ->type_name("KIND")
+        ->transform(one_of(filterable_kinds()));
+    add_number(app, "--pid", pid_, "Only the events of this process")->type_name("PID");
+    add_number(app, "-n,--count", count_, "End after N events");
+    add_time(app, "--duration", duration_, "End after this time");
+    app.add_flag("--json", json_, "Print JSON, one object a line");
   }
 
   Result<int> run(const Context& context) override {

@@ -28,6 +28,8 @@ endfunction()
 
 tensorheap_part(PLANNER "The planner and arenas, in libtensorheap-arena")
 tensorheap_part(PLAN "The program tensorheap-plan, which `tensorheap plan` runs")
+tensorheap_part(CSV "Reading the planner's CSV files")
+tensorheap_part(SYSTEMD "Running as a service of systemd")
 tensorheap_part(DRM "The heaps drm:cardN")
 tensorheap_part(VULKAN "The heaps vulkan:N, and the Vulkan adapter")
 tensorheap_part(CAPTURE "The command `tensorheap capture`")

@@ -31,7 +31,7 @@ file(GLOB ledger_sources CONFIGURE_DEPENDS
      allocation/*.cpp ledger/*.cpp persistence/*.cpp policy/*.cpp streams/*.cpp)
 add_library(tensorheap_ledger STATIC ${ledger_sources})
 target_include_directories(tensorheap_ledger PUBLIC .)
-target_link_libraries(tensorheap_ledger PUBLIC tensorheap_state tensorheap_config)
+target_link_libraries(tensorheap_ledger PUBLIC tensorheap_state tensorheap_config tensorheap_systemd)
 
 # Everything between a socket and the ledger, but for gRPC itself.
 file(GLOB service_sources CONFIGURE_DEPENDS inspect/*.cpp service/*.cpp transport/*.cpp

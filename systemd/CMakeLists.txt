@@ -9,8 +9,11 @@ foreach(file tensorheapd.service tensorheap.tmpfiles)
     COMPONENT daemon)
 endforeach()
 
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tensorheapd.service tensorheapd.socket tensorheapd-fd.socket
-        DESTINATION lib/systemd/system COMPONENT daemon)
+get_target_property(has_systemd tensorheap_systemd IS_PRESENT)
+if(has_systemd)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tensorheapd.service tensorheapd.socket
+                tensorheapd-fd.socket DESTINATION lib/systemd/system COMPONENT daemon)
+endif()
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tensorheap.tmpfiles
         DESTINATION lib/tmpfiles.d RENAME tensorheap.conf COMPONENT daemon)
 install(FILES tensorheap.sysusers DESTINATION lib/sysusers.d RENAME tensorheap.conf COMPONENT daemon)

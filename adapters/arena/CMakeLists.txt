@@ -15,7 +15,7 @@ tensorheap_soname(tensorheap_arena_shared)
 target_include_directories(tensorheap_arena_shared PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/planner/include>)
-target_link_libraries(tensorheap_arena_shared PUBLIC tensorheap_client)
+target_link_libraries(tensorheap_arena_shared PUBLIC tensorheap_client PRIVATE tensorheap_csv)
 target_link_options(tensorheap_arena_shared PRIVATE -Wl,-Bsymbolic-functions
                     -Wl,--version-script=${exports})
 

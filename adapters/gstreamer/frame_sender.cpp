@@ -236,7 +236,7 @@ Result<Sent> FrameSender::send(GstBuffer* buffer, const Format& format,
   TH_ASSIGN(const PublicationPtr publication,
             own ? publication_for(own->image) : publication_for(format.image, bytes));
   TH_TRY(await_subscribers(*publication));
-  const std::string metadata = encode_metadata(buffer, format.caps_text);
+  const std::string metadata = encode_metadata(buffer, format.caps_text, format.orientation);
   SendOptions options{.timestamp = timestamp, .metadata = as_bytes(std::span(metadata))};
 
   if (own) {
@@ -264,6 +264,11 @@ Result<Sent> FrameSender::send(GstBuffer* buffer, const Format& format,
   TH_ASSIGN(options.used, copy_into(frame, buffer, format));
   TH_TRY(frame.send(options));
   return Sent::copied;
+}
+
+void FrameSender::count_skipped(std::uint64_t frames) {
+  const std::lock_guard guard(mutex_);
+  if (current_) current_->publisher.count_skipped(frames);
 }
 
 Result<> FrameSender::finish(const Format& format) {

@@ -20,6 +20,8 @@ struct Format {
   std::optional<GstVideoInfo> image;
   /// Not 0 for tiles, which can only be passed on in upstream's own dma-bufs.
   std::uint64_t modifier = 0;
+  /// See `orientations` in metadata.hpp. It comes by a tag, and outlasts the caps.
+  std::uint32_t orientation = 0;
 };
 
 enum class Sent : std::uint8_t { in_place, copied, dropped };
@@ -40,6 +42,7 @@ class FrameSender {
   /// copy.
   [[nodiscard]] Result<Sent> send(GstBuffer* buffer, const Format& format,
                                   std::optional<std::int64_t> timestamp);
+  void count_skipped(std::uint64_t frames);
   /// Upstream wants its buffers back. This one waits, for a second at most.
   void drain() { lender_->drain(); }
   /// Ends the stream. The next frame starts it again.

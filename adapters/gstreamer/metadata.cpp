@@ -30,8 +30,9 @@ std::size_t count_brackets(std::string_view text) {
 
 }  // namespace
 
-std::string encode_metadata(const GstBuffer* buffer, std::string_view caps) {
-  const MetadataHeader header{.flags = buffer->mini_object.flags & travelling_flags,
+std::string encode_metadata(const GstBuffer* buffer, std::string_view caps,
+                            std::uint32_t orientation) {
+  const MetadataHeader header{.flags = (buffer->mini_object.flags & travelling_flags) | orientation,
                               .pts = buffer->pts,
                               .dts = buffer->dts,
                               .duration = buffer->duration};
@@ -45,6 +46,8 @@ std::optional<Metadata> decode_metadata(std::span<const std::byte> bytes) {
   if (bytes.size() < sizeof(MetadataHeader)) return std::nullopt;
   std::memcpy(&metadata.header, bytes.data(), sizeof(MetadataHeader));
   if (metadata.header.magic != MetadataHeader{}.magic) return std::nullopt;
+  const std::uint32_t orientation = metadata.header.flags & 0xF;
+  if (orientation < orientations.size()) metadata.orientation = orientation;
   metadata.header.flags &= travelling_flags;
   const auto rest = bytes.subspan(sizeof(MetadataHeader));
   metadata.caps = {reinterpret_cast<const char*>(rest.data()), rest.size()};

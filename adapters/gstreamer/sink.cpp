@@ -1,6 +1,8 @@
 // tensorheapsink
 #include <gst/base/gstbasesink.h>
 
+#include <algorithm>
+
 #include "frame_sender.hpp"
 #include "metadata.hpp"
 #include "os/deadline.hpp"
@@ -12,6 +14,8 @@ struct SinkState {
   std::shared_ptr<FrameSender> sender;
   Format format;
   std::atomic<bool> unlocked = false;
+  /// The number of the camera's next frame.
+  std::optional<guint64> next_offset;
 };
 
 struct TensorheapSink {
@@ -47,7 +51,7 @@ gboolean stop_sink(GstBaseSink* sink) {
 }
 
 gboolean set_caps(GstBaseSink* sink, GstCaps* caps) {
-  Format format{.image = image_info(caps)};
+  Format format{.image = image_info(caps), .orientation = sink_state(sink).format.orientation};
   if (format.image) {
     format.modifier = modifier_of(caps);
     std::vector<std::string> dropped;
@@ -113,6 +117,30 @@ std::optional<std::int64_t> timestamp_of(GstBaseSink* sink, const GstBuffer* buf
   return monotonic_ns() - static_cast<std::int64_t>(now - due);
 }
 
+/// A camera numbers its buffers by their offsets, and so shows what its driver has passed over.
+guint64 skipped_before(SinkState& state, const GstBuffer* buffer) {
+  const auto expected = std::exchange(state.next_offset, std::nullopt);
+  if (!GST_BUFFER_OFFSET_IS_VALID(buffer) || buffer->offset_end != buffer->offset + 1) return 0;
+  state.next_offset = buffer->offset_end;
+  return expected && buffer->offset > *expected ? buffer->offset - *expected : 0;
+}
+
+gboolean take_event(GstBaseSink* sink, GstEvent* event) {
+  SinkState& state = sink_state(sink);
+  if (event->type == GST_EVENT_STREAM_START) state.format.orientation = 0;
+  if (event->type == GST_EVENT_SEGMENT) state.next_offset.reset();
+  if (event->type == GST_EVENT_TAG) {
+    GstTagList* tags = nullptr;
+    gst_event_parse_tag(event, &tags);
+    const gchar* text = nullptr;
+    if (gst_tag_list_peek_string_index(tags, GST_TAG_IMAGE_ORIENTATION, 0, &text)) {
+      const auto found = std::ranges::find(orientations, text) - orientations.begin();
+      state.format.orientation = static_cast<std::uint32_t>(found % std::ssize(orientations));
+    }
+  }
+  return GST_BASE_SINK_CLASS(sink_parent_class)->event(sink, event);
+}
+
 GstFlowReturn render(GstBaseSink* sink, GstBuffer* buffer) {
   SinkState& state = sink_state(sink);
   while (true) {
@@ -120,6 +148,8 @@ GstFlowReturn render(GstBaseSink* sink, GstBuffer* buffer) {
     if (sent) {
       if (*sent == Sent::copied) count(GST_ELEMENT(sink), "copied", 1);
       if (*sent == Sent::dropped) count(GST_ELEMENT(sink), "dropped", 1);
+      const guint64 skipped = skipped_before(state, buffer) + (*sent == Sent::dropped ? 1 : 0);
+      if (skipped != 0) state.sender->count_skipped(skipped);
       return GST_FLOW_OK;
     }
     if (sent.error().code != Code::timeout) return post_error(GST_ELEMENT(sink), sent.error());
@@ -171,6 +201,7 @@ static void sink_class_init(TensorheapSinkClass* sink_class) {
   base.stop = stop_sink;
   base.set_caps = set_caps;
   base.propose_allocation = propose_allocation;
+  base.event = take_event;
   base.render = render;
   base.query = answer_sink_query;
   base.wait_event = wait_event;

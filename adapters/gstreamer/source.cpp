@@ -17,6 +17,8 @@ struct SourceState {
   /// It came while the source was waiting for it, so its age is not that of a queue.
   bool awaited = false;
   std::uint64_t dropped = 0;
+  /// What downstream was last told.
+  std::uint32_t orientation = 0;
   /// How long after its timestamp a buffer leaves the source, at most.
   std::atomic<GstClockTime> latency = 0;
 };
@@ -53,6 +55,7 @@ gboolean start_source(GstBaseSrc* element) {
   }
   source_state(element).receiver = std::move(*receiver);
   source_state(element).dropped = 0;
+  source_state(element).orientation = 0;
   source_state(element).latency = 0;
   return true;
 }
@@ -135,12 +138,27 @@ void note_latency(GstElement* element, const GstBuffer* buffer) {
   gst_element_post_message(element, gst_message_new_latency(GST_OBJECT(element)));
 }
 
+/// The base class sends the tag ahead of the next buffer.
+void pass_on_orientation(GstElement* element, const Frame& frame) {
+  const std::uint32_t now = decode_metadata(frame.metadata()).value_or(Metadata{}).orientation;
+  if (std::exchange(source_state(element).orientation, now) == now) return;
+  // A tag cannot be taken back, so its lack is told as no rotation.
+  const std::string value(orientations.at(std::max(now, 1U)));
+  GstTagList* tags = gst_tag_list_new(GST_TAG_IMAGE_ORIENTATION, value.c_str(), nullptr);
+  gst_element_send_event(element, gst_event_new_tag(tags));
+}
+
 GstFlowReturn create(GstPushSrc* source, GstBuffer** out) {
   SourceState& state = source_state(source);
   GstElement* element = GST_ELEMENT(source);
   for (Result<> ready; !(ready = wait_for_frame(state));) {
-    if (ready.error().code == Code::end_of_stream) return GST_FLOW_EOS;
-    if (ready.error().code != Code::timeout) return post_error(element, ready.error());
+    if (ready.error().code == Code::end_of_stream) {
+      if (!property<gboolean>(element, "ignore-eos")) return GST_FLOW_EOS;
+      // Until the next publisher comes, a receive says the same at once.
+      g_usleep(5 * G_TIME_SPAN_MILLISECOND);
+    } else if (ready.error().code != Code::timeout) {
+      return post_error(element, ready.error());
+    }
     if (state.unlocked) return GST_FLOW_FLUSHING;
   }
   const std::uint64_t dropped = state.receiver->subscriber().dropped();
@@ -152,6 +170,7 @@ GstFlowReturn create(GstPushSrc* source, GstBuffer** out) {
     return GST_PAD_IS_FLUSHING(GST_BASE_SRC_PAD(source)) ? GST_FLOW_FLUSHING
                                                          : GST_FLOW_NOT_NEGOTIATED;
   }
+  pass_on_orientation(element, state.pending);
   auto buffer = state.receiver->to_buffer(std::move(state.pending), state.takes_video_meta);
   if (!buffer) return post_error(element, buffer.error());
   note_latency(element, buffer->get());
@@ -179,6 +198,9 @@ static void source_class_init(TensorheapSrcClass* source_class) {
        g_param_spec_boolean("keep-timestamps", "Keep timestamps",
                             "Keep the sender's times, and do not shift them to our running time",
                             false, setting),
+       g_param_spec_boolean("ignore-eos", "Ignore EOS",
+                            "Outlast the end of the stream, and wait for its next publisher", false,
+                            setting),
        counter("dropped", "Dropped", "How many frames a full queue has dropped")});
 
   GstElementClass* element_class = GST_ELEMENT_CLASS(source_class);

@@ -25,6 +25,10 @@ constexpr auto type_pairs = std::to_array<TypePair>({
     {DType::boolean, ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL},
     {DType::complex64, ONNX_TENSOR_ELEMENT_DATA_TYPE_COMPLEX64},
     {DType::complex128, ONNX_TENSOR_ELEMENT_DATA_TYPE_COMPLEX128},
+    {DType::float8_e4m3fn, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E4M3FN},
+    {DType::float8_e4m3fnuz, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E4M3FNUZ},
+    {DType::float8_e5m2, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E5M2},
+    {DType::float8_e5m2fnuz, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E5M2FNUZ},
 });
 
 const OrtApi* loaded_api() {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 
 #include "frames.hpp"
@@ -18,7 +19,20 @@ static Result<> open_scope(const Port& port, Bound& entry, bool is_output) {
   return {};
 }
 
+/// Both have their `data`. One buffer may be mapped twice, so ids count too.
+static bool overlap(const Bound& one, const Bound& other) {
+  const bool by_id = one.buffer != nullptr && one.buffer_id == other.buffer_id;
+  const std::uint64_t first = by_id ? one.offset : reinterpret_cast<std::uintptr_t>(one.data);
+  const std::uint64_t second = by_id ? other.offset : reinterpret_cast<std::uintptr_t>(other.data);
+  return first < second + byte_size(other.tensor) && second < first + byte_size(one.tensor);
+}
+
 struct Binding::State {
+  [[nodiscard]] bool is_written(const Bound& memory) const {
+    return std::ranges::any_of(outputs.bound, [&](const std::optional<Bound>& output) {
+      return output && &*output != &memory && output->targets.empty() && overlap(*output, memory);
+    });
+  }
   Result<> attach(Side& side);
   Result<> collect();
   Result<> copy_if_elsewhere(std::size_t index);
@@ -30,7 +44,18 @@ struct Binding::State {
   Side outputs;
   /// Of the last run, by output.
   std::vector<Owned<OrtValue>> results;
+  /// For this run, of inputs whose memory an output has too.
+  std::vector<std::vector<std::byte>> copies;
 };
+
+static Result<> open_scopes(Side& side, bool is_output) {
+  for (std::size_t index = 0; index < side.bound.size(); ++index) {
+    std::optional<Bound>& entry = side.bound[index];
+    if (!entry || entry->buffer == nullptr) continue;
+    TH_TRY(open_scope(side.ports.all[index], *entry, is_output));
+  }
+  return {};
+}
 
 Result<> Binding::State::attach(Side& side) {
   const bool is_output = &side == &outputs;
@@ -46,12 +71,19 @@ Result<> Binding::State::attach(Side& side) {
       return fail(Code::invalid_argument, port.label,
                   " is not bound. Frames and plain memory are bound for one run only");
     }
-    if (entry->buffer != nullptr) TH_TRY(open_scope(port, *entry, is_output));
+    std::byte* data = entry->data;
+    if (is_written(*entry)) {
+      if (is_output) {
+        return fail(Code::invalid_argument, port.label, " is bound to another output's memory");
+      }
+      // The runtime would write the output while it still reads this.
+      data = copies.emplace_back(data, data + byte_size(entry->tensor)).data();
+    }
 
     const std::vector<std::int64_t> shape(entry->tensor.shape.begin(), entry->tensor.shape.end());
     OrtValue* created = nullptr;
     TH_TRY(check(api().CreateTensorWithDataAsOrtValue(
-        memory_info.get(), entry->data, byte_size(entry->tensor), shape.data(), shape.size(),
+        memory_info.get(), data, byte_size(entry->tensor), shape.data(), shape.size(),
         to_onnx(entry->tensor.dtype), &created)));
     const Owned<OrtValue> value(created);
     const auto bind = is_output ? api().BindOutput : api().BindInput;
@@ -212,7 +244,9 @@ void Binding::clear() {
 Result<> Binding::run(const OrtRunOptions* options) {
   State& state = *state_;
   state.results.clear();
-  Result<> outcome = state.attach(state.inputs);
+  Result<> outcome = open_scopes(state.inputs, false);
+  if (outcome) outcome = open_scopes(state.outputs, true);
+  if (outcome) outcome = state.attach(state.inputs);
   if (outcome) outcome = state.attach(state.outputs);
   if (outcome) outcome = check(api().RunWithBinding(state.session, options, state.binding.get()));
   if (outcome) outcome = state.collect();
@@ -220,6 +254,7 @@ Result<> Binding::run(const OrtRunOptions* options) {
 
   api().ClearBoundInputs(state.binding.get());
   api().ClearBoundOutputs(state.binding.get());
+  state.copies.clear();
   state.inputs.end_run();
   state.outputs.end_run();
   return outcome;

@@ -223,7 +223,10 @@ bool needs_revision_1(const Layout& layout) {
   const auto* image = std::get_if<Image>(&layout);
   const PixelFormat* format =
       image != nullptr ? find_format(image->format).value_or(nullptr) : nullptr;
-  return empty || varies(layout) || !fields_of(layout).empty() ||
+  const auto* tensor = std::get_if<Tensor>(&layout);
+  const bool is_float8 =
+      tensor != nullptr && tensor->dtype > DType::complex128 && element_size(tensor->dtype) != 0;
+  return empty || is_float8 || varies(layout) || !fields_of(layout).empty() ||
          (format != nullptr && format - pixel_formats().data() >= formats_of_revision_0);
 }
 

@@ -14,22 +14,17 @@ struct DTypeRow {
 };
 
 // Indexed by DType.
-constexpr auto dtype_rows = std::to_array<DTypeRow>({{"unknown", 0},
-                                                     {"uint8", 1},
-                                                     {"int8", 1},
-                                                     {"uint16", 2},
-                                                     {"int16", 2},
-                                                     {"uint32", 4},
-                                                     {"int32", 4},
-                                                     {"uint64", 8},
-                                                     {"int64", 8},
-                                                     {"float16", 2},
-                                                     {"bfloat16", 2},
-                                                     {"float32", 4},
-                                                     {"float64", 8},
-                                                     {"bool", 1},
-                                                     {"complex64", 8},
-                                                     {"complex128", 16}});
+constexpr auto dtype_rows = std::to_array<DTypeRow>({{"unknown", 0},       {"uint8", 1},
+                                                     {"int8", 1},          {"uint16", 2},
+                                                     {"int16", 2},         {"uint32", 4},
+                                                     {"int32", 4},         {"uint64", 8},
+                                                     {"int64", 8},         {"float16", 2},
+                                                     {"bfloat16", 2},      {"float32", 4},
+                                                     {"float64", 8},       {"bool", 1},
+                                                     {"complex64", 8},     {"complex128", 16},
+                                                     {"float8_e4m3fn", 1}, {"float8_e4m3fnuz", 1},
+                                                     {"float8_e5m2", 1},   {"float8_e5m2fnuz", 1},
+                                                     {"float8_e8m0fnu", 1}});
 
 const DTypeRow& row_of(DType dtype) {
   const auto index = static_cast<std::size_t>(dtype);

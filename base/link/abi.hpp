@@ -185,6 +185,52 @@ struct NoticeRing {
   alignas(apart) std::array<Word64, notice_capacity> notices;
 };
 
+/// The times of one frame, on CLOCK_MONOTONIC. They are only for the operator: see samples.hpp.
+struct alignas(64) Sample {
+  /// How many frames had been sent, or received, with this one.
+  Word64 count;
+  Word64 sequence;
+  Word64 timestamp;
+  /// When it was sent, or received.
+  Word64 time_ns;
+  /// A publisher's: its `blocked_ns` then. A subscriber's: how long it was held, and 0 until then.
+  Word64 span_ns;
+  Word64 origin_epoch;
+  Word64 origin_sequence;
+  /// A worker's reply: the caller's id. A subscriber's: twice the frames that it had missed, plus
+  /// one if a newer frame was waiting already.
+  Word64 detail;
+};
+
+/// Sample number `written` is the next to be written, at that index modulo the capacity.
+template <std::size_t Capacity>
+struct Samples {
+  alignas(64) Word64 written;
+  std::array<Sample, Capacity> ring;
+};
+
+struct PublisherTimes {
+  /// Until the first frame, when the publisher was opened.
+  alignas(64) Word64 last_sent_ns;
+  /// How long it has waited for subscribers, buffers or replies, but for a wait that has not ended.
+  Word64 blocked_ns;
+  /// When that one began, or 0.
+  Word64 blocked_since_ns;
+  /// Frames that its source passed over.
+  Word64 skipped;
+  Samples<128> samples;
+};
+
+/// Revision 1: it follows the NoticeRing, if the memfd is large enough. By counter slot.
+using PageTimes = std::array<PublisherTimes, max_publishers>;
+/// Revision 1: the subscriber's. They follow a link's Overflows.
+using LinkSamples = Samples<256>;
+
+/// The sizes that a client's memfd may have, the largest first.
+inline constexpr std::size_t page_times_offset = sizeof(ClientPage) + sizeof(NoticeRing);
+inline constexpr std::array<std::size_t, 3> page_sizes = {page_times_offset + sizeof(PageTimes),
+                                                          page_times_offset, sizeof(ClientPage)};
+
 /// A link's weight when its user's allowance of unread descriptors is divided.
 [[nodiscard]] constexpr std::uint32_t unread_share(std::uint32_t depth) { return depth + 2; }
 
@@ -338,8 +384,9 @@ static_assert(offsetof(Link, retained) == 40 && offsetof(Link, wants_work) == 15
 }
 [[nodiscard]] constexpr std::size_t link_size(std::uint32_t queue_capacity,
                                               std::uint32_t link_revision) {
-  return link_size(queue_capacity) +
-         (link_revision >= 1 ? sizeof(DriverLoans) + queue_capacity * sizeof(Overflow) : 0);
+  if (link_revision == 0) return link_size(queue_capacity);
+  return link_size(queue_capacity) + sizeof(DriverLoans) + queue_capacity * sizeof(Overflow) +
+         sizeof(LinkSamples);
 }
 
 }  // namespace tensorheap::abi

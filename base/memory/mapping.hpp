@@ -36,6 +36,7 @@ class Mapping {
   [[nodiscard]] static Result<Mapping> of_control(int fd, std::size_t size);
 
   [[nodiscard]] std::byte* data() const { return data_; }
+  [[nodiscard]] std::size_t size() const { return size_; }
   template <typename T>
   [[nodiscard]] T* as() const {
     return reinterpret_cast<T*>(data_);

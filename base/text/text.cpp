@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <locale>
 #include <optional>
 
 #include "error/fail.hpp"
@@ -21,17 +22,21 @@ struct CodePoint {
 std::optional<CodePoint> first_code_point(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
   if (lead < 0x80) return CodePoint{lead, 1};
-  const std::size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-  if (lead < 0xC2 || lead > 0xF4 || text.size() < length) return std::nullopt;
-  std::uint32_t value = lead & (0x7FU >> length);
-  for (const char byte : text.substr(1, length - 1)) {
-    if ((byte & 0xC0) != 0x80) return std::nullopt;
-    value = (value << 6) | (byte & 0x3F);
-  }
-  constexpr std::array<std::uint32_t, 5> least = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = value >= 0xD800 && value <= 0xDFFF;
-  if (value < least[length] || value > 0x10FFFF || surrogate) return std::nullopt;
-  return CodePoint{value, length};
+  // The C++ library's own decoder needs no locale, and no further library in the client.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+  using Decoder = std::codecvt<char32_t, char8_t, std::mbstate_t>;
+  const auto& decoder = std::use_facet<Decoder>(std::locale::classic());
+#pragma GCC diagnostic pop
+  const auto* first = reinterpret_cast<const char8_t*>(text.data());
+  const char8_t* next = first;
+  char32_t value = 0;
+  char32_t* written = &value;
+  std::mbstate_t state{};
+  decoder.in(state, first, first + text.size(), next, &value, &value + 1, written);
+  // Some versions let surrogates through.
+  if (written == &value || (value >= 0xD800 && value <= 0xDFFF)) return std::nullopt;
+  return CodePoint{value, static_cast<std::size_t>(next - first)};
 }
 
 bool moves_the_cursor(std::uint32_t value) {

@@ -90,6 +90,11 @@ tensorheap_error* tensorheap_publisher_wait_for_subscribers(tensorheap_publisher
   });
 }
 
+void tensorheap_publisher_count_skipped(tensorheap_publisher* publisher, uint64_t frames,
+                                        bool as_dropped) {
+  if (publisher != nullptr) publisher->value.count_skipped(frames, as_dropped);
+}
+
 tensorheap_layout tensorheap_publisher_layout(const tensorheap_publisher* publisher) {
   return publisher != nullptr ? to_c(publisher->value.layout()) : tensorheap_layout{};
 }

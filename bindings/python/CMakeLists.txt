@@ -46,10 +46,20 @@ endif()
 # In a checkout the package is the extension beside links to the sources, so edits need no build.
 file(MAKE_DIRECTORY ${package})
 file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tensorheap tensorheap/*.py*
-     tensorheap/py.typed)
+     tensorheap/py.typed tensorheap/_extras)
 foreach(module IN LISTS modules)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tensorheap/${module} ${package}/${module} SYMBOLIC)
 endforeach()
+
+# As pip would make it. `tensorheap record` and its like run this.
+file(GENERATE OUTPUT ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/tensorheap-extras
+     CONTENT "#!${Python_EXECUTABLE}
+import sys
+sys.path.insert(0, r'${PROJECT_BINARY_DIR}/python')
+from tensorheap._extras import main
+sys.exit(main())
+" FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ
+  WORLD_EXECUTE)
 
 # Only the checkout's own environment is ours to write to.
 set(venv ${PROJECT_SOURCE_DIR}/build/venv)

@@ -107,6 +107,11 @@ Result<> CameraPublisher::queue_free_buffers() {
   return {};
 }
 
+void CameraPublisher::count_lost(std::uint64_t frames) {
+  lost_ += frames;
+  publisher_.count_skipped(frames);
+}
+
 Result<bool> CameraPublisher::send_ready() {
   TH_ASSIGN(const std::optional<CapturedFrame> captured, camera_.dequeue());
   if (!captured) return false;
@@ -115,11 +120,11 @@ Result<bool> CameraPublisher::send_ready() {
   --queued_;
   // Some drivers leave the sequence number at 0, and some reset it.
   if (next_sequence_ && captured->sequence > *next_sequence_) {
-    lost_ += captured->sequence - *next_sequence_;
+    count_lost(captured->sequence - *next_sequence_);
   }
   next_sequence_ = captured->sequence + 1;
   if (captured->damaged) {
-    ++lost_;
+    count_lost(1);
     return true;
   }
   SendOptions options{.timestamp = captured->timestamp};

@@ -53,6 +53,7 @@ class CameraPublisher {
   };
 
   Result<std::size_t> slot_for(const OutgoingFrame& frame);
+  void count_lost(std::uint64_t frames);
 
   Camera& camera_;
   Publisher publisher_;

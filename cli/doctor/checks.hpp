@@ -29,7 +29,8 @@ void check_drm_master(const v1::HeapEntry& heap, const v1::Status& status, Check
 std::optional<std::string> check_sockets(const Context& context, Checks& checks);
 /// Versions, settings, limits, heaps and devices.
 void check_daemon(const std::string& dir, Checks& checks);
-/// Streams, patterns and services that lack a peer, refuse one, or have lost work.
+/// Streams, patterns and services that lack a peer, refuse one or have lost work; silent
+/// publishers, and subscribers that read stale frames.
 void check_flows(const Flows& flows, Checks& checks);
 
 }  // namespace tensorheap::cli

@@ -1,4 +1,5 @@
 #include "doctor/checks.hpp"
+#include "support/delays.hpp"
 #include "support/entries.hpp"
 #include "support/format.hpp"
 #include "text/text.hpp"
@@ -65,6 +66,11 @@ void check_flows(const Flows& flows, Checks& checks) {
   for (const v1::PatternEntry& pattern : flows.patterns)
     check_pattern(pattern.subscriber(), checks);
   for (const v1::ServiceEntry& service : flows.services) check_service(service, checks);
+  // Every busy pipeline has a slowest stage, so that is no fault.
+  for (const Delay& delay : find_delays(flows)) {
+    if (delay.kind != "silent" && delay.kind != "stale") continue;
+    checks.push_back({Verdict::warning, "stream " + delay.name, delay.sentence(), delay.fix});
+  }
 }
 
 }  // namespace tensorheap::cli

@@ -1,8 +1,8 @@
 // NumPy's .npy format, version 1.0.
 #include <bit>
-#include <cstring>
 
 #include "dump/contents.hpp"
+#include "dump/elements.hpp"
 #include "layout/checked.hpp"
 #include "text/text.hpp"
 
@@ -40,13 +40,10 @@ std::string npy_header(const Tensor& array) {
   return concat(magic, static_cast<char>(text.size()), static_cast<char>(text.size() >> 8), text);
 }
 
-/// A bfloat16 is the upper half of a float32.
-void write_widened(std::span<const std::byte> run, const RunVisitor& write) {
-  for (; !run.empty(); run = run.subspan(2)) {
-    std::uint16_t half = 0;
-    std::memcpy(&half, run.data(), sizeof half);
-    const std::uint32_t whole = std::uint32_t{half} << 16;
-    write(std::as_bytes(std::span(&whole, 1)));
+void write_widened(std::span<const std::byte> run, DType dtype, const RunVisitor& write) {
+  for (; !run.empty(); run = run.subspan(element_size(dtype))) {
+    const auto value = static_cast<float>(element_value(run.data(), dtype));
+    write(std::as_bytes(std::span(&value, 1)));
   }
 }
 
@@ -54,11 +51,13 @@ void write_widened(std::span<const std::byte> run, const RunVisitor& write) {
 
 void write_npy(const Contents& contents, const RunVisitor& write) {
   Tensor array = packed_array(contents);
-  const bool widen = array.dtype == DType::bfloat16;
+  const DType stored = array.dtype;
+  // The format has no such types, and a float32 holds all their values.
+  const bool widen = stored == DType::bfloat16 || stored >= DType::float8_e4m3fn;
   if (widen) array.dtype = DType::float32;
   const std::string header = npy_header(array);
   write(std::as_bytes(std::span(header)));
-  for_each_run(contents, [&](auto run) { widen ? write_widened(run, write) : write(run); });
+  for_each_run(contents, [&](auto run) { widen ? write_widened(run, stored, write) : write(run); });
 }
 
 }  // namespace tensorheap::cli

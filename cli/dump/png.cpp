@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
-#include <cstring>
 
 #include "dump/contents.hpp"
+#include "dump/elements.hpp"
 #include "error/fail.hpp"
 #include "tensorheap/color.hpp"
 
@@ -23,51 +22,6 @@ struct Picture {
   bool wide = false;
   std::vector<std::uint8_t> samples;
 };
-
-template <typename T>
-T load_element(const std::byte* address) {
-  T value{};
-  std::memcpy(&value, address, sizeof value);
-  return value;
-}
-
-double half_to_double(std::uint16_t bits) {
-  const int exponent = bits >> 10 & 0x1F;
-  const int fraction = bits & 0x3FF;
-  double size =
-      exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 0x400, exponent - 25);
-  if (exponent == 0x1F) size = fraction == 0 ? HUGE_VAL : std::nan("");
-  return (bits & 0x8000) != 0 ? -size : size;
-}
-
-double element_value(const std::byte* address, DType dtype) {
-  switch (dtype) {
-    case DType::int8:
-      return load_element<std::int8_t>(address);
-    case DType::uint16:
-      return load_element<std::uint16_t>(address);
-    case DType::int16:
-      return load_element<std::int16_t>(address);
-    case DType::uint32:
-      return load_element<std::uint32_t>(address);
-    case DType::int32:
-      return load_element<std::int32_t>(address);
-    case DType::uint64:
-      return static_cast<double>(load_element<std::uint64_t>(address));
-    case DType::int64:
-      return static_cast<double>(load_element<std::int64_t>(address));
-    case DType::float16:
-      return half_to_double(load_element<std::uint16_t>(address));
-    case DType::bfloat16:
-      return std::bit_cast<float>(std::uint32_t{load_element<std::uint16_t>(address)} << 16);
-    case DType::float32:
-      return load_element<float>(address);
-    case DType::float64:
-      return load_element<double>(address);
-    default:
-      return load_element<std::uint8_t>(address);
-  }
-}
 
 std::uint8_t to_sample(double level) {
   return std::isnan(level) ? 0

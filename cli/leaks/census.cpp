@@ -110,7 +110,19 @@ std::string Pin::buffer_id() const {
 
 std::string Pin::buffer_name() const {
   const std::string id = buffer_id();
-  return id.empty() ? name : name.substr(buffer_prefix.size() + id.size() + 1);
+  if (id.empty()) return name;
+  const std::string rest = name.substr(buffer_prefix.size() + id.size() + 1);
+  return tag().empty() ? rest : rest.substr(0, rest.rfind(" @"));
+}
+
+std::string Pin::tag() const {
+  constexpr std::size_t longest_memfd_name = 249;
+  const std::size_t mark = name.rfind(" @");
+  if (identity.dma_buf || mark == std::string::npos || name.size() >= longest_memfd_name ||
+      name.find_first_not_of("0123456789", mark + 2) != std::string::npos) {
+    return {};
+  }
+  return name.substr(mark + 2);
 }
 
 Census take_census() {

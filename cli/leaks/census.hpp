@@ -34,8 +34,10 @@ struct Pin {
 
   /// The id that it had when a daemon made it; empty if none did.
   [[nodiscard]] std::string buffer_id() const;
-  /// Its name, less that id.
+  /// Its name, less that id and the tag.
   [[nodiscard]] std::string buffer_name() const;
+  /// That of the daemon which made it. Empty for a dma-buf, or a name that left no room.
+  [[nodiscard]] std::string tag() const;
 };
 
 using Pins = std::map<Identity, Pin>;

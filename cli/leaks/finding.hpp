@@ -12,7 +12,7 @@ namespace tensorheap::cli {
 
 /// One thing that one process does wrong.
 struct Finding {
-  /// "growing", "held", "stalled", "pinned", "full" or "foreign".
+  /// "growing", "held", "stalled", "pinned", "stranded", "full" or "foreign".
   std::string kind;
   /// Its pid is 0 if no process that can be seen is to blame.
   v1::Process process;
@@ -21,8 +21,10 @@ struct Finding {
   std::string stream;
   std::string service;
   std::string heap;
-  /// For "pinned" and "foreign".
+  /// For "pinned", "stranded" and "foreign".
   std::vector<Pin> pins;
+  /// For "stranded": what `rm` takes.
+  std::vector<std::string> buffer_ids;
 };
 
 /// What the daemon knows.
@@ -42,6 +44,9 @@ struct Records {
 /// queue in that time. It watches such a queue until it moves, or the time is up.
 [[nodiscard]] Result<std::vector<Finding>> stuck_subscribers(Inspector& inspector,
                                                              const Records& records, Timeout time);
+/// Buffers that nobody holds, and that a token such as a pickle's keeps unopened for `time`.
+[[nodiscard]] Result<std::vector<Finding>> stranded_buffers(Inspector& inspector,
+                                                            const Records& records, Timeout time);
 /// Each heap that is nearly full, with the largest process of its largest user.
 [[nodiscard]] std::vector<Finding> full_heaps(const Records& records);
 

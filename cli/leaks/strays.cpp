@@ -56,7 +56,9 @@ Suspects find_suspects(Census census, const Records& records, const std::set<Ide
         same_pids && process.is_client && !is_client_of(records, process.pid);
     std::erase_if(process.pins, [&](const auto& item) {
       const auto& [identity, pin] = item;
-      const bool elsewhere = served_elsewhere || of_other_daemons.contains(identity);
+      const bool elsewhere = pin.tag().empty()
+                                 ? served_elsewhere || of_other_daemons.contains(identity)
+                                 : pin.tag() != records.status.tag();
       return live.contains(identity) || pin.empty || (elsewhere && !pin.buffer_id().empty());
     });
     if (!process.pins.empty()) suspects.emplace(process.pid, std::move(process));

@@ -90,13 +90,28 @@ Finding stuck_finding(const Borrower& one, Timeout watched) {
           .service = one.service};
 }
 
-/// Whether it is still backed up in `later`, having neither received nor released.
-bool still_stalled(const Borrower& one, const std::vector<Borrower>& later) {
-  return std::ranges::any_of(later, [&](const Borrower& now) {
+/// Null if it has left.
+const Borrower* find_again(const Borrower& one, const std::vector<Borrower>& later) {
+  const auto found = std::ranges::find_if(later, [&](const Borrower& now) {
     return now.entry.id() == one.entry.id() && now.stream == one.stream &&
-           now.entry.process().client_id() == one.entry.process().client_id() && now.backed_up &&
-           now.entry.received() == one.entry.received() && now.entry.held() == one.entry.held();
+           now.entry.process().client_id() == one.entry.process().client_id();
   });
+  return found == later.end() ? nullptr : &*found;
+}
+
+/// Whether it is still backed up, having neither received nor released.
+bool still_stalled(const Borrower& one, const Borrower* now) {
+  return now != nullptr && now->backed_up && now->entry.received() == one.entry.received() &&
+         now->entry.held() == one.entry.held();
+}
+
+/// Whether what it holds is a window on the stream: one that has moved on, or is still filling.
+bool holds_the_newest(const Borrower& one, const Borrower* now) {
+  if (now == nullptr || now->entry.held() == 0) return true;
+  const std::uint64_t gained = now->entry.received() - one.entry.received();
+  return now->entry.oldest_held_sequence() != one.entry.oldest_held_sequence() ||
+         (gained >= 3 && now->entry.held() == one.entry.held() + gained &&
+          now->entry.held() < now->entry.hold());
 }
 
 }  // namespace
@@ -104,21 +119,30 @@ bool still_stalled(const Borrower& one, const std::vector<Borrower>& later) {
 Result<std::vector<Finding>> stuck_subscribers(Inspector& inspector, const Records& records,
                                                Timeout time) {
   std::vector<Finding> findings;
-  std::vector<Borrower> watched;
+  std::vector<Borrower> stalled;
+  std::vector<Borrower> holding;
   for (Borrower& one : borrowers_in(records.flows)) {
-    if (one.entry.held() != 0 && std::cmp_greater_equal(one.entry.oldest_held_ns(), time.count())) {
+    const bool held_long =
+        one.entry.held() != 0 && std::cmp_greater_equal(one.entry.oldest_held_ns(), time.count());
+    if (held_long && one.entry.held() == 1) {
       findings.push_back(stuck_finding(one, {}));
-    } else if (one.backed_up) {
-      watched.push_back(std::move(one));
+    } else if (held_long || one.backed_up) {
+      (held_long ? holding : stalled).push_back(std::move(one));
     }
   }
   for (const Deadline deadline(time);
-       !watched.empty() && deadline.pause(std::chrono::milliseconds(100));) {
+       stalled.size() + holding.size() > 0 && deadline.pause(std::chrono::milliseconds(100));) {
     TH_ASSIGN(const Flows flows, read_flows(inspector));
     const std::vector<Borrower> later = borrowers_in(flows);
-    std::erase_if(watched, [&](const Borrower& one) { return !still_stalled(one, later); });
+    std::erase_if(stalled,
+                  [&](const Borrower& one) { return !still_stalled(one, find_again(one, later)); });
+    std::erase_if(holding, [&](const Borrower& one) {
+      return holds_the_newest(one, find_again(one, later));
+    });
   }
-  for (const Borrower& one : watched) findings.push_back(stuck_finding(one, time));
+  for (const auto* watched : {&stalled, &holding}) {
+    for (const Borrower& one : *watched) findings.push_back(stuck_finding(one, time));
+  }
   return findings;
 }
 

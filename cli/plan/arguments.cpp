@@ -4,6 +4,7 @@
 
 #include "error/fail.hpp"
 #include "support/format.hpp"
+#include "support/options.hpp"
 
 namespace tensorheap::cli {
 namespace {
@@ -25,25 +26,23 @@ Result<> add_dimensions(const std::string& text, std::map<std::string, std::int6
 
 }  // namespace
 
-void PlanArguments::declare(Options& options) {
-  options.add("FILE", path, "A .tflite or .onnx model, or a CSV file of buffers; - for stdin")
-      .value("FILE")
-      .required();
-  options.add("-o,--output", output, "Write the .tflite or CSV file with the plan in it")
-      .value("FILE");
-  options.add("--svg", svg, "Draw the plan: time against offset").value("FILE");
-  options.add("--in-place", in_place,
-              "Let reshapes and elementwise operators reuse the memory of a dying input");
-  options.add({.names = "--dim",
-               .help = "The length of a dynamic dimension of an ONNX model",
-               .value_name = "NAME=N",
-               .repeats = true,
-               .set = [this](const auto& text) { return add_dimensions(text, dimensions); }});
-  options.add_size("--capacity", capacity, "Stop at the first plan that fits; fail if none does");
-  options.add("--steps", steps, "The budget of the search; 0 for the greedy plan");
-  options.add("--time-limit", time_limit, "Search for this long, in place of the step budget")
-      .value("SECONDS");
-  options.add_json(json);
+void PlanArguments::declare(CLI::App& app) {
+  app.add_option("FILE", path, "A .tflite or .onnx model, or a CSV file of buffers; - for stdin")
+      ->type_name("FILE")
+      ->required();
+  app.add_option("-o,--output", output, "Write the .tflite or CSV file with the plan in it")
+      ->type_name("FILE");
+  app.add_option("--svg", svg, "Draw the plan: time against offset")->type_name("FILE");
+  app.add_flag("--in-place", in_place,
+               "Let reshapes and elementwise operators reuse the memory of a dying input");
+  add_parsed(
+      app, "--dim", "NAME=N", [this](const auto& text) { return add_dimensions(text, dimensions); },
+      "The length of a dynamic dimension of an ONNX model; may be repeated");
+  add_size(app, "--capacity", capacity, "Stop at the first plan that fits; fail if none does");
+  add_number(app, "--steps", steps, "The budget of the search; 0 for the greedy plan");
+  add_time(app, "--time-limit", time_limit, "Search for this long, in place of the step budget")
+      ->type_name("SECONDS");
+  add_json(app, json);
 }
 
 CommandInfo plan_info() {

@@ -21,7 +21,7 @@ struct PlanArguments {
   bool in_place = false;
   bool json = false;
 
-  void declare(Options& options);
+  void declare(CLI::App& app);
 };
 
 [[nodiscard]] CommandInfo plan_info();

@@ -37,7 +37,7 @@ bool is_same_file(const std::string& one, const std::string& other) {
 
 class PlanCommand : public Command {
  public:
-  void declare(Options& options) override { arguments_.declare(options); }
+  void declare(CLI::App& app) override { arguments_.declare(app); }
 
   Result<int> run(const Context& /*context*/) override {
     TH_ASSIGN(const std::string file, read_whole_file(arguments_.path));
@@ -86,6 +86,10 @@ class PlanCommand : public Command {
 
   Result<> read(std::string_view file) {
     if (file.empty()) return fail(Code::bad_file, "the file is empty");
+    if (file.size() >= 8 && file.substr(4, 4) == "ORTM") {
+      return fail(Code::unsupported,
+                  "this is ONNX Runtime's own format, .ort. Plan the .onnx file that it came from");
+    }
     if (planned_.format == PlanFormat::csv) {
       TH_ASSIGN(planner::CsvFile csv, planner::read_csv(file));
       planned_.buffers.requests = std::move(csv.requests);
@@ -114,6 +118,10 @@ class PlanCommand : public Command {
     if (planned_.format == PlanFormat::csv) {
       TH_ASSIGN(planned_.plan, planner::plan(planned_.buffers.requests, options));
       return {};
+    }
+    if (options.capacity && planned_.model.incomplete) {
+      return fail(Code::exhausted, "cannot tell whether it fits in ", *options.capacity,
+                  " bytes: the plan is incomplete, since some sizes are known only in a run");
     }
     TH_ASSIGN(auto result,
               planner::plan_model(planned_.model, {.in_place = arguments_.in_place}, options));
@@ -189,5 +197,10 @@ Result<int> run_plan_program(std::vector<std::string> arguments) {
 
 int main(int argc, char** argv) {
   using namespace tensorheap::cli;
-  return report_outcome(run_plan_program({argv + 1, argv + argc}));
+  try {
+    return report_outcome(run_plan_program({argv + 1, argv + argc}));
+  } catch (const std::bad_alloc&) {
+    print_diagnostic("there is not enough memory to plan this file. See ulimit -v");
+    return exit_failed;
+  }
 }

@@ -19,7 +19,9 @@ std::string percent_above(std::uint64_t value, std::uint64_t base) {
   return percent < 0.05 ? "under 0.1%" : decimal(percent) + '%';
 }
 
-std::string verdict_on(const planner::Plan& plan) {
+std::string verdict_on(const Planned& planned) {
+  const planner::Plan& plan = planned.plan;
+  if (planned.model.incomplete) return "incomplete: a run needs more, as the warnings say";
   if (plan.arena_bytes == plan.lower_bound) return "optimal";
   if (plan.optimal) return "optimal: the search has ruled out anything smaller";
   return concat("not proved optimal; ", percent_above(plan.arena_bytes, plan.lower_bound),
@@ -143,7 +145,7 @@ std::string plan_text(const Planned& planned) {
   const planner::Plan& plan = planned.plan;
   std::string text =
       concat(printable(planned.path), ": ", counted(plan.offsets.size(), "buffer"), '\n');
-  text += concat("arena        ", exact_size(plan.arena_bytes), ", ", verdict_on(plan), '\n');
+  text += concat("arena        ", exact_size(plan.arena_bytes), ", ", verdict_on(planned), '\n');
   text += concat("lower bound  ", exact_size(plan.lower_bound), '\n');
   text += concat("greedy       ", exact_size(plan.greedy_bytes), ", as TFLite Micro plans",
                  plan.greedy_bytes > plan.arena_bytes
@@ -161,6 +163,10 @@ std::string plan_text(const Planned& planned) {
   if (const std::uint64_t bytes = variable_bytes(planned.model); bytes > 0) {
     text += concat("variables    ", exact_size(bytes), ", outside the plan\n");
   }
+  if (const std::uint64_t bytes = planned.model.folded_bytes; bytes > 0) {
+    text +=
+        concat("folded       ", exact_size(bytes), ", computed from constants, outside the plan\n");
+  }
   if (planned.format != PlanFormat::csv) {
     text += "The arena size covers activations only: a runtime adds scratch and persistent data.\n";
   }
@@ -174,7 +180,8 @@ std::string plan_json(const Planned& planned) {
   Json json;
   json.begin_object().field("arena_bytes", plan.arena_bytes).field("lower_bound", plan.lower_bound);
   json.field("optimal", plan.optimal).field("greedy_bytes", plan.greedy_bytes);
-  json.field("steps", plan.steps);
+  json.field("incomplete", planned.model.incomplete).field("steps", plan.steps);
+  if (planned.format == PlanFormat::onnx) json.field("folded_bytes", planned.model.folded_bytes);
   if (planned.format != PlanFormat::csv)
     json.field("variable_bytes", variable_bytes(planned.model));
   if (planned.format == PlanFormat::tflite) {

@@ -4,7 +4,24 @@
 namespace tensorheap::cli {
 namespace {
 
+void write_time_fields(Json& json, const v1::SubscriberTimes& times) {
+  json.seconds("age_p50", times.age().p50_ns(), times.has_age());
+  json.seconds("age_p99", times.age().p99_ns(), times.has_age());
+  json.seconds("held_p50", times.held().p50_ns(), times.has_held());
+  json.seconds("held_p99", times.held().p99_ns(), times.has_held());
+  json.seconds("queued_p50", times.queued().p50_ns(), times.has_queued());
+  json.field("stale", times.stale());
+}
+
+void write_time_fields(Json& json, const v1::PublisherEntry& entry) {
+  const v1::PublisherTimes& times = entry.times();
+  json.seconds("idle", times.idle_ns(), entry.has_times());
+  json.seconds("blocked_seconds", times.blocked_ns(), entry.has_times());
+  json.field("blocked", times.blocked()).field("skipped", times.skipped());
+}
+
 void write_holding_fields(Json& json, const v1::SubscriberEntry& entry) {
+  write_time_fields(json, entry.times());
   json.field("held", entry.held()).key("oldest_held");
   if (entry.held() == 0) {
     json.null();
@@ -20,6 +37,7 @@ void write_subscriber_fields(Json& json, const v1::SubscriberEntry& entry) {
   json.field("policy", describe(entry.policy())).field("depth", entry.depth());
   json.field("hold", entry.hold()).field("linked", entry.linked()).field("state", state_of(entry));
   json.field("received", entry.received()).field("dropped", entry.dropped());
+  json.field("rate", entry.times().rate());
   write_holding_fields(json.field("lag", entry.lag()), entry);
   json.field_or_null("group", entry.group()).field_or_null("pattern", entry.pattern());
 }
@@ -33,6 +51,7 @@ void write_publisher(Json& json, const v1::PublisherEntry& entry) {
   write_process_fields(json.begin_object(), entry.process());
   json.field("pool_buffers", entry.pool_buffers()).field("pool_bytes", entry.pool_bytes());
   json.field("sent", entry.sent()).field("rate", entry.rate()).field("retain", entry.retain());
+  write_time_fields(json, entry);
   json.field("finished", entry.finished()).field("lost", entry.lost()).end_object();
 }
 
@@ -53,6 +72,10 @@ void write_stream(Json& json, const v1::StreamEntry& stream) {
   json.field("generation", stream.generation()).field("pool_buffers", stream.pool_buffers());
   json.field("pool_bytes", stream.pool_bytes()).list("heaps", stream.heaps());
   json.field("sent", stream.sent()).field("rate", stream.rate());
+  const auto idle_ns = idle_ns_of(stream);
+  std::uint64_t skipped = 0;
+  for (const v1::PublisherEntry& entry : stream.publishers()) skipped += entry.times().skipped();
+  json.seconds("idle", idle_ns.value_or(0), idle_ns.has_value()).field("skipped", skipped);
   json.list("subscribers", stream.subscribers(), write_subscriber);
   json.field("shared", stream.shared()).list("publishers", stream.publishers(), write_publisher);
   json.list("groups", groups_of(stream), write_group).field("lost", stream.lost()).end_object();
@@ -81,6 +104,7 @@ void write_caller(Json& json, const v1::CallerEntry& caller) {
   json.field("workers", caller.workers()).field("calls", requests.sent());
   json.field("rate", requests.rate()).field("in_flight", caller.in_flight());
   json.field("max_in_flight", caller.max_in_flight()).field("lost", requests.lost());
+  write_time_fields(json, requests);
   write_holding_fields(json, caller.replies());
   json.end_object();
 }

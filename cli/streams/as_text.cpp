@@ -31,16 +31,30 @@ std::string held_of(const v1::SubscriberEntry& entry) {
   return concat(entry.held(), '/', entry.hold());
 }
 
+std::string age_of(const v1::SubscriberEntry& entry) {
+  if (!entry.times().has_age()) return "-";
+  return concat(median_text(entry.times().age()), '/', human_delay(entry.times().age().p99_ns()));
+}
+
+std::string blocked_of(const v1::PublisherEntry& entry) {
+  return entry.has_times() ? percent(entry.times().blocked()) : "-";
+}
+
 Table publisher_table(const Flows& flows) {
-  Table table(
-      {"STREAM", "PUBLISHER", "LAYOUT", ">FPS", ">SENT", ">BUFFERS", ">POOL", "HEAP", "NOTE"});
+  Table table({"STREAM", "PUBLISHER", "LAYOUT", ">FPS", ">SENT", ">BUFFERS", ">POOL", "HEAP",
+               ">IDLE", ">BLOCKED", "NOTE"});
   for (const v1::StreamEntry& stream : flows.streams) {
     const auto add = [&](const v1::PublisherEntry& entry) {
       table.add({stream.name(), describe(entry.process()), describe(stream.layout()),
                  decimal(entry.rate()), concat(entry.sent()), concat(entry.pool_buffers()),
                  human_size(entry.pool_bytes()),
                  or_dash(join({stream.heaps().begin(), stream.heaps().end()})),
-                 notes({stream.shared() ? "shared" : "", entry.finished() ? "finished" : "",
+                 entry.has_times() ? human_delay(entry.times().idle_ns()) : "-", blocked_of(entry),
+                 notes({stream.shared() ? "shared" : "",
+                        entry.times().skipped() == 0
+                            ? ""
+                            : "skipped " + counted(entry.times().skipped(), "frame"),
+                        entry.finished() ? "finished" : "",
                         entry.retain() == 0 ? "" : concat("retains ", entry.retain()),
                         entry.lost() == 0 ? "" : "groups lost " + counted(entry.lost(), "frame")})},
                 entry.lost() == 0 ? Style::plain : Style::yellow);
@@ -53,12 +67,13 @@ Table publisher_table(const Flows& flows) {
 
 Table subscriber_table(const Flows& flows) {
   Table table({"STREAM", "SUBSCRIBER", "POLICY", ">RECEIVED", ">DROPPED", ">LAG", ">HELD",
-               "OLDEST HELD", "NOTE"});
+               "OLDEST HELD", ">HELD P50", ">AGE P50/P99", "NOTE"});
   for (const v1::StreamEntry& stream : flows.streams) {
     for (const v1::SubscriberEntry& entry : stream.subscribers()) {
       table.add({stream.name(), describe(entry.process()), describe(entry.policy()),
                  concat(entry.received()), concat(entry.dropped()),
                  concat(entry.lag(), '/', entry.depth()), held_of(entry), oldest_held(entry),
+                 median_text(entry.times().held()), age_of(entry),
                  notes({prefixed("group ", entry.group()), prefixed("pattern ", entry.pattern()),
                         trouble_of(entry, "waiting for a publisher")})},
                 entry.lag() >= entry.depth() ? Style::yellow : Style::plain);
@@ -84,7 +99,7 @@ Table pattern_table(const Flows& flows) {
 
 Table worker_table(const Flows& flows) {
   Table table({"SERVICE", "WORKER", "REPLY", ">CALLS/S", ">ANSWERED", ">LAG", ">HELD", ">HELD FOR",
-               ">POOL", "NOTE"});
+               ">POOL", ">HELD P50", ">AGE P50/P99", "NOTE"});
   for (const v1::ServiceEntry& service : flows.services) {
     for (const v1::WorkerEntry& worker : service.workers()) {
       const v1::SubscriberEntry& requests = worker.requests();
@@ -93,7 +108,8 @@ Table worker_table(const Flows& flows) {
            decimal(worker.replies().rate()), concat(worker.replies().sent()),
            concat(requests.lag()), held_of(requests),
            requests.held() == 0 ? "-" : human_age(requests.oldest_held_ns()),
-           human_size(worker.replies().pool_bytes()),
+           human_size(worker.replies().pool_bytes()), median_text(requests.times().held()),
+           age_of(requests),
            notes({worker.has_request_layout() ? "takes " + describe(worker.request_layout()) : "",
                   prefixed("refused: ", requests.refusal())})});
     }
@@ -103,7 +119,7 @@ Table worker_table(const Flows& flows) {
 
 Table caller_table(const Flows& flows) {
   Table table({"SERVICE", "CALLER", ">WORKERS", ">CALLS/S", ">CALLS", ">IN FLIGHT", ">REPLIES HELD",
-               "NOTE"});
+               ">BLOCKED", ">AGE P50/P99", "NOTE"});
   for (const v1::ServiceEntry& service : flows.services) {
     for (const v1::CallerEntry& caller : service.callers()) {
       const v1::PublisherEntry& requests = caller.requests();
@@ -111,6 +127,7 @@ Table caller_table(const Flows& flows) {
           {service.name(), describe(requests.process()), concat(caller.workers()),
            decimal(requests.rate()), concat(requests.sent()),
            concat(caller.in_flight(), '/', caller.max_in_flight()), concat(caller.replies().held()),
+           blocked_of(requests), age_of(caller.replies()),
            notes({caller.workers() == 0 ? "waiting for a worker" : "",
                   requests.lost() == 0 ? ""
                                        : counted(requests.lost(), "call") + " outlived two workers",

@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -12,6 +11,10 @@
 
 #include "tensorheap/result.hpp"
 #include "tensorheap/timeout.hpp"
+
+namespace CLI {  // NOLINT(readability-identifier-naming): CLI11's.
+class App;
+}
 
 namespace tensorheap::cli {
 
@@ -35,65 +38,20 @@ inline constexpr std::array<std::pair<int, const char*>, 7> exit_statuses = {{
 
 [[nodiscard]] int exit_status(Code code);
 
-struct Option {
-  /// "-o,--output", or a word in capitals for a positional argument.
-  std::string names;
-  std::string help;
-  /// What stands for its value in help; empty for a flag. It also chooses what a shell completes:
-  /// FILE, DIR, PID, BUFFER, KEPT, SOURCE (a buffer or a stream), FIELD (of that) or TOPIC (a
-  /// command).
-  std::string value_name;
-  std::vector<std::string> choices;
-  bool is_required = false;
-  bool repeats = false;
-  /// Once this positional argument has begun, nothing that follows is an option.
-  bool takes_rest = false;
-  std::function<Result<>(const std::string&)> set;
-
-  [[nodiscard]] bool positional() const { return !names.starts_with('-'); }
-
-  Option& value(std::string name);
-  /// Matched in any letter case.
-  Option& one_of(std::vector<std::string> values);
-  Option& required();
-  Option& rest();
-};
-
-/// Ties options to variables, which keep their values unless the option is given.
-class Options {
- public:
-  Option& add(std::string names, bool& flag, std::string help);
-  Option& add(std::string names, std::string& text, std::string help);
-  Option& add(std::string names, std::vector<std::string>& texts, std::string help);
-  Option& add(std::string names, std::uint64_t& number, std::string help);
-  Option& add(std::string names, std::optional<std::uint64_t>& number, std::string help);
-  /// Reads "2", "0.5s", "250ms", "5m" or "1h".
-  Option& add(std::string names, Timeout& time, std::string help);
-  /// Reads what parse_size() does.
-  Option& add_size(std::string names, std::uint64_t& bytes, std::string help);
-  Option& add_json(bool& flag);
-  Option& add(Option option);
-
-  [[nodiscard]] const std::deque<Option>& all() const { return options_; }
-
- private:
-  std::deque<Option> options_;
-};
-
 /// What every command is given.
 struct Context {
   /// From --dir; usually empty. Pass it to runtime_dirs() or ClientOptions::dir.
   std::string dir;
   /// What follows the command's name, as it was typed.
   std::vector<std::string> arguments;
-
-  void declare(Options& options);
 };
 
 class Command {
  public:
   virtual ~Command() = default;
-  virtual void declare(Options& options) = 0;
+  /// An option's type name also chooses what a shell completes: FILE, DIR, PID, BUFFER, KEPT,
+  /// STREAM, SOURCE (a buffer or a stream), FIELD (of that) or TOPIC (a command).
+  virtual void declare(CLI::App& app) = 0;
   /// Returns the exit status. An error is printed, and its code chooses the status.
   virtual Result<int> run(const Context& context) = 0;
 };
@@ -122,8 +80,9 @@ struct LeftOut {
   LeftOut(std::string name, std::string cmake_setting);
 };
 
-/// The CMake setting that left the command `name` out, or null.
-[[nodiscard]] const std::string* left_out_by(std::string_view name);
+[[nodiscard]] Result<const CommandInfo*> find_command(std::string_view name);
+/// The program itself, described as a command.
+[[nodiscard]] CommandInfo program_info();
 
 /// Define one at namespace scope to add the command `T` to the program.
 template <typename T>

@@ -1,14 +1,22 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "support/command.hpp"
+#include "support/options.hpp"
 
 namespace tensorheap::cli {
 
-/// Sets `options` from `arguments`. Returns false, having set nothing, if they ask for help.
-[[nodiscard]] Result<bool> parse_arguments(const Options& options,
-                                           std::vector<std::string> arguments);
+/// A command with its parser, which also has the options that every command takes.
+struct Invocation {
+  /// For the program itself, `info` makes no command.
+  explicit Invocation(const CommandInfo& info);
+
+  /// Returns false if the arguments ask for help.
+  [[nodiscard]] Result<bool> parse(std::vector<std::string> arguments);
+
+  std::unique_ptr<Command> command;
+  Context context;
+  CLI::App app;
+};
+
+[[nodiscard]] std::string program_help();
 
 }  // namespace tensorheap::cli

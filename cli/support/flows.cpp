@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "error/fail.hpp"
+#include "support/format.hpp"
 
 namespace tensorheap::cli {
 
@@ -47,6 +48,18 @@ ServiceTotals totals_of(const v1::ServiceEntry& service) {
 bool lacks_worker(const v1::ServiceEntry& service) {
   return !service.callers().empty() &&
          std::ranges::all_of(service.callers(), [](auto& one) { return one.workers() == 0; });
+}
+
+std::optional<std::uint64_t> idle_ns_of(const v1::StreamEntry& stream) {
+  std::optional<std::uint64_t> least;
+  for (const v1::PublisherEntry& entry : stream.publishers()) {
+    if (entry.has_times()) least = std::min(least.value_or(UINT64_MAX), entry.times().idle_ns());
+  }
+  return least;
+}
+
+std::string median_text(const v1::Quantiles& quantiles) {
+  return quantiles.p99_ns() == 0 ? "-" : human_delay(quantiles.p50_ns());
 }
 
 const char* state_of(const v1::SubscriberEntry& entry) {

@@ -1,6 +1,7 @@
 // Everything through which frames pass, and the sums that several commands show.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,12 @@ struct ServiceTotals {
 
 /// Whether it has callers, and none of them can reach a worker.
 [[nodiscard]] bool lacks_worker(const v1::ServiceEntry& service);
+
+/// Since the last frame of any of its publishers. Nothing if none of them tells.
+[[nodiscard]] std::optional<std::uint64_t> idle_ns_of(const v1::StreamEntry& stream);
+
+/// The median as people read it, or "-".
+[[nodiscard]] std::string median_text(const v1::Quantiles& quantiles);
 
 /// "served", "waiting" or "paused".
 [[nodiscard]] const char* state_of(const v1::SubscriberEntry& entry);

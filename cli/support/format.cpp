@@ -21,6 +21,16 @@ std::string human_age(std::uint64_t nanoseconds) {
   return pair(seconds / 86400, 'd', seconds / 3600 % 24, 'h');
 }
 
+std::string human_delay(std::uint64_t nanoseconds) {
+  const double milliseconds = static_cast<double>(nanoseconds) / 1e6;
+  if (milliseconds < 1) return concat(nanoseconds / 1000, "us");
+  if (milliseconds < 100) return decimal(milliseconds) + "ms";
+  if (milliseconds >= 1000 && milliseconds < 60'000) return decimal(milliseconds / 1000) + 's';
+  return human_age(nanoseconds);
+}
+
+std::string percent(double share) { return concat(std::llround(100 * share), '%'); }
+
 std::string decimal(double value) {
   const auto tenths = std::llround(value * 10);
   return concat(tenths / 10, '.', tenths % 10);

@@ -11,6 +11,12 @@ namespace tensorheap::cli {
 /// "250ms", "12s", "3m05s", "2h10m", "4d03h".
 [[nodiscard]] std::string human_age(std::uint64_t nanoseconds);
 
+/// "850us", "12.5ms", "145ms", "1.4s", and then as human_age().
+[[nodiscard]] std::string human_delay(std::uint64_t nanoseconds);
+
+/// "37%".
+[[nodiscard]] std::string percent(double share);
+
 /// With one digit after the point.
 [[nodiscard]] std::string decimal(double value);
 

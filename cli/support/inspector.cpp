@@ -131,6 +131,20 @@ Result<std::vector<v1::ServiceEntry>> Inspector::services() {
   return std::vector(list.services().begin(), list.services().end());
 }
 
+Result<v1::TrackList> Inspector::tracks(std::uint64_t since_ns) {
+  v1::TrackList list;
+  v1::TrackRequest request;
+  request.set_since_ns(since_ns);
+  do {
+    const std::uint64_t begun_ns = list.now_ns();
+    list.clear_next_page_token();
+    TH_TRY(call("ListTracks", request, list));
+    if (begun_ns != 0) list.set_now_ns(begun_ns);
+    request.mutable_page()->set_page_token(list.next_page_token());
+  } while (list.next_page_token() != 0);
+  return list;
+}
+
 Result<> Inspector::watch(const Deadline& deadline,
                           const std::function<bool(const v1::Event&)>& on_event) {
   Result<> decoded;

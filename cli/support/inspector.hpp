@@ -32,6 +32,7 @@ class Inspector {
   [[nodiscard]] Result<std::vector<v1::StreamEntry>> streams();
   [[nodiscard]] Result<std::vector<v1::PatternEntry>> patterns();
   [[nodiscard]] Result<std::vector<v1::ServiceEntry>> services();
+  [[nodiscard]] Result<v1::TrackList> tracks(std::uint64_t since_ns);
   /// Until `on_event` returns false, the time is up or the daemon ends.
   Result<> watch(const Deadline& deadline, const std::function<bool(const v1::Event&)>& on_event);
 

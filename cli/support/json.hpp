@@ -41,6 +41,11 @@ class Json {
     return text.empty() ? key(name).null() : field(name, text);
   }
 
+  /// In seconds, or null unless it is `known`.
+  Json& seconds(std::string_view name, std::uint64_t nanoseconds, bool known = true) {
+    return known ? field(name, static_cast<double>(nanoseconds) / 1e9) : key(name).null();
+  }
+
   /// An array of plain values.
   template <typename Range>
   Json& list(std::string_view name, const Range& items) {

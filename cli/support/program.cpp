@@ -8,7 +8,6 @@
 #include "error/fail.hpp"
 #include "support/command_line.hpp"
 #include "support/format.hpp"
-#include "support/help.hpp"
 #include "support/terminal.hpp"
 
 namespace tensorheap::cli {
@@ -18,13 +17,13 @@ Result<int> run_command(const CommandInfo& info, const Context& context,
   Invocation invocation(info);
   invocation.context = context;
   invocation.context.arguments = arguments;
-  const auto parsed = parse_arguments(invocation.options, std::move(arguments));
+  const auto parsed = invocation.parse(std::move(arguments));
   if (!parsed) {
     return fail(Code::invalid_argument, parsed.error().message, ". See `tensorheap ", info.name,
                 " --help`");
   }
   if (*parsed) return invocation.command->run(invocation.context);
-  print(command_help(info));
+  print(invocation.app.help());
   return exit_ok;
 }
 

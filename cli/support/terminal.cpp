@@ -2,14 +2,13 @@
 
 #include <poll.h>
 #include <unistd.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
-#include <clocale>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <cwchar>
 
 #include "error/fail.hpp"
 #include "support/command.hpp"
@@ -24,17 +23,11 @@ struct Glyph {
 };
 
 Glyph first_glyph(std::string_view text) {
-  if (static_cast<unsigned char>(text[0]) < 0x80) return {};
-  // Names are UTF-8, whatever the user's locale is.
-  static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  const locale_t previous = uselocale(utf8);
-  wchar_t character = 0;
-  std::mbstate_t state{};
-  const std::size_t bytes = std::mbrtowc(&character, text.data(), text.size(), &state);
-  const int columns = wcwidth(character);
-  uselocale(previous);
-  if (bytes > text.size()) return {};
-  return {bytes, columns < 0 ? 1 : static_cast<std::size_t>(columns)};
+  utf8proc_int32_t character = 0;
+  const utf8proc_ssize_t bytes = utf8proc_iterate(
+      reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &character);
+  if (bytes < 0) return {};
+  return {static_cast<std::size_t>(bytes), static_cast<std::size_t>(utf8proc_charwidth(character))};
 }
 
 std::string_view environment_value(const char* name) {

@@ -89,6 +89,7 @@ Result<bool> CallerState::has_place() {
   Result<bool> found = attempt();
   if (found && !*found) {
     ++waiting_for_place_;
+    meter_.block();
     found = wait(lock, timeout, attempt);
     --waiting_for_place_;
   }
@@ -159,7 +160,8 @@ Result<bool> CallerState::has_place() {
   }
   wants_place_ = false;
   report_in_flight();
-  count_frame(coarse_ns());
+  meter_.unblock();
+  meter_.count(sequence_, header, &call.request.extras, coarse_ns());
   if (has_waiters()) ++changes_;
   return &call;
 }
@@ -196,6 +198,7 @@ Result<PendingCall> CallerState::submit(CallArgument argument, const SendOptions
     if (timeout) TH_TRY(await_place(lock, *timeout));
     TH_ASSIGN(const bool found, timeout ? Result<bool>(true) : has_place());
     wants_place_ = !found;
+    if (!found) meter_.block();
     return found ? begin(lent, options) : nullptr;
   };
   TH_ASSIGN(const Call* const call, try_once(lock, sequence_, begin_call));
@@ -215,10 +218,13 @@ Result<> CallerState::await_end(Lock& lock, Call& call, Timeout timeout, Timeout
 
 [[gnu::noinline]] Result<> CallerState::await_end_in_full(Lock& lock, Call& call, Timeout timeout,
                                                           Timeout stated) {
+  if (!closed_) meter_.block();
   const Result<bool> ended = wait(lock, timeout, [&]() -> Result<bool> {
     progress();
     return call.ended;
   });
+  // The page goes with the last endpoint.
+  if (!closed_) meter_.unblock();
   if (ended) return {};
   if (ended.error().code != Code::timeout) return Failure(ended.error());
   return fail(Code::timeout, "no reply came from the service ", quote(name), " in ",

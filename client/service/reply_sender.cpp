@@ -79,9 +79,8 @@ Result<> ReplySender::check_unanswered(Key key) {
     ++changes_;
   }
   debt->answered = true;
+  count_answer(key, options.timestamp.value_or(debt->timestamp));
   drop_holder(debt);
-  ++sequence_;
-  count_frame(coarse_ns());
   return key.call;
 }
 
@@ -116,8 +115,12 @@ LinkSender* ReplySender::link_to(std::uint64_t caller) {
   // Not in the middle of a UTF-8 character.
   while (size > 0 && size < why.size() && (why[size] & 0xc0) == 0x80) --size;
   link->push_failure(key.call, why.substr(0, size));
-  ++sequence_;
-  count_frame(coarse_ns());
+  count_answer(key, 0);
+}
+
+void ReplySender::count_answer(Key key, std::int64_t timestamp) {
+  meter_.count(++sequence_, {.sequence = key.call, .timestamp = timestamp}, nullptr, coarse_ns(),
+               false, key.caller);
 }
 
 void ReplySender::keep_up() {

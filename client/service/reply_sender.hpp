@@ -54,6 +54,7 @@ class ReplySender final : public PublisherState {
   void drop_holder(std::vector<Debt>::iterator debt);
   /// Null if that caller has gone.
   [[nodiscard]] LinkSender* link_to(std::uint64_t caller);
+  void count_answer(Key key, std::int64_t timestamp);
   void send_failure(Key key, std::string_view why);
 
   std::vector<Debt> debts_;

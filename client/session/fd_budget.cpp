@@ -59,12 +59,12 @@ std::int64_t open_fds(std::int64_t limit) {
 
 }  // namespace
 
-StreamFds::StreamFds(std::uint32_t count) : count_(count) {
-  if (count_ > 0) fd_counts().of_streams += count_;
+StreamFds::StreamFds(std::int64_t count) : count_(count) {
+  if (count_ != 0) fd_counts().of_streams += count_;
 }
 
 StreamFds::~StreamFds() {
-  if (count_ > 0) fd_counts().of_streams -= count_;
+  if (count_ != 0) fd_counts().of_streams -= count_;
 }
 
 // A quarter of what is left, so that later links get some too.
@@ -83,6 +83,8 @@ bool has_room_for_fence(std::size_t pending) {
   const FdCounts& counts = fd_counts();
   return counts.of_streams + counts.promised < counts.left - counts.left / 16;
 }
+
+std::uint32_t buffers_for_ended_links() { return buffers(fd_counts().left / 32); }
 
 std::uint32_t fds_for_streams() {
   const std::int64_t limit = fd_limit();

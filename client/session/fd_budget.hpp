@@ -8,11 +8,12 @@
 
 namespace tensorheap::detail {
 
-/// Marks some of the process's open descriptors as a stream's, for as long as it lives.
+/// Marks some of the process's open descriptors as a stream's, for as long as it lives. A negative
+/// count takes that back, for those that the daemon no longer knows of.
 class StreamFds {
  public:
   StreamFds() = default;
-  explicit StreamFds(std::uint32_t count);
+  explicit StreamFds(std::int64_t count);
   StreamFds(StreamFds&& other) noexcept : count_(std::exchange(other.count_, 0)) {}
   StreamFds& operator=(StreamFds&& other) noexcept {
     std::swap(count_, other.count_);
@@ -21,7 +22,7 @@ class StreamFds {
   ~StreamFds();
 
  private:
-  std::uint32_t count_ = 0;
+  std::int64_t count_ = 0;
 };
 
 /// A link's part of the descriptors that are set aside for buffers which are not on loan. Keeping
@@ -55,6 +56,10 @@ class PromisedFds {
 /// beyond a few they get only what streams leave unused. They signal by themselves, so it is enough
 /// to wait.
 [[nodiscard]] bool has_room_for_fence(std::size_t pending);
+
+/// The budget has room for one link of a subscriber that has ended and is being drained. This is
+/// how many buffers it may have open for further ones.
+[[nodiscard]] std::uint32_t buffers_for_ended_links();
 
 /// How many descriptors all the streams of this process may have open, beside all else that it has.
 [[nodiscard]] std::uint32_t fds_for_streams();

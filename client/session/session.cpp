@@ -76,14 +76,8 @@ Result<> Session::greet(const Deadline& until) {
 }
 
 Result<> Session::map_page(int fd) {
-  abi::NoticeRing* ring = nullptr;
-  if (auto whole = Mapping::of_control(fd, sizeof(abi::ClientPage) + sizeof(abi::NoticeRing))) {
-    page_ = std::move(*whole);
-    ring = reinterpret_cast<abi::NoticeRing*>(page_.data() + sizeof(abi::ClientPage));
-  } else {
-    TH_ASSIGN(page_, Mapping::of_control(fd, sizeof(abi::ClientPage)));
-  }
-  notices_.connect(socket(), page(), ring);
+  TH_ASSIGN(page_, map_whole_page(fd));
+  notices_.connect(socket(), page(), notices_in(page_));
   return {};
 }
 

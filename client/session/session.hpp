@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "link/abi.hpp"
+#include "link/page.hpp"
 #include "os/unix_socket.hpp"
 #include "session/channel.hpp"
 #include "session/notices.hpp"
@@ -47,6 +48,10 @@ class Session {
   [[nodiscard]] const std::string& dir() const { return dir_; }
   [[nodiscard]] int socket() const { return socket_.get(); }
   [[nodiscard]] abi::ClientPage& page() const { return *page_.as<abi::ClientPage>(); }
+  /// Null if the page has no room for them.
+  [[nodiscard]] abi::PublisherTimes* times(std::uint32_t slot) const {
+    return times_in(page_, slot);
+  }
   [[nodiscard]] std::uint32_t daemon_revision() const { return page().daemon_revision; }
   [[nodiscard]] Deadline deadline(Timeout timeout) const {
     return Deadline(timeout, &options_.keep_waiting);

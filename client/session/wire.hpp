@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "error/fail.hpp"
+#include "layout/fit.hpp"
 #include "tensorheap/layout.hpp"
 #include "tensorheap/needs.hpp"
 #include "tensorheap/publisher.hpp"
@@ -42,6 +43,10 @@ struct Description {
   [[nodiscard]] const Layout& bounds() const { return varying ? varying->bounds : layout; }
   [[nodiscard]] std::uint64_t largest_size() const {
     return varying ? varying->largest_size : size;
+  }
+  /// The first of `needs` that the buffer does not meet.
+  [[nodiscard]] std::optional<std::string> unmet(const Needs& needs) const {
+    return unmet_by_buffer(needs, {heap, traits, address_alignment, bounds(), capacity});
   }
 };
 

@@ -40,6 +40,7 @@ EndpointUpdate Endpoint::take_update() {
     // One that is locked is not idle, and waiting for it could deadlock.
     const Lock lock(other->mutex_, std::try_to_lock);
     if (!lock || other->closed_) continue;
+    other->review_budget();
     // Without a shortage, only a publisher's updates are worth the system calls.
     if (caller == nullptr && (!other->is_publisher() || !other->has_updates())) continue;
     // A forwarding publisher takes its subscribers' locks.

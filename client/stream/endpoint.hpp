@@ -69,6 +69,8 @@ class Endpoint {
   /// locked.
   static void close_idle_descriptors(const Endpoint* caller);
   [[nodiscard]] virtual bool is_publisher() const = 0;
+  /// Before the process states its budget: what the daemon no longer counts is not the streams'.
+  virtual void review_budget() {}
 
   /// Applies what the daemon has sent. It never waits.
   [[nodiscard]] virtual Result<> apply_updates() = 0;

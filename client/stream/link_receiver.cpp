@@ -16,7 +16,10 @@ LinkReceiver::LinkReceiver(LinkEnd link, std::uint32_t& changes)
     : end(std::move(link)),
       ring(end.mapping.data(), end.capacity, end.revision),
       changes_(changes) {
-  if (end.revision >= 1) ring.link().spare_buffers = spare_.count();
+  if (end.revision >= 1) {
+    ring.link().spare_buffers = spare_.count();
+    samples_ = SampleWriter(samples_of_link(end.mapping.data(), end.capacity));
+  }
   if (end.starts_with_retained) accept_retained();
   ++changes_;
 }
@@ -257,6 +260,25 @@ void LinkReceiver::forget_buffers() {
   fences_.clear();
   mail_socket_.reset();
   counted_ = StreamFds();
+  unbudgeted_ = StreamFds();
+}
+
+std::uint32_t LinkReceiver::open_fds() const {
+  std::uint32_t count = 0;
+  for (const Known& known : slots_)
+    count += known.buffer ? std::max(known.buffer->open_fds(), 1U) : 0;
+  return count;
+}
+
+[[gnu::noinline]] void LinkReceiver::sample_receipt(Loan& loan) {
+  const OriginView origin = loan.origin();
+  loan.sample = samples_.add({.count = ring.link().received,
+                              .sequence = loan.frame.sequence,
+                              .timestamp = loan.frame.timestamp,
+                              .time_ns = monotonic_ns(),
+                              .origin_epoch = origin.epoch,
+                              .origin_sequence = origin.sequence,
+                              .detail = dropped() << 1 | std::uint64_t{ring.has_frame()}});
 }
 
 }  // namespace tensorheap::detail

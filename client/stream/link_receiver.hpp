@@ -3,6 +3,7 @@
 #include <map>
 
 #include "link/ring.hpp"
+#include "link/samples.hpp"
 #include "os/spin_lock.hpp"
 #include "session/updates.hpp"
 #include "stream/loan.hpp"
@@ -25,6 +26,8 @@ class LinkReceiver {
 
   LinkEnd end;
   RingReceiver ring;
+  /// It has ended, and there are no descriptors for it until others have been drained.
+  bool must_wait = false;
 
   /// False if there is surely no frame. It reads only the line on which a waiter spins.
   [[nodiscard]] bool may_have_frame() const { return ring.ready() || !retained_.empty(); }
@@ -89,6 +92,13 @@ class LinkReceiver {
       if (ticket.load(std::memory_order_relaxed) > position) return;
     }
   }
+  /// For the operator's sake. `now_ns` may be coarse.
+  void note_receipt(Loan& loan, std::int64_t now_ns) {
+    if (samples_.take_turn(now_ns)) sample_receipt(loan);
+  }
+  void note_release(Loan& loan) const {
+    if (loan.sample != 0) samples_.end_span(std::exchange(loan.sample, 0));
+  }
   /// For a group's member. See abi::Link::wants_work.
   void want_work() const {
     abi::Word32& wants = ring.link().wants_work;
@@ -133,6 +143,10 @@ class LinkReceiver {
   /// Asks to be woken by the next frame if `for_frames`, and in any case by the link's end.
   void arm(WatchList& list, bool for_frames);
   void forget_buffers();
+  /// Those of the buffers that it knows.
+  [[nodiscard]] std::uint32_t open_fds() const;
+  /// They no longer count as a stream's, so that the process states a budget without them.
+  void leave_budget() { unbudgeted_ = StreamFds(-std::int64_t{open_fds()}); }
 
  private:
   struct Known {
@@ -161,6 +175,7 @@ class LinkReceiver {
   void take_fence(Loan& loan);
   [[nodiscard]] static Result<> set_sizes(MappedBuffer& buffer, const FrameCopy& frame);
   [[nodiscard]] Failure refuse(Loan& loan, const std::optional<Error>& cause = {});
+  void sample_receipt(Loan& loan);
   void accept_retained();
   [[nodiscard]] bool has_retained();
   [[nodiscard]] bool take_retained(Loan& loan);
@@ -177,6 +192,8 @@ class LinkReceiver {
   /// Where Mail comes, once the publisher has redirected it.
   UniqueFd mail_socket_;
   StreamFds counted_;
+  StreamFds unbudgeted_;
+  SampleWriter samples_;
   SpareFds spare_;
   std::uint32_t& changes_;
   std::uint64_t dropped_ = 0;

@@ -23,8 +23,7 @@ std::uint32_t fds_of(const FramePool::Slot& slot) {
 }  // namespace
 
 std::optional<std::string> LinkSender::unmet_need(const Description& buffer) const {
-  return unmet_by_buffer(terms_.needs, {buffer.heap, buffer.traits, buffer.address_alignment,
-                                        buffer.bounds(), buffer.capacity});
+  return buffer.unmet(terms_.needs);
 }
 
 LinkSender::Knowledge LinkSender::knowledge_of(std::uint32_t slot) {

@@ -52,6 +52,8 @@ class Loan {
   bool owes_answer = false;
   /// It has gone back already, or never will, and is kept only for the sake of its views.
   bool only_mapped = false;
+  /// What SampleWriter::add() gave for it, or 0.
+  std::uint64_t sample = 0;
   FrameCopy frame;
 };
 

@@ -55,6 +55,7 @@ bool PublisherState::is_unhindered() const {
     Lock& lock, Timeout timeout) {
   Result<bool> possible = can_acquire();
   if (possible && !*possible) {
+    meter_.block();
     possible = wait(lock, timeout, [this] { return can_acquire(); });
     if (!possible && possible.error().code == Code::timeout) {
       possible = fail(Code::timeout, "no frame of ", quote(name), " came free in ",
@@ -70,6 +71,8 @@ Result<OutgoingFrame> PublisherState::try_acquire() {
   Lock lock(mutex_);
   return try_once(lock, sequence_, [this]() -> Result<OutgoingFrame> {
     TH_ASSIGN(const bool possible, can_acquire());
+    // With frames in hand, such as a driver's, it has something to go on with.
+    if (!possible && acquired_ == 0) meter_.block();
     return possible ? take_free() : OutgoingFrame();
   });
 }
@@ -125,6 +128,7 @@ Result<bool> PublisherState::prepare_links(std::uint32_t slot) {
 OutgoingFrame PublisherState::take_free() {
   const std::uint32_t slot = pool_.acquire();
   ++acquired_;
+  meter_.unblock();
   MappedBuffer* buffer = pool_[slot].buffer.get();
   buffer->reset_lengths();
   // The program is about to write it, and it is in its last reader's cache.
@@ -221,7 +225,8 @@ Result<std::uint64_t> PublisherState::offer(std::uint32_t slot, const SendOption
   }
   if (!groups_.empty() || retainer_) offer_to_groups_and_retain(frame, body);
   const bool stamped_now = !options.timestamp && options.cause == nullptr && source == nullptr;
-  count_frame(stamped_now ? frame.timestamp : coarse_ns());
+  meter_.count(sequence_, frame, body.extras, stamped_now ? frame.timestamp : coarse_ns(),
+               stamped_now);
   return frame.sequence;
 }
 
@@ -233,14 +238,13 @@ Result<std::uint64_t> PublisherState::offer(std::uint32_t slot, const SendOption
   return Fence::copy_of(fence);
 }
 
-void PublisherState::count_frame(std::int64_t now_ns) {
-  constexpr auto relaxed = std::memory_order_relaxed;
-  counters_->sent.store(sequence_, relaxed);
-  if (now_ns - marked_ns_ < 1'000'000'000) return;
-  counters_->older.sent.store(counters_->newer.sent, relaxed);
-  counters_->older.time_ns.store(std::exchange(marked_ns_, now_ns), relaxed);
-  counters_->newer.sent.store(sequence_, relaxed);
-  counters_->newer.time_ns.store(now_ns, relaxed);
+void PublisherState::count_skipped(std::uint64_t frames, bool as_dropped) {
+  const Lock lock(mutex_);
+  if (!catch_up()) return;
+  meter_.count_skipped(frames);
+  for (const auto& link : links_) {
+    if (as_dropped && link->gets_every_frame()) link->count_missed(frames);
+  }
 }
 
 void PublisherState::give_up(std::uint32_t slot) {
@@ -339,6 +343,11 @@ Result<std::uint64_t> Publisher::lend(const Buffer& buffer, const SendOptions& o
 Result<> Publisher::take_back(const Buffer& buffer, const TakeBackOptions& options) {
   TH_TRY(detail::check_handle(state_.get(), "the publisher"));
   return state_->take_back(buffer, options);
+}
+
+void Publisher::count_skipped(std::uint64_t frames, bool as_dropped) {
+  if (detail::check_handle(state_.get(), "the publisher"))
+    state_->count_skipped(frames, as_dropped);
 }
 
 Result<int> Publisher::fd() {

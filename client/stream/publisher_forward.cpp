@@ -33,25 +33,19 @@ Result<std::uint64_t> PublisherState::forward_locked(Lock& lock, Frame& frame,
     TH_TRY(register_source(lock, loan.subscriber, timeout));
     left = deadline.remaining();
   }
-  auto slot = can_forward(loan.buffer, loan.given);
-  if (slot && !*slot) slot = wait(lock, left, [&] { return can_forward(loan.buffer, loan.given); });
-  forward_waits_ = !slot && slot.error().code == Code::timeout;
-  if (forward_waits_) {
-    return fail(Code::timeout, "cannot forward to ", quote(name), " in ", human_time(timeout), ": ",
-                obstacle());
-  }
-  TH_TRY(slot);
+  const auto attempt = [&] { return can_forward(loan.buffer, loan.given); };
+  TH_ASSIGN(const std::uint32_t slot, await_slot(lock, "forward", left, timeout, attempt));
 
   SendOptions onward = options;
   if (options.fence < 0) onward.fence = frame.fence();
   loan.link->mark_as_forwarding();
-  auto sequence = offer(**slot, onward, &loan);
+  auto sequence = offer(slot, onward, &loan);
   if (sequence) {
     loan.subscriber.hand_on(loan);
     frame.block_ = nullptr;
-    pool_.attach(**slot, *std::exchange(frame.loan_, nullptr));
+    pool_.attach(slot, *std::exchange(frame.loan_, nullptr));
   }
-  pool_.release(**slot);
+  pool_.release(slot);
   return sequence;
 }
 

@@ -1,6 +1,5 @@
 // PublisherState: sending buffers that belong to the program, and not to the pool.
 #include "buffer/buffer_table.hpp"
-#include "layout/fit.hpp"
 #include "stream/process_endpoints.hpp"
 #include "stream/publisher_state.hpp"
 
@@ -69,10 +68,7 @@ Result<std::uint64_t> PublisherState::lend(const Buffer& buffer, const SendOptio
       return fail(Code::conflict, "cannot lend buffer ", buffer.id(), ": the subscriber ",
                   link->end().peer, " needs ", *need, ". Send a copy");
     }
-    const Description& lent = memory->description();
-    if (const auto need = unmet_by_buffer(
-            pool_.needs(),
-            {lent.heap, lent.traits, lent.address_alignment, lent.bounds(), lent.capacity})) {
+    if (const auto need = memory->description().unmet(pool_.needs())) {
       return fail(Code::conflict, "cannot lend buffer ", buffer.id(), ": the publisher of ",
                   quote(name), ", or someone whom its frames are forwarded to, needs ", *need,
                   ". Send a copy");
@@ -80,17 +76,10 @@ Result<std::uint64_t> PublisherState::lend(const Buffer& buffer, const SendOptio
     return can_forward(memory, false);
   };
   const auto send = [&]() -> Result<std::uint64_t> {
-    auto slot = attempt();
-    if (slot && !*slot) slot = wait(lock, timeout, attempt);
-    forward_waits_ = !slot && slot.error().code == Code::timeout;
-    if (forward_waits_) {
-      return fail(Code::timeout, "cannot lend to ", quote(name), " in ", human_time(timeout), ": ",
-                  obstacle());
-    }
-    TH_TRY(slot);
-    pool_.mark_own(**slot);
-    auto sequence = offer(**slot, options);
-    pool_.release(**slot);
+    TH_ASSIGN(const std::uint32_t slot, await_slot(lock, "lend", timeout, timeout, attempt));
+    pool_.mark_own(slot);
+    auto sequence = offer(slot, options);
+    pool_.release(slot);
     return sequence;
   };
   auto sequence = send();

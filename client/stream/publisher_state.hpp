@@ -5,6 +5,7 @@
 
 #include "stream/endpoint.hpp"
 #include "stream/group.hpp"
+#include "stream/publisher_meter.hpp"
 #include "stream/retainer.hpp"
 #include "tensorheap/publisher.hpp"
 
@@ -29,6 +30,7 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   [[nodiscard]] Result<std::uint64_t> lend(const Buffer& buffer, const SendOptions& options,
                                            Timeout timeout);
   [[nodiscard]] Result<> take_back(const Buffer& buffer, const TakeBackOptions& options);
+  void count_skipped(std::uint64_t frames, bool as_dropped);
   [[nodiscard]] std::size_t subscribers();
   [[nodiscard]] Result<> wait_for_subscribers(std::size_t count, Timeout timeout);
   [[nodiscard]] const Layout& layout() const { return layout_; }
@@ -96,7 +98,6 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   virtual void leave_unanswered(std::uint32_t /*slot*/) {}
   /// A copy of the fence, unless it has signalled success already.
   [[nodiscard]] Result<Fence> keep_fence(int fence);
-  void count_frame(std::int64_t now_ns);
 
   // publisher_groups.cpp
   /// A link has got its first terms; or is about to be dissolved.
@@ -148,6 +149,24 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   /// Gives the frame's slot, with one more reference; or nothing, if it must wait.
   [[nodiscard]] Result<std::optional<std::uint32_t>> can_forward(
       const std::shared_ptr<MappedBuffer>& buffer, bool given);
+  /// Waits for `attempt`, which is like can_forward(), to give a slot. `stated` is the timeout that
+  /// the program gave, of which `left` remains.
+  [[nodiscard]] Result<std::uint32_t> await_slot(Lock& lock, const char* verb, Timeout left,
+                                                 Timeout stated, const auto& attempt) {
+    auto slot = attempt();
+    if (slot && !*slot) {
+      meter_.block();
+      slot = wait(lock, left, attempt);
+    }
+    forward_waits_ = !slot && slot.error().code == Code::timeout;
+    if (forward_waits_) {
+      return fail(Code::timeout, "cannot ", verb, " to ", quote(name), " in ", human_time(stated),
+                  ": ", obstacle());
+    }
+    TH_TRY(slot);
+    meter_.unblock();
+    return **slot;
+  }
   [[nodiscard]] Result<std::uint64_t> forward_locked(Lock& lock, Frame& frame,
                                                      const SendOptions& options, Timeout timeout);
   void pass_on_returns() override;
@@ -164,6 +183,7 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   const std::uint32_t hold_;
   const bool forward_only_;
   abi::PublisherCounters* counters_;
+  PublisherMeter meter_;
   FramePool pool_;
   std::vector<std::unique_ptr<LinkSender>> links_;
   /// How many of those, at the end, have yet to get their terms.
@@ -176,7 +196,6 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   bool finishing_ = false;
   std::uint32_t acquired_ = 0;
   std::uint64_t sequence_ = 0;
-  std::int64_t marked_ns_ = 0;
 
   /// Since when the daemon has held links back, or 0; and since when the pool has lacked buffers.
   std::int64_t links_late_since_ns_ = 0;

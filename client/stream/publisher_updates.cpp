@@ -62,14 +62,8 @@ PublisherState::PublisherState(const Place& place, Layout layout, const PublishO
       hold_(options.pool.empty() ? options.hold : static_cast<std::uint32_t>(options.pool.size())),
       forward_only_(options.forward_only),
       counters_(&session_->page().publishers[place.counter_slot]),
-      pool_(static_cast<std::uint32_t>(options.pool.size())) {
-  counters_->sent = 0;
-  counters_->lost = 0;
-  counters_->in_flight = 0;
-  counters_->newer.time_ns = 0;
-  counters_->newer.sent = 0;
-  counters_->older.time_ns = 0;
-}
+      meter_(*counters_, session_->times(place.counter_slot)),
+      pool_(static_cast<std::uint32_t>(options.pool.size())) {}
 
 [[gnu::noinline]] Result<> PublisherState::apply_updates() {
   if (closed_) return fail(Code::closed, "the publisher is closed");

@@ -81,7 +81,9 @@ void SubscriberState::begin_hold(Loan& loan, const std::shared_ptr<LinkReceiver>
   if (loan.link != link) loan.link = link;
   abi::Held& record = link->ring.link().held[loan.index % abi::max_hold];
   record.sequence.store(loan.frame.sequence, std::memory_order_relaxed);
-  record.since_ns.store(coarse_ns(), std::memory_order_relaxed);
+  const std::int64_t now = coarse_ns();
+  record.since_ns.store(now, std::memory_order_relaxed);
+  link->note_receipt(loan, now);
 }
 
 bool SubscriberState::spin(Lock& lock, Spinner& spinner) {
@@ -108,6 +110,7 @@ bool SubscriberState::sleep_on_futex(Lock& lock, Timeout at_most) {
 
 void SubscriberState::end_hold(Loan& loan) {
   if (std::exchange(loan.held, false)) --held_;
+  loan.link->note_release(loan);
   loan.link->ring.link().held[loan.index % abi::max_hold].since_ns.store(0,
                                                                          std::memory_order_relaxed);
 }

@@ -45,18 +45,26 @@ std::optional<std::size_t> SubscriberState::find_frame() {
   // A link that has ended comes before its successor, so that a restarted publisher's frames follow
   // the old one's.
   bool any_over = false;
+  std::int64_t room = 0;
   for (std::size_t index = 0; index < links_.size() && !end_untold_;) {
+    LinkReceiver& link = *links_[index];
     // Before looking at the queue, since the publisher says so only after its last frame.
-    if (!links_[index]->over()) {
+    if (!link.over()) {
       ++index;
-    } else if (!links_[index]->has_frame()) {
-      drop_link(index);
-    } else if (has_successor(index)) {
-      return index;
-    } else {
-      any_over = true;
-      ++index;
+      continue;
     }
+    if (!link.has_frame()) {
+      drop_link(index);
+      continue;
+    }
+    if (has_successor(index)) return index;
+    // Other publishers may have been given its descriptors. Only so many ended links can therefore
+    // take turns. Of the rest, those that have some open are drained first, and the others wait.
+    room =
+        std::exchange(any_over, true) ? room - link.end.depth - hold_ : buffers_for_ended_links();
+    link.must_wait = room < 0;
+    if (link.must_wait && link.open_fds() > 0) return index;
+    ++index;
   }
   if (endless_ && !any_over && links_.size() > few_links) {
     any_may_be_over_ = false;
@@ -64,7 +72,7 @@ std::optional<std::size_t> SubscriberState::find_frame() {
   }
   for (std::size_t step = 0; step < links_.size() && !end_untold_; ++step) {
     const std::size_t index = (next_link_ + step) % links_.size();
-    if (links_[index]->has_frame()) return index;
+    if (!links_[index]->must_wait && links_[index]->has_frame()) return index;
   }
   return std::nullopt;
 }

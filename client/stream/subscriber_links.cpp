@@ -144,6 +144,13 @@ void SubscriberState::drop_link(std::size_t index) {
   ++changes_;
 }
 
+void SubscriberState::review_budget() {
+  bool any_over = false;
+  for (const auto& link : links_) {
+    if (link->over() && std::exchange(any_over, true)) link->leave_budget();
+  }
+}
+
 void SubscriberState::read_sockets() {
   // What is stuck is reported by the next call.
   std::ignore = apply_updates();

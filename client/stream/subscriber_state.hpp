@@ -112,6 +112,7 @@ class SubscriberState : public Endpoint, public std::enable_shared_from_this<Sub
   void note_end(const LinkReceiver& link);
   [[nodiscard]] Result<> apply_updates() override;
   [[nodiscard]] bool is_publisher() const override { return false; }
+  void review_budget() override;
   void read_sockets() override;
   void arm(WatchList& list) override;
   [[nodiscard]] bool ready() override;

@@ -176,10 +176,13 @@ bool Reservation::allocate() {
 
 Result<> Reservation::fill(Batch& batch) {
   const MemoryRequest& wanted = batch.request;
+  // A dma-buf's name has no room for the tag.
+  const bool is_dma_buf = capabilities_of(batch.heap->info().traits.kind).dma_buf;
+  const std::string name = concat(printable(wanted.name), is_dma_buf ? "" : " @" + ledger_.tag);
   while (batch.allocations.size() < batch.ids.size()) {
     const Id id = batch.ids[batch.allocations.size()];
-    const heaps::Request request{concat("th:", id, ':', printable(wanted.name)), batch.capacity,
-                                 wanted.fitted.layout, wanted.fitted.needs, wanted.sealable};
+    const heaps::Request request{concat("th:", id, ':', name), batch.capacity, wanted.fitted.layout,
+                                 wanted.fitted.needs, wanted.sealable};
     auto allocation = batch.heap->allocate(request);
     if (!allocation && allocation.error().code == Code::exhausted && await_store_) {
       // What was released a moment ago may still be pinned by the fd store.

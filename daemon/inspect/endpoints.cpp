@@ -1,5 +1,6 @@
 #include "inspect/endpoints.hpp"
 
+#include "inspect/times.hpp"
 #include "ledger/buffers.hpp"
 #include "os/deadline.hpp"
 
@@ -85,6 +86,7 @@ v1::PublisherEntry publisher_entry(const Viewer& viewer, const Endpoint& publish
   entry.set_lost(counters.lost);
   entry.set_retain(role.retain());
   entry.set_finished(role.finished());
+  add_times(ledger, publisher, entry);
   return entry;
 }
 
@@ -104,6 +106,7 @@ v1::SubscriberEntry subscriber_entry(const Viewer& viewer, const Endpoint& subsc
     if (role.pattern()) entry.set_pattern(subscriber.record.stream());
   }
   for (const Link* link : links) read_link(*link, entry);
+  add_times(viewer.ledger, links, entry);
   return entry;
 }
 

@@ -1,5 +1,6 @@
 #include "inspect/inspector.hpp"
 
+#include "inspect/times.hpp"
 #include "os/deadline.hpp"
 #include "policy/access.hpp"
 #include "service/log.hpp"
@@ -60,6 +61,7 @@ std::vector<Method> Inspector::methods() {
       inspector_method<ListRequest, v1::StreamList>(service_, "ListStreams", list_streams),
       inspector_method<ListRequest, v1::PatternList>(service_, "ListPatterns", list_patterns),
       inspector_method<ListRequest, v1::ServiceList>(service_, "ListServices", list_services),
+      inspector_method<v1::TrackRequest, v1::TrackList>(service_, "ListTracks", list_tracks),
       {.path = "/tensorheap.v1.Inspector/Watch",
        .streaming = [this](auto& who, const auto& writer) { add_watcher(who, writer); },
        .gap = [](std::uint64_t lost) { return marker_event(v1::Event::LOST, lost); }}};
@@ -81,6 +83,7 @@ v1::Status Inspector::status(const Viewer& viewer) const {
   status.set_config_error(printable(config_error_));
   status.set_sees_all(may_inspect_all(ledger.config, viewer.who));
   for (const auto& device : ledger.config.devices) status.add_devices(device.first);
+  status.set_tag(ledger.tag);
   return status;
 }
 

@@ -50,6 +50,7 @@ std::optional<v1::BufferEntry> buffer_entry(const Viewer& viewer, const Buffer& 
   entry.set_kept(record.keeping() != state::Buffer::NOT_KEPT);
   entry.set_sealed(record.sealed());
   entry.set_shared(record.has_sharing());
+  entry.set_tokens(record.sharing().keeps_size());
   return entry;
 }
 

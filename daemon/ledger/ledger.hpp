@@ -61,6 +61,8 @@ class Ledger {
   std::uint64_t fd_limit = unlimited;
   /// A user who is no danger to the daemon, since it could kill it.
   uid_t own_uid = 0;
+  /// See Status.tag in inspector.proto.
+  std::string tag;
   /// Unless this is set, only refusals become events.
   bool watched = false;
   state::Totals totals;

@@ -185,14 +185,21 @@ Result<> remove_kept(Ledger& ledger, const Client& client, const std::string& na
   Buffer* buffer =
       found != ledger.kept().end() ? &ledger.buffer(found->second) : find_buffer(ledger, name);
   if (buffer == nullptr) return fail(Code::not_found, "there is no kept buffer ", quote(name));
-  if (buffer->record.keeping() == state::Buffer::NOT_KEPT) {
+  const bool kept = buffer->record.keeping() != state::Buffer::NOT_KEPT;
+  if (!kept && buffer->record.sharing().keeps().empty()) {
     return fail(Code::invalid_argument, "buffer ", name,
                 " is not a kept buffer: it goes when its holders release it");
   }
-  if (buffer->record.keeper_uid() != client.uid() &&
+  if ((kept ? buffer->record.keeper_uid() : buffer->record.owner_uid()) != client.uid() &&
       !is_operator(ledger.config, client.record.credentials())) {
-    return fail(Code::permission_denied, "the kept buffer ", quote(name),
+    return fail(Code::permission_denied, kept ? "the kept buffer " : "buffer ", quote(name),
                 " can be removed only by its user or an operator");
+  }
+  if (!kept) {
+    // As if its tokens had expired.
+    set_unopened_token(*buffer, true);
+    end_keeps(ledger, *buffer, [](const auto& /*keep*/) { return true; });
+    return {};
   }
   ledger.set_keeping(*buffer, state::Buffer::NOT_KEPT);
   reconsider(ledger, *buffer);

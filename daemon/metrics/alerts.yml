@@ -67,6 +67,23 @@ groups:
         annotations:
           summary: "{{ $labels.subscriber }} cannot keep up with {{ $labels.stream }}."
 
+      - alert: TensorheapPublisherSilent
+        expr: |
+          tensorheap_stream_idle_seconds > 10
+          and increase(tensorheap_stream_sent_frames_total[1h]) > 100
+          and tensorheap_stream_blocked_ratio < 0.5
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.stream }} has stopped sending. Run `tensorheap graph`."
+
+      - alert: TensorheapSubscriberStale
+        expr: tensorheap_subscriber_stale_ratio > 0.9 and tensorheap_subscriber_age_p50_seconds > 0.05
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.subscriber }} always reads old frames of {{ $labels.stream }}."
+
       - alert: TensorheapStreamWithoutPublisher
         expr: tensorheap_stream_subscribers > 0 and tensorheap_stream_publishers == 0
         for: 5m

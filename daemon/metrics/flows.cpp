@@ -1,7 +1,43 @@
 #include "metrics/flows.hpp"
 
+#include <optional>
+
 namespace tensorheap::metrics {
 namespace {
+
+void add_times(const v1::SubscriberTimes& times, const Labels& labels, Samples& out) {
+  if (times.has_age()) {
+    out.worst("subscriber_age_p50_seconds", "The median age of recent frames on receipt.", labels,
+              in_seconds(times.age().p50_ns()));
+    out.worst("subscriber_age_p99_seconds", "Its 99th percentile.", labels,
+              in_seconds(times.age().p99_ns()));
+  }
+  if (times.has_held()) {
+    out.worst("subscriber_held_p50_seconds", "The median time that recent frames were held.",
+              labels, in_seconds(times.held().p50_ns()));
+    out.worst("subscriber_held_p99_seconds", "Its 99th percentile.", labels,
+              in_seconds(times.held().p99_ns()));
+  }
+  out.worst("subscriber_stale_ratio", "The share of recent frames taken while a newer one waited.",
+            labels, times.stale());
+}
+
+void add_times(const v1::StreamEntry& stream, const Labels& labels, Samples& out) {
+  std::optional<std::uint64_t> idle_ns;
+  for (const v1::PublisherEntry& publisher : stream.publishers()) {
+    if (!publisher.has_times()) continue;
+    const v1::PublisherTimes& times = publisher.times();
+    out.running_sum("stream_skipped_frames_total", "Frames that its sources have passed over.",
+                    labels, times.skipped());
+    out.worst("stream_blocked_ratio", "The share of recent time that a publisher spent waiting.",
+              labels, times.blocked());
+    if (!publisher.finished()) idle_ns = std::min(idle_ns.value_or(UINT64_MAX), times.idle_ns());
+  }
+  if (idle_ns) {
+    out.worst("stream_idle_seconds", "The time since its last frame.", labels,
+              in_seconds(*idle_ns));
+  }
+}
 
 void add_subscribers(const v1::StreamEntry& stream, LabelBudget& budget, Samples& out) {
   LabelChoice names;
@@ -16,6 +52,7 @@ void add_subscribers(const v1::StreamEntry& stream, LabelBudget& budget, Samples
               static_cast<double>(entry.lag()));
     out.worst("subscriber_oldest_held_seconds", "How long the oldest frame has been held.", labels,
               in_seconds(entry.oldest_held_ns()));
+    if (entry.has_times()) add_times(entry.times(), labels, out);
     // A sum over a changing set would go down, which a counter may not.
     if (!names.has(entry.process().name())) continue;
     const auto count =
@@ -71,6 +108,7 @@ void add_streams(const v1::StreamList& list, LabelBudget& budget, Samples& out) 
     const auto count = stream.shared() ? &Samples::running_sum : &Samples::counter;
     (out.*count)("stream_sent_frames_total", "Frames sent by its publishers.", labels,
                  stream.sent());
+    add_times(stream, labels, out);
     add_groups(stream, budget, out);
     add_subscribers(stream, budget, out);
   }

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <array>
 #include <deque>
@@ -35,12 +34,15 @@ std::string fd_names_variable(int part) {
 bool is_supervised() {
   // A bare NOTIFY_SOCKET may be that of another service, which has started us for itself.
   return names_this_process("LISTEN_PID") ||
-         (names_this_process("SYSTEMD_EXEC_PID") && !environment("NOTIFY_SOCKET").empty());
+         (names_this_process("SYSTEMD_EXEC_PID") && systemd::listens());
 }
 
 NamedFds take_inherited_fds() {
+  if (!names_this_process("LISTEN_PID") ||
+      environment(fd_names_variable(0)).find(parent_fd_name) == std::string::npos) {
+    return systemd::take_fds();
+  }
   NamedFds fds;
-  if (!names_this_process("LISTEN_PID")) return fds;
   std::stringstream names;
   for (int part = 0; !environment(fd_names_variable(part)).empty(); ++part) {
     names << environment(fd_names_variable(part)) << ':';
@@ -69,26 +71,16 @@ FdStore::FdStore(UniqueFd socket, std::string kind, std::uint64_t capacity)
       capacity_(capacity),
       stall_(std::make_shared<Stall>()) {}
 
-Result<FdStore> FdStore::find(NamedFds& inherited) {
+FdStore FdStore::find(NamedFds& inherited) {
   if (auto parent = inherited.extract(parent_fd_name)) {
     return FdStore(std::move(parent.mapped()), "parent", parent_store_capacity);
   }
-  std::string path = environment("NOTIFY_SOCKET");
-  sockaddr_un address{.sun_family = AF_UNIX};
-  if (path.empty() || path.size() > sizeof address.sun_path) return FdStore();
-  path.copy(address.sun_path, path.size());
-  if (path[0] == '@') address.sun_path[0] = '\0';
-  UniqueFd socket(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
-  if (connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), size) != 0) {
-    return fail_errno("cannot reach systemd at ", printable(path));
-  }
+  if (!systemd::listens()) return {};
   // A full store drops descriptors without a word, so we must be told its size. systemd 254 does.
   std::string capacity = environment("FDSTORE");
   if (capacity.empty()) capacity = environment("TENSORHEAP_FD_STORE_MAX");
   const std::uint64_t count = std::strtoull(capacity.c_str(), nullptr, 10);
-  if (count == 0) return FdStore(std::move(socket), "none", FdStore().capacity());
-  return FdStore(std::move(socket), "systemd", count);
+  return count == 0 ? FdStore() : FdStore({}, "systemd", count);
 }
 
 std::string FdStore::keeper() const {
@@ -106,10 +98,11 @@ Error FdStore::begin_stall() const {
 }
 
 Result<> FdStore::send_packet_or_stall(std::string_view text, int fd) const {
+  if (!socket_) return systemd::notify(std::string(text), fd);
   const std::span<const int> fds(&fd, fd < 0 ? 0 : 1);
-  // The parent does nothing but read. systemd is busy for seconds at a time, as when it reloads.
-  const Deadline deadline(stall_->active ? 0s : (kind_ == "parent" ? 1s : 30s));
-  while (socket_) {
+  // The parent does nothing but read.
+  const Deadline deadline(stall_->active ? 0s : 1s);
+  while (true) {
     const auto sent = send_packet(socket_.get(), text, fds);
     if (sent && *sent) break;
     // Descriptors that the keeper has yet to read count against our own limit.

@@ -1,18 +1,14 @@
-// Speaks sd_notify, to systemd or to the daemon's own parent. Either keeps descriptors for us, and
-// hands them to the next daemon by LISTEN_FDS.
+// systemd or the daemon's own parent keeps descriptors for us, and hands them to the next daemon.
+// The parent takes systemd's messages, but on a socket pair, and can hand over more than systemd.
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <string>
 
-#include "tensorheap/result.hpp"
-#include "tensorheap/unique_fd.hpp"
+#include "systemd/systemd.hpp"
 
 namespace tensorheap::daemon {
-
-using NamedFds = std::map<std::string, UniqueFd>;
 
 /// The name under which the parent passes its notification socket.
 inline constexpr const char* parent_fd_name = "parent-socket";
@@ -26,15 +22,15 @@ inline constexpr const char* parent_fd_name = "parent-socket";
 
 /// For any thread. A default one keeps nothing.
 ///
-/// A keeper that stops reading is waited for once. The store is then stalled: nothing waits,
+/// A parent that stops reading is waited for once. The store is then stalled: nothing waits,
 /// store() fails if the socket is full, and other messages are kept, in order, until the keeper
 /// reads again.
 class FdStore {
  public:
   FdStore() : FdStore({}, "none", ~std::uint64_t{0}) {}
-  /// `socket` is connected. `capacity` is how many descriptors fit.
+  /// `socket` is the parent's, or empty. `capacity` is how many descriptors fit.
   FdStore(UniqueFd socket, std::string kind, std::uint64_t capacity);
-  [[nodiscard]] static Result<FdStore> find(NamedFds& inherited);
+  [[nodiscard]] static FdStore find(NamedFds& inherited);
 
   /// "systemd", "parent" or "none".
   [[nodiscard]] const std::string& kind() const { return kind_; }

@@ -80,8 +80,8 @@ class Server {
     when_readable(fd_listener_, [this] { accept_some(fd_listener_); });
     when_readable(clients_, [this] { hear_clients(); });
     await_signal();
-    if (const char* period = std::getenv("WATCHDOG_USEC"); period != nullptr && !has_parent()) {
-      feed_watchdog(std::chrono::microseconds(std::strtoll(period, nullptr, 10) / 2));
+    if (const auto period = systemd::watchdog_period(); period.count() > 0 && !has_parent()) {
+      feed_watchdog(period / 2);
     }
     serve_metrics();
     // The parent blocks these, so that one which comes early waits for its handler.

@@ -56,7 +56,7 @@ Result<Settings> read_settings(const std::string& file) {
 }
 
 Result<Started> start_up(const Options& options, NamedFds inherited) {
-  TH_ASSIGN(FdStore store, FdStore::find(inherited));
+  FdStore store = FdStore::find(inherited);
   auto found = find_saved_state(inherited);
   if (!found && found.error().code == Code::unsupported) return Failure(found.error());
   if (!found) log(Level::error, found.error().message + "; starting afresh");
@@ -79,6 +79,7 @@ Result<Started> start_up(const Options& options, NamedFds inherited) {
   Ledger& ledger = *started.ledger;
   ledger.fd_limit = fds_for_entities(store);
   ledger.own_uid = getuid();
+  ledger.tag = concat(std::hash<std::string>()(options.dir) % 1'000'000);
   ledger.watched = logs(Level::debug);
   if (saved) {
     const std::size_t buffers = saved->buffers.size();

@@ -10,6 +10,7 @@
 #include "service/service.hpp"
 #include "streams/leaving.hpp"
 #include "streams/links.hpp"
+#include "streams/services.hpp"
 #include "transport/notes.hpp"
 #include "transport/page.hpp"
 #include "transport/peer.hpp"
@@ -42,6 +43,34 @@ bool floods(Client& client, int notes) {
 bool expel(const Client& client, const std::string& offence) {
   log(Level::warning, concat("disconnecting ", label(client), ", which ", offence));
   return false;
+}
+
+/// A client that ends in good order has closed its endpoints by now.
+void log_if_dead(const Ledger& ledger, const Client& client) {
+  constexpr std::size_t most_named = 8;
+  std::vector<std::string> roles;
+  for (const Id id : client.endpoints) {
+    const Endpoint& endpoint = ledger.endpoint(id);
+    if (endpoint.record.channel() == v1::REPLIES || endpoint.record.subscriber().leaving() ||
+        endpoint.record.publisher().finished()) {
+      continue;
+    }
+    roles.push_back(concat(role_of(endpoint), " of ", quote(endpoint.record.stream())));
+  }
+  const Level level = roles.empty() ? Level::info : Level::warning;
+  if (roles.size() > most_named) {
+    const std::size_t others = roles.size() - most_named;
+    roles.resize(most_named);
+    roles.push_back(concat("and ", others, " more"));
+  }
+  if (roles.empty() && client.holds.empty()) return;
+  log(level,
+      concat(label(client), " died, or exited without closing: ",
+             roles.empty() ? concat("buffers held: ", client.holds.size()) : join(roles)),
+      {{"TENSORHEAP_EVENT", "died"},
+       {"TENSORHEAP_CLIENT", client.record.name()},
+       {"TENSORHEAP_PID", concat(client.record.credentials().pid())},
+       {"TENSORHEAP_UID", concat(client.uid())}});
 }
 
 }  // namespace
@@ -99,6 +128,7 @@ void Service::disconnect(Client& client) {
     // Most are in the middle of closing, and an idle daemon would otherwise keep them.
     sweep_ns_ = monotonic_ns() + 1'000'000'000;
   }
+  log_if_dead(ledger_, client);
   end_client(ledger_, client);
 }
 

@@ -2,13 +2,13 @@
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <syslog.h>
+#include <unistd.h>
 
 #include <array>
 
-#include "os/unix_socket.hpp"
+#include "systemd/systemd.hpp"
 #include "text/text.hpp"
 
 namespace tensorheap::daemon {
@@ -23,16 +23,11 @@ spdlog::logger& logger() {
   return lines;
 }
 
-/// spdlog's own journal sink cannot add fields.
-UniqueFd open_journal() {
+bool stderr_is_journal() {
   struct stat status{};
   const char* stream = std::getenv("JOURNAL_STREAM");
-  if (stream == nullptr || fstat(STDERR_FILENO, &status) != 0 ||
-      stream != concat(status.st_dev, ':', status.st_ino)) {
-    return {};
-  }
-  auto socket = connect_socket("/run/systemd/journal", "socket", SOCK_DGRAM);
-  return socket ? std::move(*socket) : UniqueFd();
+  return stream != nullptr && fstat(STDERR_FILENO, &status) == 0 &&
+         stream == concat(status.st_dev, ':', status.st_ino);
 }
 
 }  // namespace
@@ -43,14 +38,15 @@ bool logs(Level level) { return logger().should_log(spdlog_levels.at(static_cast
 
 void log(Level level, const std::string& message, const LogFields& fields) {
   if (!logs(level)) return;
-  static const UniqueFd journal = open_journal();
+  static const bool journal = stderr_is_journal();
   const auto index = static_cast<std::size_t>(level);
   const std::string text = printable(message);
+  // spdlog's own journal sink cannot add fields.
   if (journal) {
-    std::string entry = concat("MESSAGE=", text, "\nPRIORITY=", priorities.at(index),
-                               "\nSYSLOG_IDENTIFIER=tensorheapd\n");
-    for (const auto& [name, value] : fields) entry += concat(name, '=', printable(value), '\n');
-    if (send_packet(journal.get(), entry).value_or(false)) return;
+    std::vector<std::string> entry = {"MESSAGE=" + text, concat("PRIORITY=", priorities.at(index)),
+                                      "SYSLOG_IDENTIFIER=tensorheapd"};
+    for (const auto& [name, value] : fields) entry.push_back(concat(name, '=', printable(value)));
+    if (systemd::write_to_journal(entry)) return;
   }
   logger().log(spdlog_levels.at(index), spdlog::string_view_t(text));
 }

@@ -53,13 +53,19 @@ class DescriptorCount {
   std::uint64_t of_subscriber(const Endpoint& subscriber) {
     const state::Subscriber& role = subscriber.record.subscriber();
     std::uint64_t lent = 0;
+    // Among several publishers, one that has ended is drained beside those that came after it.
+    std::uint64_t ended = 0;
     const Endpoints sources = topology_.sources_of(subscriber);
     for (const Endpoint* source : sources) {
       const std::uint64_t frames = std::uint64_t{depth_of_link(*source, subscriber)} + role.hold() +
                                    terms_of(topology_, *source, subscriber).forwarded +
                                    source->record.publisher().retain();
       lent += frames * fds_per_frame(*source);
+      if (role.pattern() || (source->record.publisher().shared() && !source->in_service())) {
+        ended = std::max(ended, frames * fds_per_frame(*source));
+      }
     }
+    lent += ended;
     if (sources.size() > 1) lent += (sources.size() - 1) * (role.policy() == v1::LOSSLESS ? 1 : 2);
     // One that waits keeps its place.
     return 4 + std::max<std::uint64_t>(lent, role.depth() + role.hold());

@@ -3,7 +3,8 @@
 //     a publisher    2, two for each fd of its pool, 1 for a lossless link and 3 for a latest one;
 //                    2 if it retains frames, and a caller's 1 for each call in flight
 //     a subscriber   4, and for each link the fds of `depth + hold + forwarded + retain` buffers;
-//                    for each link but the first, 1 more if it is lossless and 2 if it is latest
+//                    for each link but the first, 1 more if it is lossless and 2 if it is latest;
+//                    and for a pattern or a shared stream, its largest link's buffers once more
 #pragma once
 
 #include "streams/topology.hpp"

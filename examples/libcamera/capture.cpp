@@ -88,7 +88,11 @@ void capture(libcamera::Camera& camera, int frames, const std::string& heap) {
     const bool is_good = request->status() == libcamera::Request::RequestComplete;
     const auto timestamp = request->metadata().get(libcamera::controls::SensorTimestamp);
     request->reuse(libcamera::Request::ReuseBuffers);
-    if (is_good) must(frame.send({.timestamp = timestamp}));
+    if (is_good) {
+      must(frame.send({.timestamp = timestamp}));
+    } else {
+      publisher.count_skipped(1);
+    }
     if (--pending == 0) pending.notify_one();
   });
   require(camera.start() == 0, "the camera does not start");

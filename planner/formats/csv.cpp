@@ -5,6 +5,7 @@
 
 #include "error/fail.hpp"
 #include "formats/csv_text.hpp"
+#include "formats/whole_number.hpp"
 #include "layout/checked.hpp"
 #include "tensorheap/model.hpp"
 

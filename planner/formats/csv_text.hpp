@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,16 +28,10 @@ class RowReader {
   [[nodiscard]] std::size_t line() const { return row_line_; }
 
  private:
-  [[nodiscard]] Result<std::string> next_cell();
-
   std::string_view rest_;
   char separator_;
   std::size_t row_line_ = 0;
   std::size_t line_ = 1;
 };
-
-/// Reads "1024", "+1024", "1024.0", "1.024E+03", "1,024", "1 024" and "0x400". The error is the
-/// end of a sentence about the text.
-[[nodiscard]] Result<std::int64_t> parse_whole_number(std::string_view text);
 
 }  // namespace tensorheap::planner

@@ -102,6 +102,7 @@ class TfliteReader {
     warn(unsized_, "no size is known before a run for ", ", which the plan leaves out");
     warn(placeholders_, "the file holds only a placeholder shape for ",
          ": a run may need more than was planned");
+    model_.incomplete = !unsized_.empty() || !placeholders_.empty();
     return std::move(model_);
   }
 

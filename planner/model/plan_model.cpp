@@ -85,6 +85,7 @@ Result<ModelPlan> plan_model(const Model& model, const RequestOptions& requests,
                              const Options& options) {
   TH_ASSIGN(ModelPlan result, plan_activations(model, requests, options));
   TH_TRY(make_room_for_scratch(model, result));
+  if (model.incomplete) result.plan.optimal = false;
   result.greedy_with_scratch = result.plan.greedy_bytes;
   if (std::ranges::any_of(model.operators,
                           [](const auto& op) { return !op.scratch_bytes.empty(); })) {

@@ -1,6 +1,7 @@
 #include "control_flow.hpp"
 
 #include <algorithm>
+#include <deque>
 
 #include "error/fail.hpp"
 #include "inference.hpp"
@@ -47,7 +48,8 @@ Result<Values> follow_if(const onnx::NodeProto& node, const Arguments& arguments
 }
 
 /// State that changes its shape from one turn to the next has no size that can be planned.
-Value carried(const Value& before, const Value& after) {
+Value carried(const Value& before, const Value& after, bool& varies) {
+  varies = varies || (before.shape && before.shape != after.shape);
   return {after.type, before.shape == after.shape ? after.shape : std::nullopt};
 }
 
@@ -63,7 +65,7 @@ Value stacked(const Value& slice, std::optional<std::int64_t> turns, std::int64_
 
 // In: the trip count, a condition, the state. The body's out: a condition, the state, slices.
 Result<Values> follow_loop(const onnx::NodeProto& node, const Arguments& arguments,
-                           const ReadSubgraph& read) {
+                           const ReadSubgraph& read, bool& varies) {
   TH_ASSIGN(const auto* body, subgraph(node, "body"));
   Values inputs{{onnx::TensorProto::INT64, Shape{}}, {onnx::TensorProto::BOOL, Shape{}}};
   for (std::size_t index = 2; index < arguments.size(); ++index) {
@@ -72,7 +74,7 @@ Result<Values> follow_loop(const onnx::NodeProto& node, const Arguments& argumen
   TH_ASSIGN(const Values results, read(*body, inputs));
   Values outputs;
   for (std::size_t index = 1; index < results.size(); ++index) {
-    outputs.push_back(index + 1 < inputs.size() ? carried(inputs[index + 1], results[index])
+    outputs.push_back(index + 1 < inputs.size() ? carried(inputs[index + 1], results[index], varies)
                                                 : stacked(results[index], scalar(arguments, 0), 0));
   }
   return outputs;
@@ -80,7 +82,7 @@ Result<Values> follow_loop(const onnx::NodeProto& node, const Arguments& argumen
 
 // In: the state, then the tensors to slice. Out: the state, then slices.
 Result<Values> follow_scan(const onnx::NodeProto& node, const Arguments& arguments,
-                           const ReadSubgraph& read) {
+                           const ReadSubgraph& read, bool& varies) {
   TH_ASSIGN(const auto* body, subgraph(node, "body"));
   const std::int64_t states =
       std::ssize(arguments) -
@@ -105,10 +107,29 @@ Result<Values> follow_scan(const onnx::NodeProto& node, const Arguments& argumen
   }
   TH_ASSIGN(Values outputs, read(*body, inputs));
   for (std::int64_t index = 0; index < std::ssize(outputs); ++index) {
-    outputs[index] = index < states ? carried(inputs[index], outputs[index])
+    outputs[index] = index < states ? carried(inputs[index], outputs[index], varies)
                                     : stacked(outputs[index], turns,
                                               axis_of("scan_output_axes", index - states));
   }
+  return outputs;
+}
+
+// In opset 8 the lengths of the sequences come first, and everything has a batch axis.
+Result<Values> follow_batched_scan(const onnx::NodeProto& node, const Arguments& arguments,
+                                   const ReadSubgraph& read, bool& varies) {
+  std::deque<Value> items;
+  Arguments of_item;
+  std::optional<std::int64_t> batch;
+  for (std::size_t index = 1; index < arguments.size(); ++index) {
+    Value& item = items.emplace_back(varying(arguments[index]));
+    of_item.push_back(&item);
+    if (!item.shape) continue;
+    if (item.shape->empty()) return fail(Code::bad_file, describe(node), " lacks a batch axis");
+    batch = item.shape->front();
+    item.shape->erase(item.shape->begin());
+  }
+  TH_ASSIGN(Values outputs, follow_scan(node, of_item, read, varies));
+  for (Value& output : outputs) output = stacked(output, batch, 0);
   return outputs;
 }
 
@@ -118,15 +139,23 @@ bool has_subgraphs(const onnx::NodeProto& node) {
   return std::ranges::any_of(node.attribute(), [](const auto& entry) { return entry.has_g(); });
 }
 
-Result<Values> follow_subgraphs(const onnx::NodeProto& node, const Arguments& arguments,
-                                const ReadSubgraph& read) {
-  if (is_standard(node) && node.op_type() == "If") return follow_if(node, arguments, read);
-  if (is_standard(node) && node.op_type() == "Loop") return follow_loop(node, arguments, read);
-  if (is_standard(node) && node.op_type() == "Scan") return follow_scan(node, arguments, read);
-  for (const auto& entry : node.attribute()) {
-    if (entry.has_g()) TH_TRY(read(entry.g(), {}));
+Result<Followed> follow_subgraphs(const onnx::NodeProto& node, const Arguments& arguments,
+                                  int opset, const ReadSubgraph& read) {
+  const std::string type = is_standard(node) ? node.op_type() : "";
+  Followed followed;
+  if (type == "If") {
+    TH_ASSIGN(followed.outputs, follow_if(node, arguments, read));
+  } else if (type == "Loop" || type == "Scan") {
+    const auto follow = type == "Loop" ? follow_loop
+                        : opset < 9    ? follow_batched_scan
+                                       : follow_scan;
+    TH_ASSIGN(followed.outputs, follow(node, arguments, read, followed.state_varies));
+  } else {
+    for (const auto& entry : node.attribute()) {
+      if (entry.has_g()) TH_TRY(read(entry.g(), {}));
+    }
   }
-  return Values();
+  return followed;
 }
 
 }  // namespace tensorheap::planner

@@ -13,9 +13,15 @@ using ReadSubgraph =
 
 [[nodiscard]] bool has_subgraphs(const onnx::NodeProto& node);
 
+struct Followed {
+  std::vector<Value> outputs;
+  /// A loop's state has another shape after the first turn.
+  bool state_varies = false;
+};
+
 /// Reads those subgraphs of `node` that can run, and returns what is known of its outputs.
-[[nodiscard]] Result<std::vector<Value>> follow_subgraphs(const onnx::NodeProto& node,
-                                                          const Arguments& arguments,
-                                                          const ReadSubgraph& read);
+[[nodiscard]] Result<Followed> follow_subgraphs(const onnx::NodeProto& node,
+                                                const Arguments& arguments, int opset,
+                                                const ReadSubgraph& read);
 
 }  // namespace tensorheap::planner

@@ -78,6 +78,8 @@ Result<std::vector<Value>> Inference::outputs_of(const onnx::NodeProto& node,
   Result<std::vector<Value>> outputs;
   try {
     outputs = infer(node, arguments);
+  } catch (const std::bad_alloc&) {
+    throw;
   } catch (const std::exception& error) {
     const std::string_view reason = error.what();
     outputs = fail(Code::bad_file, printable(reason.substr(0, reason.find('\n'))));
@@ -119,13 +121,12 @@ Result<std::vector<Value>> Inference::infer(onnx::NodeProto node,
       opset == opsets_.end()
           ? nullptr
           : onnx::OpSchemaRegistry::Schema(node.op_type(), opset->second, domain);
-  const auto function = functions_.find(node.domain() + ':' + node.op_type());
   const auto* registry = onnx::OpSchemaRegistry::Instance();
   if (schema != nullptr) schema->Verify(node);
   auto context = make_context(node, type_by_name, constant_by_name);
   if (schema != nullptr && schema->has_type_and_shape_inference_function()) {
     schema->GetTypeAndShapeInferenceFunction()(context);
-  } else if ((schema != nullptr && schema->HasFunction()) || function != functions_.end()) {
+  } else if ((schema != nullptr && schema->HasFunction()) || calls_function(node)) {
     // Later versions of libonnx export no call for one such node, so it gets a graph of its own.
     onnx::GraphProto graph;
     *graph.add_node() = node;

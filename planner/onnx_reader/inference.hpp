@@ -24,6 +24,12 @@ class Inference {
 
   /// The model uses an opset that libonnx does not know, so the shapes in the file take precedence.
   [[nodiscard]] bool has_unknown_opset() const { return has_unknown_opset_; }
+  /// Of the standard operators.
+  [[nodiscard]] int opset() const { return opsets_.at(""); }
+  /// Whether the model itself defines the node's operator.
+  [[nodiscard]] bool calls_function(const onnx::NodeProto& node) const {
+    return functions_.contains(node.domain() + ':' + node.op_type());
+  }
 
  private:
   [[nodiscard]] Result<std::vector<Value>> infer(onnx::NodeProto node,

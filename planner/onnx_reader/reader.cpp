@@ -2,12 +2,14 @@
 #include <deque>
 #include <tuple>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "control_flow.hpp"
 #include "error/fail.hpp"
 #include "fold.hpp"
 #include "inference.hpp"
 #include "inputs.hpp"
+#include "layout/checked.hpp"
 #include "model/graph.hpp"
 #include "planner/onnx.hpp"
 
@@ -50,6 +52,15 @@ Value sparse_value(const onnx::SparseTensorProto& sparse) {
           &onnx::TensorProto::default_instance()};
 }
 
+/// Whether its outputs are the same in every run, so that a runtime makes them when it loads.
+bool is_foldable(const onnx::NodeProto& node, const Arguments& arguments) {
+  return is_standard(node) && !arguments.empty() && !has_subgraphs(node) &&
+         !node.op_type().starts_with("Random") &&
+         !is_among(node.op_type(), "Bernoulli Multinomial Dropout") &&
+         std::ranges::all_of(arguments,
+                             [](const Value* one) { return !one || one->is_constant(); });
+}
+
 class OnnxReader {
  public:
   OnnxReader(const onnx::ModelProto& file, const Dimensions& dimensions, CurrentNode& current_node)
@@ -68,6 +79,7 @@ class OnnxReader {
     std::size_t graph = 0;
     std::unordered_map<std::string_view, std::size_t> tensors;
     std::unordered_map<std::string_view, const onnx::TypeProto*> declared;
+    std::unordered_set<std::string_view> outputs;
     /// The node that is being read.
     Node node;
   };
@@ -80,6 +92,7 @@ class OnnxReader {
     for (const auto* infos : {&stored.input(), &stored.value_info(), &stored.output()}) {
       for (const auto& info : *infos) scope.declared[info.name()] = &info.type();
     }
+    for (const auto& output : stored.output()) scope.outputs.insert(output.name());
     for (const auto& constant : stored.initializer()) {
       TH_TRY(define(constant.name(), value_of(constant)));
     }
@@ -130,6 +143,13 @@ class OnnxReader {
       if (stored.output(index).empty()) continue;
       TH_ASSIGN(const auto tensor, define(stored.output(index), std::move(outputs[index])));
       node.outputs.push_back(tensor);
+      // The caller needs room for an output, however it comes about.
+      if (is_foldable(stored, arguments) && values_[tensor].shape &&
+          !values_[tensor].is_constant() &&
+          !scopes_.back().outputs.contains(stored.output(index))) {
+        values_[tensor].folded = true;
+        model_.tensors[tensor].kind = TensorKind::constant;
+      }
       if (!values_[tensor].shape && !values_[tensor].is_constant() && first_unknown_.empty()) {
         first_unknown_ = concat(". The first comes from ", describe(stored), ": ", reason_);
       }
@@ -141,17 +161,32 @@ class OnnxReader {
   Result<std::vector<Value>> evaluate(const onnx::NodeProto& node, const Arguments& arguments) {
     if (is_standard(node) && node.op_type() == "Constant") return std::vector{constant_of(node)};
     if (has_subgraphs(node)) {
-      auto outputs = follow_subgraphs(
-          node, arguments,
-          [this](const auto& graph, const auto& inputs) { return read_graph(graph, inputs); });
+      const auto read = [this](const auto& graph, const auto& inputs) {
+        return read_graph(graph, inputs);
+      };
+      TH_ASSIGN(Followed followed, follow_subgraphs(node, arguments, inference_.opset(), read));
       reason_ = "its shape depends on the branch or on the number of turns";
-      return outputs;
+      if (followed.state_varies) {
+        leave_out(concat("the state of ", describe(node),
+                         " changes its shape from turn to turn, "
+                         "and the plan covers only the first"));
+      }
+      return std::move(followed.outputs);
+    }
+    if (inference_.calls_function(node)) {
+      leave_out(concat("the plan leaves out the tensors within functions, such as that of ",
+                       describe(node), ". Inline them with onnx.inliner"));
     }
     auto outputs = inference_.outputs_of(node, arguments);
     reason_ = outputs ? "its shape depends on the data" : outputs.error().message;
     if (!outputs) return std::vector<Value>();
     if (outputs->size() == 1) outputs->front().numbers = fold(node, arguments, outputs->front());
     return outputs;
+  }
+
+  /// Only the first reason is told.
+  void leave_out(std::string reason) {
+    if (!std::exchange(model_.incomplete, true)) model_.warnings.push_back(std::move(reason));
   }
 
   /// A subgraph may read the tensors of the graphs around it. They then count as inputs of the
@@ -221,9 +256,12 @@ class OnnxReader {
     for (std::size_t index = 0; index < values_.size(); ++index) {
       const Value& value = values_[index];
       ModelTensor& tensor = model_.tensors[index];
-      // The types after bfloat16 are the 8-bit floats and narrower.
-      const bool is_narrow = value.type > onnx::TensorProto::BFLOAT16;
-      if (value.shape && (is_narrow || dtype_of(value.type) != DType{})) {
+      const int bits = narrow_bits(value.type);
+      if (value.shape && bits != 0) {
+        const std::uint64_t bytes =
+            saturating_add(saturating_multiply(element_count(*value.shape), bits), 7) / 8;
+        TH_TRY(set_layout(tensor, {.shape = {bytes}, .dtype = DType{}}, 1, model_.warnings));
+      } else if (value.shape && dtype_of(value.type) != DType{}) {
         TH_TRY(set_layout(tensor,
                           {.shape = {value.shape->begin(), value.shape->end()},
                            .dtype = dtype_of(value.type),
@@ -233,8 +271,12 @@ class OnnxReader {
         tensor.kind = TensorKind::unsized;
         unsized.push_back(index);
       }
+      if (value.folded) {
+        model_.folded_bytes = saturating_add(model_.folded_bytes, byte_size(tensor.layout));
+      }
     }
     if (!unsized.empty()) {
+      model_.incomplete = true;
       model_.warnings.push_back(concat("no size is known before a run for ",
                                        list_tensors(model_, unsized), ", which the plan leaves out",
                                        first_unknown_));

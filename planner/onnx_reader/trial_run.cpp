@@ -22,6 +22,9 @@ namespace {
   for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) std::signal(signal, SIG_DFL);
   try {
     work(current_node);
+  } catch (const std::bad_alloc&) {
+    // No fault of the model's. The real run will meet it too, and say so.
+    current_node[0] = '\0';
   } catch (...) {
     _exit(1);
   }

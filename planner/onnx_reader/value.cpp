@@ -1,6 +1,7 @@
 #include "value.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 
@@ -70,6 +71,14 @@ DType dtype_of(int type) {
     default:
       return DType{};
   }
+}
+
+int narrow_bits(int type) {
+  // By number, from 17, since libonnx may be older than they are: four 8-bit floats, uint4, int4,
+  // float4, float8e8m0, uint2 and int2.
+  constexpr std::array bits = {8, 8, 8, 8, 4, 4, 4, 8, 2, 2};
+  const std::int64_t index = std::int64_t{type} - Proto::BFLOAT16 - 1;
+  return index >= 0 && index < std::ssize(bits) ? bits.at(index) : 0;
 }
 
 Value value_of(const onnx::TypeProto& type, const Dimensions& dimensions) {

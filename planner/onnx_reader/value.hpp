@@ -27,8 +27,10 @@ struct Value {
   std::optional<Numbers> numbers;
   /// Where a constant of any size is stored.
   const onnx::TensorProto* stored = nullptr;
+  /// It is computed from constants alone, though its elements are not known here.
+  bool folded = false;
 
-  [[nodiscard]] bool is_constant() const { return numbers || stored != nullptr; }
+  [[nodiscard]] bool is_constant() const { return numbers || stored != nullptr || folded; }
 };
 
 /// A node's inputs. One that is left out is null.
@@ -41,6 +43,9 @@ using Arguments = std::vector<const Value*>;
 
 /// DType{} for a type that has none.
 [[nodiscard]] DType dtype_of(int type);
+
+/// For the 8-bit floats and narrower types, which are packed; 0 for others.
+[[nodiscard]] int narrow_bits(int type);
 
 [[nodiscard]] Value value_of(const onnx::TypeProto& type, const Dimensions& dimensions);
 [[nodiscard]] Value value_of(const onnx::TensorProto& stored);

@@ -14,6 +14,8 @@ Fusion::Fusion(const Problem& original, int skip_percent, Random& random, Budget
   for (int index = 0; index < std::ssize(items_); ++index) {
     if (items_[index].is_free() && random.below(100) >= skip_percent) open.push_back(index);
   }
+  // Looking through them was work too, and nothing below will count any.
+  if (open.empty()) budget.spend(steps_per_item + items_.size());
   for (auto left = std::ssize(open); left > 1; --left) {
     std::swap(open[left - 1], open[static_cast<std::size_t>(random.below(left))]);
   }

@@ -44,13 +44,22 @@ logged() {
 }
 
 mkdir -p "$work" build/dist
+# conda-forge has no libcsv. Debian's needs nothing new of glibc, which carry.py checks.
+debian=$work/debian
+mkdir -p "$debian"/{include,lib}
+cp -a /usr/lib/x86_64-linux-gnu/libcsv.so* "$debian/lib"
+cp /usr/include/csv.h "$debian/include"
 say "building the programs"
 logged cmake --fresh -S . -B "$work/programs" -DCMAKE_{C,CXX}_FLAGS_RELEASE="-O2 -DNDEBUG" \
-  "${settings[@]}" -DTENSORHEAP_{CAPTURE,DRM,METRICS,PLAN,VULKAN}=ON \
+  "${settings[@]}" -DTENSORHEAP_{CAPTURE,CSV,DRM,METRICS,PLAN,SYSTEMD,VULKAN}=ON \
+  -DCSV_INCLUDE_DIR="$debian/include" -DCSV_LIBRARY="$debian/lib/libcsv.so" \
   -DVulkan_INCLUDE_DIR="$libraries/include"
 cmake --build "$work/programs" --target tensorheapd tensorheap_cli tensorheap_plan
 PATH=$venv/bin:$PATH python tools/wheel/carry.py --into "$work/data" \
-  --prefix "$libraries" --prefix "$overlay" "$work"/programs/bin/{tensorheap,tensorheapd,tensorheap-plan}
+  --prefix "$libraries" --prefix "$overlay" --prefix "$debian" \
+  "$work"/programs/bin/{tensorheap,tensorheapd,tensorheap-plan}
+install -D -m 644 /usr/share/doc/libcsv3/copyright \
+  "$work/data/share/licenses/tensorheap/libcsv/copyright"
 
 mapfile -t requirements < <(listed pip build)
 for version; do
@@ -63,7 +72,7 @@ for version; do
   TENSORHEAP_DAEMON=OFF CMAKE_ARGS=${settings[*]} logged "$python" -m pip wheel --verbose . \
     --no-deps --no-build-isolation --wheel-dir "$work/plain" -C "build-dir=$work/package" \
     -C "cmake.define.CMAKE_MODULE_LINKER_FLAGS=$LDFLAGS -static-libstdc++" \
-    -C cmake.define.TENSORHEAP_PLANNER=ON
+    -C cmake.define.TENSORHEAP_PLANNER=ON -C cmake.define.TENSORHEAP_CSV=OFF
   PATH=$venv/bin:$PATH logged auditwheel repair --ldpaths "$libraries/lib:$overlay/lib" \
     --plat manylinux_2_28_x86_64 --only-plat --wheel-dir "$work/repaired" "$work"/plain/*.whl
 

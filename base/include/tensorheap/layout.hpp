@@ -71,6 +71,11 @@ enum class DType : std::uint32_t {
   boolean = 13,
   complex64 = 14,
   complex128 = 15,
+  float8_e4m3fn = 16,
+  float8_e4m3fnuz = 17,
+  float8_e5m2 = 18,
+  float8_e5m2fnuz = 19,
+  float8_e8m0fnu = 20,
 };
 
 /// Bytes per element; 0 for a value that is no DType.

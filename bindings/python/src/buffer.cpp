@@ -107,6 +107,11 @@ void bind_memory(nb::module_& module) {
             return pointer == nullptr ? nb::none() : nb::steal(PyLong_FromVoidPtr(pointer));
           },
           "The address of the borrowed AHardwareBuffer, or None for other memory.")
+      .def("__array__",
+           [](nb::pointer_and_handle<PyMemory> self, const nb::args& given,
+              const nb::kwargs& named) {
+             return imported("tensorheap._interop", "as_array")(self.h, *given, **named);
+           })
       .def("__dlpack_device__",
            [](nb::pointer_and_handle<PyMemory> self) {
              // kDLCPU and kDLCUDA.

@@ -7,7 +7,10 @@
 namespace tensorheap::python {
 namespace {
 
-nb::dlpack::dtype_code dlpack_code(PyArrayObject* array) {
+nb::dlpack::dtype_code dlpack_code(PyArrayObject* array, DType bits_of) {
+  for (const auto& [ours, code] : foreign_types) {
+    if (ours == bits_of) return code;
+  }
   using enum nb::dlpack::dtype_code;
   if (PyArray_ISBOOL(array)) return Bool;
   if (PyArray_ISUNSIGNED(array)) return UInt;
@@ -17,7 +20,7 @@ nb::dlpack::dtype_code dlpack_code(PyArrayObject* array) {
 
 /// An object with __dlpack__, which keeps `array` alive. `Access` is nb::ro or nothing.
 template <typename... Access>
-nb::object dlpack_producer(nb::handle array, bool bfloat16) {
+nb::object dlpack_producer(nb::handle array, DType bits_of) {
   PyArrayObject* source = as_numpy(array);
   const npy_intp element = PyArray_ITEMSIZE(source);
   std::array<std::size_t, max_rank> shape{};
@@ -32,7 +35,7 @@ nb::object dlpack_producer(nb::handle array, bool bfloat16) {
     shape.at(axis) = PyArray_DIM(source, axis);
     strides.at(axis) = stride / element;
   }
-  const auto code = bfloat16 ? nb::dlpack::dtype_code::Bfloat : dlpack_code(source);
+  const auto code = dlpack_code(source, bits_of);
   const nb::dlpack::dtype dtype{.code = static_cast<std::uint8_t>(code),
                                 .bits = static_cast<std::uint8_t>(element * 8),
                                 .lanes = 1};
@@ -43,7 +46,7 @@ nb::object dlpack_producer(nb::handle array, bool bfloat16) {
 
 }  // namespace
 
-nb::object export_dlpack(nb::handle array, bool bfloat16, const nb::kwargs& options) {
+nb::object export_dlpack(nb::handle array, DType bits_of, const nb::kwargs& options) {
   import_numpy();
   nb::object exported = nb::borrow(array);
   if (options.contains("copy") && nb::bool_(options["copy"])) {
@@ -53,8 +56,8 @@ nb::object export_dlpack(nb::handle array, bool bfloat16, const nb::kwargs& opti
   // A consumer from before DLPack 1.0 cannot be told that the memory is read-only, and gets it all
   // the same: the mapping is what protects it, since PyTorch ignores the flag too.
   const nb::object producer = PyArray_ISWRITEABLE(as_numpy(exported))
-                                  ? dlpack_producer<>(exported, bfloat16)
-                                  : dlpack_producer<nb::ro>(exported, bfloat16);
+                                  ? dlpack_producer<>(exported, bits_of)
+                                  : dlpack_producer<nb::ro>(exported, bits_of);
   return producer.attr("__dlpack__")(**options);
 }
 

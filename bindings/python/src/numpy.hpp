@@ -12,11 +12,16 @@
 
 namespace tensorheap::python {
 
-/// Indexed by DType. NumPy has no bfloat16, so that one is its bits.
-inline constexpr auto numpy_types =
-    std::to_array<int>({NPY_UINT8, NPY_UINT8, NPY_INT8, NPY_UINT16, NPY_INT16, NPY_UINT32,
-                        NPY_INT32, NPY_UINT64, NPY_INT64, NPY_FLOAT16, NPY_UINT16, NPY_FLOAT32,
-                        NPY_FLOAT64, NPY_BOOL, NPY_COMPLEX64, NPY_COMPLEX128});
+/// NumPy has these only through ml_dtypes.
+constexpr bool numpy_lacks(DType dtype) {
+  return dtype == DType::bfloat16 || dtype >= DType::float8_e4m3fn;
+}
+
+/// Indexed by DType. Those that NumPy lacks are their bits.
+inline constexpr auto numpy_types = std::to_array<int>(
+    {NPY_UINT8,     NPY_UINT8,      NPY_INT8,    NPY_UINT16, NPY_INT16,   NPY_UINT32,  NPY_INT32,
+     NPY_UINT64,    NPY_INT64,      NPY_FLOAT16, NPY_UINT16, NPY_FLOAT32, NPY_FLOAT64, NPY_BOOL,
+     NPY_COMPLEX64, NPY_COMPLEX128, NPY_UINT8,   NPY_UINT8,  NPY_UINT8,   NPY_UINT8,   NPY_UINT8});
 
 /// Static, as is the table of functions that it fills.
 static inline void import_numpy() {

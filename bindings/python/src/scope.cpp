@@ -32,8 +32,9 @@ struct ArrayMaker {
   const AnyView* view = nullptr;
 
   [[nodiscard]] PyArray_Descr* descriptor(DType dtype) const {
-    if (dtype == DType::bfloat16 && !bits) {
-      nb::object found = imported("tensorheap._interop", "bfloat16")();
+    if (numpy_lacks(dtype) && !bits) {
+      nb::object found =
+          imported("tensorheap._interop", "numpy_dtype")(to_python(to_string(dtype)));
       return reinterpret_cast<PyArray_Descr*>(found.release().ptr());
     }
     return PyArray_DescrFromType(numpy_types.at(static_cast<std::size_t>(dtype)));
@@ -101,6 +102,11 @@ struct ArrayMaker {
 std::string dtype_name(const nb::dlpack::dtype& dtype) {
   constexpr std::array kinds = {"int", "uint", "float", "handle", "bfloat", "complex"};
   if (dtype.code == static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bool)) return "bool";
+  for (const auto& [ours, code] : foreign_types) {
+    if (dtype.code == static_cast<std::uint8_t>(code) && dtype.lanes == 1) {
+      return std::string(to_string(ours));
+    }
+  }
   if (dtype.code >= kinds.size() || dtype.lanes != 1) return concat("DLPack type ", +dtype.code);
   return concat(kinds.at(dtype.code), +dtype.bits);
 }
@@ -152,7 +158,7 @@ ArrayScope::ArrayScope(AnyView view, const Region* region, bool bits) {
   if (region == nullptr) {
     const auto* tensor = std::get_if<Tensor>(layout);
     maker.view = view_;
-    bits_of_bfloat16_ = bits && tensor != nullptr && tensor->dtype == DType::bfloat16;
+    if (bits && tensor != nullptr) bits_of_ = tensor->dtype;
     arrays_ = std::visit(maker, *layout);
     return;
   }
@@ -197,7 +203,7 @@ nb::object ArrayScope::to_dlpack(const nb::kwargs& options) const {
                printable(join(to_texts(arrays_, "a field's name"))));
     throw nb::buffer_error(message.c_str());
   }
-  return export_dlpack(arrays_, bits_of_bfloat16_, options);
+  return export_dlpack(arrays_, bits_of_, options);
 }
 
 void freeze(nb::handle arrays) {
@@ -218,6 +224,11 @@ void bind_scope(nb::module_& module) {
       "CPU access to a buffer or frame. Entering it gives an array, a tuple of planes or Fields.");
   make_context_manager(Box<ArrayScope>::type, enter_scope, exit_scope);
   module.def("import_dlpack", import_dlpack);
+  nb::list names;
+  for (std::uint32_t dtype = 1; dtype < numpy_types.size(); ++dtype) {
+    names.append(to_python(to_string(static_cast<DType>(dtype))));
+  }
+  module.attr("DTYPES") = nb::steal(PyFrozenSet_New(names.ptr()));
 }
 
 }  // namespace tensorheap::python

@@ -27,7 +27,7 @@ class ArrayScope {
   /// Implements __dlpack__. CPU access lasts as long as the consumer's tensor.
   [[nodiscard]] nb::object to_dlpack(const nb::kwargs& options) const;
 
-  /// For DLPack, which needs no ml_dtypes: bfloat16 elements show as uint16.
+  /// For DLPack, which needs no ml_dtypes: bfloat16 and 8-bit floats show as integers.
   static ArrayScope of_bits(AnyView view);
 
  private:
@@ -35,7 +35,8 @@ class ArrayScope {
 
   nb::object arrays_;
   AnyView* view_ = nullptr;  // Owned by the arrays.
-  bool bits_of_bfloat16_ = false;
+  /// What the elements really are, after of_bits().
+  DType bits_of_{};
 };
 
 /// Makes each of a scope's arrays read-only.

@@ -41,7 +41,7 @@ struct SourceReader {
 
   /// A packed NumPy array with the elements of `value`.
   [[nodiscard]] nb::object packed(nb::handle value, DType dtype) const {
-    if (PyArray_CheckExact(value.ptr()) && dtype != DType::bfloat16) {
+    if (PyArray_CheckExact(value.ptr()) && !numpy_lacks(dtype)) {
       PyArrayObject* array = as_numpy(value);
       if (PyArray_TYPE(array) == numpy_types.at(static_cast<std::size_t>(dtype)) &&
           PyArray_IS_C_CONTIGUOUS(array) && PyArray_ISNOTSWAPPED(array)) {

@@ -105,6 +105,15 @@ void bind_publisher(nb::module_& module) {
             blocking([&] { return self.handle.wait_for_subscribers(wanted, timeout); });
           },
           nb::arg("count") = 1, nb::kw_only(), optional("timeout"))
+      .def(
+          "count_skipped",
+          [](PyPublisher& self, nb::handle frames, bool as_dropped) {
+            const std::uint64_t count = to_unsigned(frames, "frames");
+            brief([&] { self.handle.count_skipped(count, as_dropped); });
+          },
+          nb::arg("frames") = 1, nb::kw_only(), nb::arg("as_dropped") = false,
+          "Tells the operator of frames that the source passed over. With `as_dropped`, its "
+          "subscribers count them too.")
       .def("finish", finish, nb::kw_only(), option("timeout", nb::ellipsis()),
            "Closes, and has subscribers get EndOfStream once they have drained their queues. With "
            "a `timeout`, even None, it first waits for lossless groups to release every frame.")

@@ -11,27 +11,63 @@ from tensorheap import _native
 from tensorheap._errors import LayoutMismatch, Unsupported
 from tensorheap._layout import Region, Tensor
 
+#: NumPy has these only through ml_dtypes.
+_FOREIGN = ("bfloat16", "float8_")
 
-def bfloat16() -> numpy.dtype[Any]:
-    try:
-        import ml_dtypes
-    except ImportError:
-        raise Unsupported(
-            "NumPy has no bfloat16 of its own. Install ml_dtypes, or use DLPack: "
-            "torch.from_dlpack(buffer)"
-        ) from None
-    dtype: numpy.dtype[Any] = numpy.dtype(ml_dtypes.bfloat16)
-    return dtype
+
+def numpy_dtype(name: str) -> numpy.dtype[Any]:
+    if name.startswith(_FOREIGN):
+        try:
+            import ml_dtypes  # noqa: F401  # Teaches NumPy the names.
+        except ImportError:
+            raise Unsupported(
+                f"NumPy has no {name} of its own. Install ml_dtypes, or use DLPack: "
+                "torch.from_dlpack(buffer)"
+            ) from None
+    return numpy.dtype(name)
+
+
+def _check_plain(array: NDArray[Any] | numpy.generic) -> None:
+    if not array.dtype.isnative:
+        raise LayoutMismatch(
+            f"the array's byte order ({array.dtype.str}) is not this machine's. Convert it: "
+            "array.astype(array.dtype.newbyteorder('='))"
+        )
+    if type(array) is not numpy.ndarray and numpy.ma.is_masked(array):
+        raise LayoutMismatch("a buffer has no place for the array's mask. Use array.filled()")
 
 
 def _import_dlpack(tensor: Any) -> tuple[NDArray[Any], str]:
-    # PyTorch refuses to export a tensor that records gradients, though a copy does it no harm.
-    return _native.import_dlpack(tensor.detach() if hasattr(tensor, "detach") else tensor)
+    if isinstance(tensor, numpy.ndarray):
+        _check_plain(tensor)
+        if (name := str(tensor.dtype)).startswith(_FOREIGN):
+            return tensor.view(f"u{tensor.itemsize}"), name
+    # PyTorch refuses to export a tensor that records gradients, though a copy does it no harm. And
+    # it exports one that is lazily conjugated or negated as if it were not.
+    for step in "detach", "resolve_conj", "resolve_neg":
+        if hasattr(tensor, step):
+            tensor = getattr(tensor, step)()
+    return _native.import_dlpack(tensor)
+
+
+def as_array(memory: Any, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    """For numpy.asarray(). As with DLPack, CPU access lasts as long as the array."""
+    array = (memory.write() if memory.writable else memory.read()).__enter__()
+    if not isinstance(array, numpy.ndarray):
+        raise TypeError(
+            "a record or a planar image is several arrays. Enter read() or write(), and pick one"
+        )
+    if dtype is not None and numpy.dtype(dtype) != array.dtype:
+        if copy is False:
+            raise ValueError(f"{array.dtype} cannot become {numpy.dtype(dtype)} without a copy")
+        return array.astype(dtype)
+    return array.copy() if copy else array
 
 
 def packed_array(value: Any, dtype: str, target: str) -> NDArray[Any]:
     """`value` in row-major order. It must have this dtype, unless it is plain numbers or empty."""
     if isinstance(value, numpy.ndarray | numpy.generic):
+        _check_plain(value)
         array, actual = numpy.asarray(value), str(value.dtype)
     elif isinstance(value, list | tuple | range | int | float | complex):
         array, actual = _convert_numbers(value, dtype, target), dtype
@@ -60,7 +96,7 @@ def _view_of(value: Any, target: str) -> memoryview:
 
 def _convert_numbers(numbers: Any, dtype: str, target: str) -> NDArray[Any]:
     """Floating point rounds, as it does for any literal. No other value may change."""
-    wanted = bfloat16() if dtype == "bfloat16" else numpy.dtype(dtype)
+    wanted = numpy_dtype(dtype)
     try:
         given = numpy.asarray(numbers)
     except ValueError as error:

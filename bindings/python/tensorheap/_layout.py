@@ -281,9 +281,17 @@ def _lengths(values: Any) -> tuple[int | UpTo, ...]:
 
 
 def _dtype_name(dtype: Any) -> str:
-    if isinstance(dtype, str):
-        return dtype.lower()
     if type(dtype).__module__ == "torch":
-        return str(dtype).removeprefix("torch.")
-    # Unlike `name`, this keeps a foreign byte order, which is then refused.
-    return str(numpy.dtype(dtype))
+        dtype = str(dtype)
+    if isinstance(dtype, str):
+        name = dtype.lower().removeprefix("torch.")
+        if name in _native.DTYPES:
+            return name
+        # NumPy's other spellings, such as "<f4" and "double". The rest are refused where used.
+        try:
+            dtype = numpy.dtype(dtype)
+        except (TypeError, ValueError, SyntaxError):
+            return name
+    dtype = numpy.dtype(dtype)
+    # With its mark, so that it is refused.
+    return str(dtype) if dtype.isnative else f"{dtype.str} (not this machine's byte order)"

@@ -35,6 +35,8 @@ class Port:
     shape: tuple[int | str | None, ...]
     #: For open dimensions, by name.
     bounds: Mapping[str, UpTo] = field(default_factory=dict)
+    #: The model may not have said what its shape is, so the runtime judges what it is given.
+    any_rank: bool = False
 
     def __str__(self) -> str:
         lengths = ",".join("?" if length is None else str(length) for length in self.shape)
@@ -51,7 +53,7 @@ class Port:
 
     def fixed_shape(self) -> tuple[int, ...] | None:
         fixed = tuple(length for length in self.shape if isinstance(length, int))
-        return fixed if len(fixed) == len(self.shape) else None
+        return fixed if len(fixed) == len(self.shape) and not self.any_rank else None
 
     def with_batch_axis(self, array: Array | tuple[Array, ...]) -> Array:
         """The same memory, which may have lacked a batch dimension of 1."""
@@ -60,7 +62,7 @@ class Port:
         fitted: Any = array
         if array.ndim == len(self.shape) - 1:
             fitted = fitted.with_batch_axis() if on_gpu(array) else array[numpy.newaxis]
-        if str(array.dtype) != self.dtype or fitted.ndim != len(self.shape):
+        if str(array.dtype) != self.dtype or (fitted.ndim != len(self.shape) and not self.any_rank):
             raise LayoutMismatch(f"{self} was given {array.dtype}{list(array.shape)}")
         return cast(Array, fitted)
 
@@ -69,7 +71,7 @@ class Port:
         fitted = self.with_batch_axis(array)
         if any(
             isinstance(wanted, int) and wanted != actual
-            for wanted, actual in zip(self.shape, fitted.shape, strict=True)
+            for wanted, actual in zip(self.shape, fitted.shape, strict=False)
         ):
             raise LayoutMismatch(f"{self} was given {fitted.dtype}{list(fitted.shape)}")
         if not (fitted.is_row_major if on_gpu(fitted) else fitted.flags.c_contiguous):
@@ -121,6 +123,18 @@ class Binding:
     @property
     def on_cuda(self) -> bool:
         return isinstance(self.argument, Memory) and self.argument.heap.startswith("cuda:")
+
+    def overlaps(self, array: Array, other: "Binding", other_array: Array) -> bool:
+        """The arrays are what the two have opened. One buffer may be mapped twice."""
+        if (
+            isinstance(self.argument, Memory)
+            and isinstance(other.argument, Memory)
+            and self.argument.id == other.argument.id
+        ):
+            return self.offset == other.offset and 0 not in (*array.shape, *other_array.shape)
+        if on_gpu(array) or on_gpu(other_array):
+            return False
+        return bool(numpy.may_share_memory(array, other_array))
 
     def require_cpu(self, why: str) -> None:
         if self.on_cuda:

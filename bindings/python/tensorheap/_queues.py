@@ -9,16 +9,20 @@ import contextlib
 import gc
 import os
 import queue
+import resource
 import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, TypeAlias
 
 from tensorheap import _native
+from tensorheap._errors import Error
 
 KEEP_SECONDS = 600.0
+_CARRIERS = ("multiprocessing.connection", "multiprocessing.queues")
 _SWEEP_SECONDS = 0.01
 _CLOSE_POLL_SECONDS = 0.001
 _CLOSE_PATIENCE_SECONDS = 1.0
@@ -43,11 +47,75 @@ _process = _Process()
 os.register_at_fork(after_in_child=lambda: _Process.__init__(_process))
 
 
-def reopen(directory: str, token: str) -> _native.Buffer:
-    """Unpickles a buffer, through one client that the process keeps for the purpose."""
+def reopen(directory: str, token: str) -> "_native.Buffer | _Unopened":
+    """Unpickles a buffer."""
+    if not _called_by_a_pool():
+        return _open(directory, token)
+    # A pool's threads end at the first exception, and whoever waits for them then waits for ever.
+    with contextlib.suppress(Error, OSError):
+        if _has_descriptors_to_spare():
+            return _open(directory, token)
+    return _Unopened(directory, token)
+
+
+def _open(directory: str, token: str) -> _native.Buffer:
+    """Through one client that the process keeps for the purpose."""
     if directory not in _process.clients:
         _process.clients.setdefault(directory, _native.connect(dir=directory))
     return _process.clients[directory].open(token)
+
+
+def _called_by_a_pool() -> bool:
+    frame: FrameType | None = sys._getframe(2)
+    while frame and frame.f_globals.get("__name__") in _CARRIERS:
+        frame = frame.f_back
+    return frame is not None and frame.f_globals.get("__name__") == "multiprocessing.pool"
+
+
+def _has_descriptors_to_spare() -> bool:
+    os.close(lowest_free := os.open("/", os.O_PATH))
+    return lowest_free < resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4
+
+
+class _Unopened:
+    """Stands for a Buffer, which it opens on first use. Until then, its token keeps that."""
+
+    def __init__(self, directory: str, token: str) -> None:
+        vars(self).update(_where=(directory, token), _buffer=None)
+
+    def _opened(self) -> Any:
+        if vars(self)["_buffer"] is None:
+            vars(self)["_buffer"] = _open(*vars(self)["_where"])
+        return vars(self)["_buffer"]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._opened(), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._opened(), name, value)
+
+    def __enter__(self) -> Any:
+        return self._opened()
+
+    def __exit__(self, *exception: object) -> None:
+        self._opened().release()
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        opened = vars(self)["_buffer"]
+        return (reopen, vars(self)["_where"]) if opened is None else opened.__reduce__()
+
+    def __array__(self, *given: Any, **named: Any) -> Any:
+        return self._opened().__array__(*given, **named)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._opened().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._opened().__dlpack_device__()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        return _native.Buffer
 
 
 def _find_queues(feeders: list[threading.Thread]) -> None:

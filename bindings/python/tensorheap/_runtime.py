@@ -76,6 +76,7 @@ class Model(abc.ABC):
                     binding.resize(shape)
                 written[name] = output_ports[name].fit(binding.open(scopes, write=True))
                 self._check(binding, written[name])
+            _separate(inputs, read, outputs, written)
             others = self._run(
                 read, written, [name for name in self._outputs if name not in written]
             )
@@ -122,7 +123,7 @@ class Model(abc.ABC):
         known: dict[object, int] = {
             dimension: length
             for name, array in inputs.items()
-            for dimension, length in zip(self._inputs[name].shape, array.shape, strict=True)
+            for dimension, length in zip(self._inputs[name].shape, array.shape, strict=False)
             if isinstance(dimension, str)
         }
         if not known:
@@ -141,6 +142,28 @@ class Model(abc.ABC):
         self, inputs: dict[str, Array], outputs: dict[str, Array], others: list[str]
     ) -> dict[str, Array]:
         """Returns the outputs that `others` names."""
+
+
+def _separate(
+    inputs: Bindings, read: dict[str, Array], outputs: Bindings, written: dict[str, Array]
+) -> None:
+    """A runtime writes outputs while it reads inputs, so an input in their memory is copied."""
+    for name, array in written.items():
+        for other, other_array in written.items():
+            if other < name and outputs[name].overlaps(array, outputs[other], other_array):
+                raise InvalidArgument(f"the outputs {other!r} and {name!r} were given one memory")
+        for source, values in list(read.items()):
+            if outputs[name].overlaps(array, inputs[source], values):
+                inputs[source].require_cpu(f"the output {name!r} too. Give that memory of its own")
+                read[source] = _aligned(values.shape, values.dtype)
+                read[source][...] = values
+
+
+def _aligned(shape: tuple[int, ...], dtype: numpy.dtype[Any]) -> Array:
+    size = math.prod(shape) * dtype.itemsize
+    memory = numpy.empty(size + 2 * ALIGNMENT, numpy.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def _store(values: dict[str, Array], outputs: Bindings) -> dict[str, Array]:
@@ -172,10 +195,7 @@ def _stack(items: list[Binding], rows: int) -> Binding:
             raise LayoutMismatch(
                 f"each item of a batch for {items[0].port} must be {[1, *row]}, and one is {odd[0]}"
             )
-        size = rows * math.prod(row) * arrays[0].itemsize
-        memory = numpy.empty(size + 2 * ALIGNMENT, numpy.uint8)
-        start = -memory.ctypes.data % ALIGNMENT
-        stacked = memory[start : start + size].view(arrays[0].dtype).reshape(rows, *row)
+        stacked = _aligned((rows, *row), arrays[0].dtype)
         numpy.concatenate(arrays, out=stacked[: len(arrays)])
         stacked[len(arrays) :] = 0
     return Binding(items[0].port, stacked)

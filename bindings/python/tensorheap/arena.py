@@ -11,6 +11,7 @@ import numpy
 
 from tensorheap import _native  # noqa: F401  # Loading it is what makes _arena importable.
 from tensorheap._arena import Arena, ArenaGroup
+from tensorheap._interop import numpy_dtype
 from tensorheap._layout import Blob, Layout, Region, Tensor
 
 __all__ = ["Arena", "ArenaGroup", "ArenaUsage", "Placement"]
@@ -75,11 +76,11 @@ def _scope(memory: memoryview, region: Region, writable: bool) -> Iterator[Any]:
     if isinstance(layout, Blob):
         layout = Tensor(layout.size).complete()
     assert isinstance(layout, Tensor)
-    if layout.dtype == "bfloat16":
-        __import__("ml_dtypes")  # Teaches NumPy the name.
     # Unlike ndarray() alone, frombuffer() keeps the memory pinned for as long as the array lives.
     flat = numpy.frombuffer(memory if writable else memory.toreadonly(), numpy.uint8)
-    array: Any = numpy.ndarray(layout.shape, layout.dtype, flat, region.offset, layout.strides)
+    array: Any = numpy.ndarray(
+        layout.shape, numpy_dtype(layout.dtype), flat, region.offset, layout.strides
+    )
     try:
         yield array
     finally:

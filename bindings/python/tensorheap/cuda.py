@@ -14,7 +14,19 @@ from tensorheap._values import Fields
 __all__ = ["DeviceArray", "pin", "view"]
 
 _DLPACK_CUDA = 2
-_DLPACK_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
+_DLPACK_CODES = {
+    "int": 0,
+    "uint": 1,
+    "float": 2,
+    "bfloat": 4,
+    "complex": 5,
+    "bool": 6,
+    "float8_e4m3fn": 10,
+    "float8_e4m3fnuz": 11,
+    "float8_e5m2": 12,
+    "float8_e5m2fnuz": 13,
+    "float8_e8m0fnu": 14,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +79,7 @@ class DeviceArray:
         if any(stride % size for stride in self.strides):
             raise BufferError(f"DLPack counts strides in elements, and {self.strides} are in bytes")
         export = self._scope.writable if self.writable else self._scope.read_only
-        code = _DLPACK_CODES[self.dtype.rstrip("0123456789")]
+        code = _DLPACK_CODES.get(self.dtype) or _DLPACK_CODES[self.dtype.rstrip("0123456789")]
         steps = [stride // size for stride in self.strides]
         return export(self._offset, self.shape, steps, code, 8 * size).__dlpack__(**options)
 

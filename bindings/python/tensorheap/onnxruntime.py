@@ -14,7 +14,6 @@ from tensorheap._runtime import Model
 __all__ = ["Session", "SharedWeights"]
 
 _ON_CUDA = {"CUDAExecutionProvider", "TensorrtExecutionProvider"}
-_DTYPES = {"float": "float32", "double": "float64"}
 #: ONNX's numbers for the types that NumPy has only through ml_dtypes.
 _ONNX_ONLY = {
     "bfloat16": 16,
@@ -23,6 +22,7 @@ _ONNX_ONLY = {
     "float8_e5m2": 19,
     "float8_e5m2fnuz": 20,
 }
+_DTYPES = {"float": "float32", "double": "float64"} | {n.replace("_", ""): n for n in _ONNX_ONLY}
 
 
 class SharedWeights(onnxruntime.SessionOptions):  # type: ignore[misc]
@@ -98,7 +98,8 @@ def _port(node: Any, dims: Mapping[str, int | UpTo]) -> Port:
     bounds = {name: length for name, length in dims.items() if isinstance(length, UpTo)}
     fixed = {name: length for name, length in dims.items() if not isinstance(length, UpTo)}
     shape = tuple(fixed.get(length, length) for length in node.shape)
-    return Port(node.name, _DTYPES.get(element, element), shape, bounds)
+    # ONNX Runtime shows no shape for a scalar, and none for a rank that is not declared.
+    return Port(node.name, _DTYPES.get(element, element), shape, bounds, any_rank=not shape)
 
 
 def _place(array: Array) -> tuple[object, ...]:

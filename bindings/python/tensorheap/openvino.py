@@ -103,7 +103,7 @@ def _share(array: Array, element: Any) -> openvino.Tensor:
 def _values(tensor: openvino.Tensor) -> Array:
     values: Array = tensor.data
     if tensor.element_type == openvino.Type.bf16:
-        from tensorheap._interop import bfloat16
+        from tensorheap._interop import numpy_dtype
 
-        return values.view(bfloat16())
+        return values.view(numpy_dtype("bfloat16"))
     return values

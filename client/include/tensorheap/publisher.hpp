@@ -172,6 +172,10 @@ class Publisher {
   /// another buffer in its place then.
   Result<> take_back(const Buffer& buffer, const TakeBackOptions& options = {});
 
+  /// Tells the operator of frames that the source passed over, such as a camera's driver. With
+  /// `as_dropped` they also count in Subscriber::dropped(), but for a group's members.
+  void count_skipped(std::uint64_t frames, bool as_dropped = false);
+
   /// For poll, epoll, Asio or asyncio; borrowed. It is readable while try_acquire() would give a
   /// frame or an error. It also wakes when the library has work to do; a try_acquire() that gives
   /// nothing does that work. With `forward_only`, it says when a forward() that timed out can go

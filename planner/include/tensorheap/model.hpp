@@ -22,7 +22,7 @@ inline constexpr std::uint64_t default_alignment = 16;
 enum class TensorKind {
   activation,  ///< Has a lifetime. Only these are planned.
   variable,    ///< Keeps its value from one run to the next.
-  constant,    ///< Lies in the model file.
+  constant,    ///< Lies in the model file, or follows from what does.
   empty,       ///< Has no bytes.
   unsized,     ///< Only a run can tell its size.
 };
@@ -67,6 +67,10 @@ struct Model {
   /// That plan is not ours to change: it overlaps live tensors, or an NPU's commands rely on it.
   bool embedded_is_binding = false;
   std::vector<std::string> warnings;
+  /// A run needs memory that no plan of this covers. The warnings say what.
+  bool incomplete = false;
+  /// Of tensors that are computed from constants alone. A runtime works them out once, ahead.
+  std::uint64_t folded_bytes = 0;
 };
 
 /// Verifies and reads a .tflite file.
@@ -100,7 +104,8 @@ struct ModelPlan {
 };
 
 /// Plans the model's activations, leaving room for known scratch buffers where that costs nothing.
-/// If working in place does not beat greedy, no tensors share a buffer.
+/// If working in place does not beat greedy, no tensors share a buffer. The plan of an incomplete
+/// model is never `optimal`.
 [[nodiscard]] Result<ModelPlan> plan_model(const Model& model, const RequestOptions& requests = {},
                                            const Options& options = {});
 

@@ -37,6 +37,7 @@ def all_that_is_due(world):
     late_subscribers_get_no_older_frames(world)
     release_fences_are_kept(world)
     fds_fall_quiet(world)
+    times_make_sense(world)
 
 
 def _way(endpoint):
@@ -46,6 +47,26 @@ def _way(endpoint):
 def daemon_is_the_same(world):
     if not world.model.state_lost and world.daemon.pid_on_file() != world.daemon.pid:
         raise Fault("the daemon crashes", world.daemon.log()[-2000:])
+
+
+def times_make_sense(world):
+    """What the operator is told, from samples that may be half written by the stopped and dead."""
+    if not world.model.daemon_serves or world.model.state_lost:
+        return
+    for stream in world.daemon.list("streams", "streams"):
+        uptime = time.monotonic()
+        for each in stream.get("publishers", ()):
+            times = (each.get("idle") or 0, each.get("blocked_seconds") or 0)
+            if not (max(times) <= uptime and 0 <= each.get("blocked", 0) <= 1):
+                raise Fault("a publisher's times are impossible", str(each))
+        for each in stream["subscribers"]:
+            for name in "age", "held":
+                median, worst = (each.get(f"{name}_p{share}") or 0 for share in (50, 99))
+                if not 0 <= median <= worst <= uptime:
+                    raise Fault("a subscriber's times are impossible", str(each))
+            # The first frame on a link is always sampled, just after it is counted.
+            if each["received"] > 1 and each.get("age_p50", 0) is None:
+                raise Fault("a subscriber that receives has no times", str(each))
 
 
 def joins_end(world):

@@ -182,6 +182,10 @@ TENSORHEAP_RESULT tensorheap_publisher_fd(tensorheap_publisher* publisher, int* 
 size_t tensorheap_publisher_subscribers(tensorheap_publisher* publisher);
 TENSORHEAP_RESULT tensorheap_publisher_wait_for_subscribers(tensorheap_publisher* publisher,
                                                             size_t count, int64_t timeout);
+/// Tells the operator of frames that the source passed over. With `as_dropped`, subscribers count
+/// them too.
+void tensorheap_publisher_count_skipped(tensorheap_publisher* publisher, uint64_t frames,
+                                        bool as_dropped);
 /// As it was given, with its bounds.
 tensorheap_layout tensorheap_publisher_layout(const tensorheap_publisher* publisher);
 /// Closes, and has subscribers get TENSORHEAP_ERROR_END_OF_STREAM once they have drained.

@@ -1,0 +1,4 @@
+tensorheap_generate_proto(perfetto_sources cpp ${CMAKE_CURRENT_SOURCE_DIR} trace/perfetto.proto)
+tensorheap_proto_library(tensorheap_perfetto ${perfetto_sources})
+target_link_libraries(tensorheap_perfetto PUBLIC tensorheap_protobuf)
+target_link_libraries(tensorheap_cli PRIVATE tensorheap_perfetto)
