@@ -146,8 +146,13 @@ def compare_cpu(
 ) -> Row:
     """The round whose ratio is the median."""
     totals = [[sum(spent.values()) for spent in times[route]] for route in (ours, peer)]
-    _, mine, theirs = statistics.median_low((a / b, a, b) for a, b in zip(*totals, strict=True))
+    mine, theirs = median_round(*totals)
     return compare(what, mine, peer, theirs, unit="us", at_most=at_most)
+
+
+def median_round(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float]:
+    """The pair whose ratio is the median."""
+    return statistics.median_low((a / b, a, b) for a, b in zip(ours, theirs, strict=True))[1:]
 
 
 def print_cpu(times: CpuTimes) -> None:

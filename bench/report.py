@@ -88,6 +88,16 @@ def compare(
     return dataclasses.replace(row, target=target, met=ratio <= at_most, at_most=at_most)
 
 
+def keeps_up(
+    what: str, ours: float, peer_name: str, peer: float, *, unit: str, at_least: float | None = None
+) -> Row:
+    """Our rate beside a peer's. `at_least` is the target for the ratio."""
+    row = compare(what, ours, peer_name, peer, unit=unit)
+    if at_least is None:
+        return row
+    return dataclasses.replace(row, target=f"at least {at_least:g}x", met=ours / peer >= at_least)
+
+
 def bounded(what: str, ours: float, *, unit: str = "", at_most: float) -> Row:
     """A figure whose target is absolute."""
     target = f"at most {at_most:,g} {unit}".strip()

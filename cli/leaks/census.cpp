@@ -61,8 +61,9 @@ bool examine_fds(const std::filesystem::path& folder, Pins& pins) {
   return error != std::errc::permission_denied;
 }
 
-void examine_mappings(const std::filesystem::path& folder, ExaminedProcess& process) {
-  std::ifstream maps(folder / "maps");
+}  // namespace
+
+void read_mappings(std::istream&& maps, ExaminedProcess& process) {
   for (std::string line; std::getline(maps, line);) {
     // START-END PERMISSIONS OFFSET DEVICE INODE PATH
     const std::string_view path =
@@ -83,9 +84,8 @@ void examine_mappings(const std::filesystem::path& folder, ExaminedProcess& proc
   }
 }
 
-Pins dma_bufs_of_debugfs() {
+Pins read_dma_bufs(std::istream&& list) {
   Pins pins;
-  std::ifstream list("/sys/kernel/debug/dma_buf/bufinfo");
   for (std::string line; std::getline(list, line);) {
     // SIZE FLAGS MODE COUNT EXPORTER INODE NAME, between tabs. Attachments' lines are indented.
     Pin pin{.identity = {.dma_buf = true}};
@@ -99,8 +99,6 @@ Pins dma_bufs_of_debugfs() {
   }
   return pins;
 }
-
-}  // namespace
 
 std::string Pin::buffer_id() const {
   const std::size_t end = name.find_first_not_of("0123456789", buffer_prefix.size());
@@ -126,7 +124,7 @@ std::string Pin::tag() const {
 }
 
 Census take_census() {
-  Census census{.dma_bufs = dma_bufs_of_debugfs()};
+  Census census{.dma_bufs = read_dma_bufs(std::ifstream("/sys/kernel/debug/dma_buf/bufinfo"))};
   const std::filesystem::path proc = "/proc";
   std::error_code ignored;
   for (const std::string& number : directory_names(proc, ignored)) {
@@ -139,7 +137,7 @@ Census take_census() {
       ++census.unexamined;
       continue;
     }
-    examine_mappings(proc / number, process);
+    read_mappings(std::ifstream(proc / number / "maps"), process);
     process.name = status.text("Name");
     process.parent = static_cast<pid_t>(status.number("PPid"));
     process.uid = static_cast<uid_t>(status.number("Uid"));

@@ -5,6 +5,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <istream>
 #include <map>
 #include <string>
 #include <vector>
@@ -61,5 +62,9 @@ struct Census {
 };
 
 [[nodiscard]] Census take_census();
+
+/// From /proc/PID/maps, and from debugfs. Any process chooses the names in them.
+void read_mappings(std::istream&& maps, ExaminedProcess& process);
+[[nodiscard]] Pins read_dma_bufs(std::istream&& list);
 
 }  // namespace tensorheap::cli

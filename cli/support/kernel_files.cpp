@@ -5,8 +5,9 @@
 
 namespace tensorheap::cli {
 
-KernelFields::KernelFields(const std::string& path) {
-  std::ifstream file(path);
+KernelFields::KernelFields(const std::string& path) : KernelFields(std::ifstream(path)) {}
+
+KernelFields::KernelFields(std::istream&& file) {
   for (std::string line; std::getline(file, line);) {
     const std::size_t colon = line.find(':');
     const std::size_t value = line.find_first_not_of(" \t", colon + 1);

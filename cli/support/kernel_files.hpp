@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <istream>
 #include <map>
 #include <string>
 
@@ -10,6 +11,7 @@ namespace tensorheap::cli {
 class KernelFields {
  public:
   explicit KernelFields(const std::string& path);
+  explicit KernelFields(std::istream&& file);
 
   /// Empty if there is no such key.
   [[nodiscard]] std::string text(const std::string& key) const;

@@ -5,7 +5,6 @@
 #include "error/fail.hpp"
 
 namespace tensorheap::cli {
-namespace {
 
 Result<Timeout> parse_time(const std::string& text) {
   constexpr std::array<std::pair<std::string_view, double>, 7> seconds_per_unit = {
@@ -24,8 +23,6 @@ Result<Timeout> parse_time(const std::string& text) {
   return fail(Code::invalid_argument, quote(text),
               " is not a time of up to a year. Write it like 2, 0.5s, 250ms, 5m or 1h");
 }
-
-}  // namespace
 
 Result<std::uint64_t> parse_whole_number(const std::string& text) {
   std::uint64_t number = 0;

@@ -23,6 +23,7 @@ CLI::Option* add_number(CLI::App& app, const std::string& names, Number& number,
   return add_parsed(app, names, "N", set, help);
 }
 /// Reads "2", "0.5s", "250ms", "5m" or "1h".
+[[nodiscard]] Result<Timeout> parse_time(const std::string& text);
 CLI::Option* add_time(CLI::App& app, const std::string& names, Timeout& time,
                       const std::string& help);
 CLI::Option* add_size(CLI::App& app, const std::string& names, std::uint64_t& bytes,

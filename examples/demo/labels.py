@@ -13,7 +13,8 @@ from examples.demo import DemoError, hub
 from numpy.typing import NDArray
 
 _MAX_FILE_SIZE = 16 << 20
-_NUMBERED = re.compile(r'"?(\d+)"?\s*[,;:\t ]\s*(.*)')
+_INDEX = re.compile(r"\d{1,9}")
+_NUMBERED = re.compile(r'"?(\d{1,9})"?\s*[,;:\t ]\s*(.*)')
 
 
 def read_labels(path: Path) -> dict[int, str]:
@@ -48,7 +49,7 @@ def _read_table(lines: list[str]) -> dict[int, str]:
     except csv.Error:
         return {}
     columns = dict(zip(headings, zip(*rows, strict=False), strict=False))
-    numbers = [key for key, cells in columns.items() if all(map(str.isdecimal, cells))]
+    numbers = [key for key, cells in columns.items() if all(map(_INDEX.fullmatch, cells))]
     texts = [key for key in columns if key not in numbers]
     if not numbers or not texts:
         return {}

@@ -143,6 +143,15 @@ TEST_F(CApi, AStreamCanBePolledDropsAndEnds) {
               StartsWith("end_of_stream"));
 }
 
+TEST_F(CApi, SkippedFramesCountAsDroppedOnlyIfAsked) {
+  open_stream();
+  tensorheap_publisher_count_skipped(publisher, 5, false);
+  tensorheap_publisher_count_skipped(publisher, 2, true);
+  send();
+  ok(tensorheap_subscriber_receive(subscriber, long_enough, frame.out()));
+  EXPECT_EQ(tensorheap_subscriber_dropped(subscriber), 2U);
+}
+
 TEST_F(CApi, AFailedSendKeepsTheFrame) {
   open_stream();
   const std::array<char, 257> metadata{};

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from integration.cli.stage import NOBODY, needs_root, run_as
-from support.daemon import wait_until
+from support.daemon import stop, wait_until
 
 CAMERA = """
     publisher = client.publish("camera", th.Image("NV12", 64, 48))
@@ -153,6 +153,43 @@ def test_another_daemons_buffers_are_not_taken_for_leaks(daemon, start_daemon, s
     start_daemon()
     neighbour = stage("neighbour", "held = client.allocate(4096); ready()")
     assert faults(daemon, among=[neighbour]) == []
+
+
+def test_what_is_pinned_is_reported_only_by_its_own_daemon(daemon, start_daemon, stage):
+    other = start_daemon()
+    code = "view = client.allocate(1 << 20).map(); client.close(); ready()"
+    neighbour = stage("neighbour", code)
+    assert culprit(other, [], neighbour)["kind"] == "pinned"
+    assert faults(daemon, among=[neighbour]) == []
+
+
+def test_what_only_an_unread_pickle_keeps_is_reported_and_can_be_removed(daemon, stage):
+    code = """
+        import pickle
+        pickle.dumps(client.allocate(8 << 20, name="batch"))
+        client.close()
+        ready()
+    """
+    stage("loader", code)
+    findings = daemon.json("leaks", "--held-for", "300ms")["findings"]
+    (finding,) = (each for each in findings if each["kind"] == "stranded")
+    assert finding["bytes"] == 8 << 20
+    daemon.run("rm", *finding["ids"])
+    assert daemon.buffers() == []
+
+
+def test_a_recorder_that_always_holds_the_newest_frames_is_no_leak(daemon, pipeline, stage):
+    code = """
+        window = []
+        for frame in client.subscribe("camera", hold=102):
+            window = [*window[-99:], frame]
+            if len(window) == 100 and frame.sequence % 50 == 0:
+                ready()
+    """
+    recorder = stage("recorder", code)
+    assert faults(daemon, "--held-for", "500ms", among=[*pipeline, recorder]) == []
+    stop(recorder.pid)
+    assert culprit(daemon, pipeline, recorder, "--held-for", "500ms")["kind"] in ("held", "stalled")
 
 
 def test_retained_frames_and_buffers_for_replies_are_no_leaks(daemon, stage):

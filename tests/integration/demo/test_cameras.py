@@ -8,19 +8,16 @@ import sys
 
 import numpy as np
 import pytest
+from integration.demo.cameras import DEMO, ENV, square
 from PIL import Image, ImageColor
 from support.daemon import BIN, ROOT, stop, wait_until
-from support.models import bright_box_detector, strongest_channel_classifier
 
 sys.path.insert(0, str(ROOT))
 from examples.demo.arguments import MAX_CAMERAS
 from examples.demo.cameras import HEIGHT, WIDTH
 from examples.demo.cameras.detector import overlaps
 from examples.demo.cameras.drawing import COLOURS, LINE
-from examples.demo.cameras.scene import PAN
 
-DEMO = [sys.executable, "-m", "examples.demo"]
-ENV = {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
 # It may read the checkout wherever that is, but has the kernel's limits for an ordinary user.
 UNPRIVILEGED = [
     *("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"),
@@ -32,29 +29,6 @@ def demo(*arguments, prefix=(), **env):
     command = [*prefix, BIN / "tensorheap", "run", "--", *DEMO, *map(str, arguments)]
     env = {**os.environ, **ENV, "PATH": f"{BIN}:{os.environ['PATH']}", **env}
     return subprocess.run(command, capture_output=True, text=True, env=env)
-
-
-def square(camera):
-    """Where each camera's object is, in its first frame."""
-    left, top = 60 + camera % 4 * 120, 40 + camera // 4 * 100
-    return np.array([left, top, left + 100, top + 80])
-
-
-@pytest.fixture
-def squares(tmp_path):
-    """Arguments for cameras that see a red, green or blue square, each in a place of its own."""
-    for camera in range(MAX_CAMERAS):
-        picture = Image.new("RGB", (WIDTH + PAN, HEIGHT))
-        box = square(camera) + np.array([PAN // 2, 0] * 2)
-        picture.paste(("red", "lime", "blue")[camera % 3], box.tolist())
-        picture.save(tmp_path / f"{camera:02}.bmp")
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out").chmod(0o777)
-    return [
-        *("--model", bright_box_detector(tmp_path / "detector.onnx")),
-        *("--classifier", strongest_channel_classifier(tmp_path / "classifier.onnx")),
-        *("--images", tmp_path, "--output", tmp_path / "out" / "boxes.png"),
-    ]
 
 
 def drawn_box(path, camera, track=1):
@@ -113,57 +87,6 @@ def test_the_default_detector_comes_from_the_hub_and_finds_them_too(tmp_path):
     done = demo("--cameras", 3, "--frames", 1, "--output", path)
     check_photographs(done, path)
     assert "facebook/detr-resnet-50" in done.stdout
-
-
-class Running:
-    """Three cameras that run until they are stopped, each of which has had its first result."""
-
-    def __init__(self, daemon, arguments):
-        self.daemon = daemon
-        self.process = subprocess.Popen(
-            [*DEMO, "--cameras", "3", "--frames", "0", *arguments],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            env={**os.environ, **ENV},
-            process_group=0,
-        )
-
-    def read_until(self, text):
-        while text not in (line := self.process.stdout.readline()):
-            assert line, self.process.stderr.read()
-
-    def stages(self):
-        return {each["name"]: each["pid"] for each in self.daemon.json("clients")["clients"]}
-
-    def wait_for_more_results(self):
-        def sent():
-            streams = self.daemon.json("streams")["streams"]
-            return sum(each["sent"] for each in streams if each["name"] == "results")
-
-        before = wait_until(sent)
-        wait_until(lambda: sent() > before + 20)
-
-    def ctrl_c(self):
-        os.killpg(self.process.pid, signal.SIGINT)
-
-    def end(self):
-        """Every stage has the pipes, so this also waits for the last of them."""
-        output, errors = self.process.communicate(timeout=60)
-        assert "Traceback" not in errors, errors
-        return self.process.returncode, output, errors
-
-
-@pytest.fixture
-def running(daemon, squares):
-    run = Running(daemon, squares)
-    try:
-        for _ in range(3):
-            run.read_until("cam/")
-        yield run
-    finally:
-        run.process.kill()
-        run.process.wait()
 
 
 def test_ctrl_c_lets_the_frames_through_and_writes_the_picture(running, tmp_path):

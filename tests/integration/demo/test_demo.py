@@ -1,5 +1,6 @@
 import ctypes
 import os
+import random
 import re
 import subprocess
 import sys
@@ -178,6 +179,31 @@ def test_pictures_are_found_and_read_as_people_save_them(tmp_path):
 def test_labels_read_the_same_however_they_were_saved(tmp_path, content):
     (tmp_path / "labels").write_bytes(content)
     assert read_labels(tmp_path / "labels") == {0: "tench", 1: "café, bar"}
+
+
+def test_fuzzed_labels_are_read_or_refused(tmp_path):
+    chance, path, outcomes = random.Random(18), tmp_path / "labels", set()
+    pieces = [
+        *'[]{}",;:\t\n\r \0',
+        "0",
+        "1",
+        "9" * 5000,
+        "cat",
+        "name",
+        "id2label",
+        "null",
+        "\u00b2",
+    ]
+    for _ in range(3000):
+        text = "".join(chance.choices(pieces, k=chance.randrange(12)))
+        path.write_bytes(text.encode(chance.choice(["utf-8", "utf-16", "cp1252"])))
+        try:
+            labels = read_labels(path)
+            assert all(type(key) is int and type(name) is str for key, name in labels.items())
+            outcomes.add("read")
+        except DemoError:
+            outcomes.add("refused")
+    assert outcomes == {"read", "refused"}
 
 
 def test_labels_that_do_not_fit_the_model_are_refused():

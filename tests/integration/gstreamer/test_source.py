@@ -87,6 +87,36 @@ def test_a_tensor_that_varies_gives_its_actual_bytes(launch, client):
     assert Path("out").read_bytes() == b"one and two"
 
 
+def test_with_ignore_eos_it_outlasts_the_end_of_each_publisher(launch, client):
+    pipeline = launch(f"{SOURCE} ignore-eos=true num-buffers=6 ! filesink location=out")
+    sent = []
+    for _ in range(3):
+        sent += publish_noise(client, th.Image("GRAY8", 64, 48), count=2)
+    pipeline.finish()
+    assert raw_frames("out", [(48, 64)]) == sent
+
+
+def test_a_clips_rotation_crosses(launch):
+    receiver = launch(f"{SOURCE} ! videoflip method=automatic ! fakesink", verbose=True)
+    sender = launch(
+        "videotestsrc num-buffers=3 ! video/x-raw,format=GRAY8,width=64,height=48 "
+        f"! taginject tags=image-orientation=rotate-90 ! {SINK}"
+    )
+    sender.finish()
+    sizes = re.findall(r"GstFakeSink.*width=\(int\)(\d+), height=\(int\)(\d+)", receiver.finish())
+    assert sizes[-1] == ("48", "64")
+
+
+def test_gaps_in_a_cameras_offsets_count_as_skipped_frames(launch, daemon, client):
+    subscriber = client.subscribe("video", policy="lossless")
+    launch(
+        f"videotestsrc ! video/x-raw,width=64,height=48 ! identity drop-probability=0.5 ! {SINK}"
+    )
+    for _ in range(50):
+        subscriber.receive(timeout=60).release()
+    assert daemon.json("streams")["streams"][0]["skipped"] > 5
+
+
 def test_a_record_is_refused(launch, client):
     pipeline = launch(f"{SOURCE} ! fakesink")
     publisher = client.publish("video", th.Record(mask=th.Image("GRAY8", 8, 8)))

@@ -28,3 +28,32 @@ tests:
         exp_alerts:
           - exp_labels: { heap: host, severity: warning }
             exp_annotations: { summary: host is over 90% full. Run `tensorheap leaks`. }
+  - interval: 1m
+    input_series:
+      # One camera hangs, one waits for a subscriber, and a calibration is seldom sent.
+      - { series: 'tensorheap_stream_sent_frames_total{stream="hung"}', values: 0+1800x20 36000x10 }
+      - { series: 'tensorheap_stream_idle_seconds{stream="hung"}', values: 0x20 60+60x10 }
+      - { series: 'tensorheap_stream_blocked_ratio{stream="hung"}', values: 0x31 }
+      - { series: 'tensorheap_stream_sent_frames_total{stream="held"}', values: 0+1800x20 36000x10 }
+      - { series: 'tensorheap_stream_idle_seconds{stream="held"}', values: 0x20 60+60x10 }
+      - { series: 'tensorheap_stream_blocked_ratio{stream="held"}', values: 0x20 1x10 }
+      - { series: 'tensorheap_stream_sent_frames_total{stream="calibration"}', values: 1x31 }
+      - { series: 'tensorheap_stream_idle_seconds{stream="calibration"}', values: 0+60x31 }
+      - { series: 'tensorheap_stream_blocked_ratio{stream="calibration"}', values: 0x31 }
+      - { series: 'tensorheap_subscriber_stale_ratio{stream="s",subscriber="deep"}', values: 1x31 }
+      - { series: 'tensorheap_subscriber_age_p50_seconds{stream="s",subscriber="deep"}', values: 0.145x31 }
+      - { series: 'tensorheap_subscriber_stale_ratio{stream="s",subscriber="shallow"}', values: 0x31 }
+      - { series: 'tensorheap_subscriber_age_p50_seconds{stream="s",subscriber="shallow"}', values: 0.145x31 }
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: TensorheapPublisherSilent
+      - eval_time: 25m
+        alertname: TensorheapPublisherSilent
+        exp_alerts:
+          - exp_labels: { stream: hung, severity: critical }
+            exp_annotations: { summary: hung has stopped sending. Run `tensorheap graph`. }
+      - eval_time: 25m
+        alertname: TensorheapSubscriberStale
+        exp_alerts:
+          - exp_labels: { stream: s, subscriber: deep, severity: warning }
+            exp_annotations: { summary: deep always reads old frames of s. }

@@ -4,6 +4,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import time
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -105,6 +106,25 @@ def test_the_figures_are_those_of_the_cli(daemon, port):
         f"subscriber_lag_frames{subscriber}": 1,
     }
     assert {series: found.get(series) for series in expected} == expected
+
+
+def test_times_are_reported(daemon, port):
+    with th.connect(name="detector") as client:
+        subscriber, publisher = client.subscribe("camera"), client.publish("camera", 8)
+        for _ in range(4):
+            publisher.send(bytes(8), timestamp=time.monotonic_ns() - 100 * 10**9)
+        publisher.count_skipped(3)
+        for _ in range(3):
+            subscriber.receive().release()
+        found = samples(port)
+    stream, reader = '{stream="camera"}', '{stream="camera",subscriber="detector"}'
+    assert 100 <= found[f"subscriber_age_p50_seconds{reader}"]
+    assert found[f"subscriber_age_p99_seconds{reader}"] < 130
+    assert 0 < found[f"subscriber_held_p50_seconds{reader}"] < 30
+    assert found[f"subscriber_stale_ratio{reader}"] == 1
+    assert 0 < found[f"stream_idle_seconds{stream}"] < 30
+    assert found[f"stream_blocked_ratio{stream}"] == 0
+    assert found[f"stream_skipped_frames_total{stream}"] == 3
 
 
 def test_labels_are_bounded_however_many_names_come_and_go(daemon, port):

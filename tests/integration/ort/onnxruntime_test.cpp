@@ -183,6 +183,24 @@ TEST_F(Runtime, AnOutputThatIsAnInputOrAConstantStillReachesItsBuffer) {
   EXPECT_THAT(values_of(must(constant.read())), ElementsAre(7, 8));
 }
 
+TEST_F(Runtime, OneBufferMayBeAnInputAndAnOutputButNotTwoOutputs) {
+  Ort::Session session = load("reverse.onnx", nullptr);
+  auto binding = must(ort::Binding::create(session));
+  Buffer both = floats({1, 2, 3, 4});
+  Client other = daemon.connect();
+  const Buffer mapped_again = must(other.open(must(both.share())));
+  must(binding.bind_output("y", both));
+  must(binding.bind_input("x", both));
+  must(binding.run());
+  EXPECT_THAT(values_of(must(both.read())), ElementsAre(4, 3, 2, 1));
+  must(binding.bind_input("x", mapped_again));
+  must(binding.run());
+  EXPECT_THAT(values_of(must(both.read())), ElementsAre(1, 2, 3, 4));
+
+  must(binding.bind_output("z", both));
+  EXPECT_THAT(binding.run().error().message, HasSubstr("another output's memory"));
+}
+
 TEST_F(Runtime, WhatDoesNotFitIsRefusedAndNeverRepacked) {
   Ort::Session session = load("classifier.onnx", nullptr);
   auto binding = must(ort::Binding::create(session));

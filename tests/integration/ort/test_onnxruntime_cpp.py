@@ -17,6 +17,10 @@ GRAPHS = {
         positive = Greater(x, zero)
         y = Compress(x, positive)
     }""",
+    "reverse": """reverse (float[4] x) => (float[4] y, float[4] z) <int64[4] order = {3, 2, 1, 0}> {
+        y = Gather(x, order)
+        z = Neg(x)
+    }""",
     "gray": "gray (uint8[1, h, w, 1] x) => (uint8[1, h, w, 1] y) { y = Identity(x) }",
     "rows": """rows (float[b, n] x, float[b, 1] gain) => (float[b, n] y, float[b, 1] top) {
         y = Mul(x, gain)

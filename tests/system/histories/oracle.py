@@ -155,11 +155,16 @@ def calls_must_end(model, caller):
         # The daemon has no part in a call whose buffer the workers know.
         known = all(each.open and each.name in caller.answered_by for each in servers)
         return any(map(serves, servers)) and known and caller.one_buffer
-    # Where resources are short, a caller is admitted if any one worker has room for it.
-    earlier = [each for each in servers if each.open and each.opened_at < caller.asked_at]
+    # Where resources are short, a caller is admitted if any one worker has room for it. That may
+    # have been one that was still joining, or has left since.
+    admitting = [
+        each
+        for each in servers
+        if each.asked_at < caller.opened_at and each.gone_at > caller.asked_at
+    ]
     return any(
         resources_are_ample(model)
-        or (each in earlier and all(map(serves, earlier)))
+        or (each.opened_at < caller.asked_at and all(map(serves, admitting)))
         or each.name in caller.answered_by
         for each in servers
         if serves(each)

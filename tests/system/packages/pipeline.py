@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 SOURCE = Path(__file__).parent / "consumer"
-EXPECTED = "sum 5050\n"
+EXPECTED = "sum 5050, doubled 10100\n"
 # Arguments for sh; the pipeline's command follows them.
 BOTH_STAGES = ["-c", '"$@" send & "$@" receive && wait $!', "sh"]
 

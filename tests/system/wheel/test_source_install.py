@@ -1,9 +1,11 @@
 """pip builds the package from a repository, with the system's compiler and libraries."""
 
 import os
+import shutil
 import sys
 
 import pytest
+from support.daemon import ROOT
 from system.wheel.installs import assert_programs_work, copy_from_checkout, run
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1800)]
@@ -37,8 +39,11 @@ def repository(tmp_path_factory):
     return f"git+{copy.as_uri()}"
 
 
-def test_pip_install_from_git_runs_a_pipeline(repository, tmp_path):
+def test_pip_install_from_git_runs_a_pipeline_and_a_service(repository, tmp_path):
     venv = tmp_path / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     pip("--python", venv / "bin" / "python", "install", "--no-compile", repository, folder=tmp_path)
     assert_programs_work(venv, tmp_path)
+    script = shutil.copy(ROOT / "examples" / "python" / "with_services.py", tmp_path)
+    command = [venv / "bin" / "tensorheap", "run", "--", venv / "bin" / "python", script]
+    assert run(*command, cwd=tmp_path, env={"PATH": os.defpath}) == f"{list(range(10))}\n"

@@ -7,7 +7,7 @@ import time
 import tensorheap as th
 from tensorheap._extras.frames import encoded
 from tensorheap._extras.mcap_writer import RecordingWriter
-from tensorheap._extras.support import Options, file_error, is_pattern, say, warn
+from tensorheap._extras.support import Options, file_error, readings, say, warn
 
 _DEPTH = 16
 _LOOK_SECONDS = 0.1
@@ -18,14 +18,14 @@ class Recorder:
         depth = options.number("depth")
         self.subscribers = [
             client.subscribe(
-                None if is_pattern(name) else name,
-                pattern=name if is_pattern(name) else None,
+                **reading,
                 policy="lossless" if options.text("lossless") else "latest",
                 depth=_DEPTH if depth is None else depth,
                 hold=1,
                 wait="sleep",
             )
             for name in dict.fromkeys(options.all("names"))
+            for reading in readings(name)
         ]
         self.frames = self.unread = 0
         self.stopping = False

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable
+from typing import Any
 
 from tensorheap._errors import Error, NotFound, PermissionDenied, SystemFailure
 
@@ -30,8 +31,11 @@ class Options:
         return int(self.text(name)) if self.all(name) else None
 
 
-def is_pattern(name: str) -> bool:
-    return any(mark in name for mark in "*?[")
+def readings(name: str) -> list[dict[str, Any]]:
+    """What subscribe() is given for it. With brackets, as cam[0], it may be a name or a pattern."""
+    if "*" in name or "?" in name:
+        return [{"pattern": name}]
+    return [{"name": name}, *([{"pattern": name}] if "]" in name.partition("[")[2] else [])]
 
 
 def is_named(name: str, patterns: Iterable[str]) -> bool:

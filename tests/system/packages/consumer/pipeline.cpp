@@ -1,4 +1,5 @@
-// `pipeline send` publishes the numbers 1 to 100, and `pipeline receive` prints their sum.
+// `pipeline send` publishes the numbers 1 to 100, and then serves a call that doubles a number.
+// `pipeline receive` prints their sum, and has it doubled.
 #include <cstdio>
 #include <string_view>
 #include <tensorheap/tensorheap.hpp>
@@ -29,14 +30,35 @@ int send_numbers(th::Client& client) {
   return 0;
 }
 
+int serve_once(th::Client& client) {
+  auto service = client.serve("double", th::Tensor{{1}, th::DType::int32});
+  if (!service) return report(service.error());
+  auto request = service->receive(60s);
+  if (!request) return report(request.error());
+  const int twice = 2 * request->read().value().as<int>()[0];
+  const auto sent = request->reply({std::as_bytes(std::span(&twice, 1))});
+  return sent ? 0 : report(sent.error());
+}
+
+int print_doubled(th::Client& client, int sum) {
+  auto caller = client.caller("double");
+  if (!caller) return report(caller.error());
+  auto argument = client.allocate(th::Tensor{{1}, th::DType::int32});
+  if (!argument) return report(argument.error());
+  argument->write().value().as<int>()[0] = sum;
+  const auto reply = caller->call(*argument, {}, 60s);
+  if (!reply) return report(reply.error());
+  std::printf("sum %d, doubled %d\n", sum, reply->read().value().as<int>()[0]);
+  return 0;
+}
+
 int receive_numbers(th::Client& client) {
   auto subscriber = client.subscribe("numbers", {.policy = th::Policy::lossless});
   if (!subscriber) return report(subscriber.error());
   for (int sum = 0;;) {
     auto frame = subscriber->receive(60s);
     if (!frame && frame.error().code == th::Code::end_of_stream) {
-      std::printf("sum %d\n", sum);
-      return 0;
+      return print_doubled(client, sum);
     }
     if (!frame) return report(frame.error());
     auto view = frame->read();
@@ -51,5 +73,6 @@ int main(int argc, char** argv) {
   auto client = th::connect();
   if (!client) return report(client.error());
   const bool sends = argc > 1 && std::string_view(argv[1]) == "send";
-  return sends ? send_numbers(*client) : receive_numbers(*client);
+  if (!sends) return receive_numbers(*client);
+  return send_numbers(*client) != 0 ? 1 : serve_once(*client);
 }
