@@ -1,6 +1,7 @@
 """`tensorheap bridge`, beside a bare Zenoh program that copies from and into NumPy arrays."""
 
 import contextlib
+import ctypes
 import json
 import multiprocessing
 import queue
@@ -18,13 +19,15 @@ from bench.harness import median_round, private_daemon
 
 import tensorheap as th
 
-SIZE = 1920 * 1080 * 3 // 2
+FRAME = th.Image("NV12", 1920, 1080)
+SIZE = FRAME.nbytes
 SECONDS, ROUNDS = 1.5, 9
 SPAWN = multiprocessing.get_context("spawn")
 METHOD = f"""
 Frames of 3.1 MB that arrive over TCP on loopback, in {ROUNDS} turns of {SECONDS} s. Ours go from a
 publisher through two bridges to a subscriber of another daemon, and are offered at 2,000 a second.
-The peer is two Python processes that copy from and into NumPy arrays. Zenoh's shared memory is off.
+The peer is two Python processes that copy from and into NumPy arrays, with `malloc` set to keep
+freed memory. Zenoh's shared memory is off.
 """
 
 
@@ -34,6 +37,10 @@ def free_endpoint() -> str:
 
 
 def session(side: str, endpoint: str) -> zenoh.Session:
+    # Left alone, glibc returns each frame's memory to the kernel, which halves the peer's rate.
+    trim_threshold, mmap_threshold = -1, -3
+    for option in trim_threshold, mmap_threshold:
+        ctypes.CDLL(None).mallopt(option, 30 << 20)
     config = zenoh.Config()
     for key, value in {
         "scouting/multicast/enabled": False,
@@ -55,7 +62,7 @@ def send_bare(endpoint: str, sending: Event) -> None:
 
 
 def publish(folder: Path, sending: Event) -> None:
-    with th.connect(dir=folder) as client, client.publish("s", SIZE, wait="sleep") as publisher:
+    with th.connect(dir=folder) as client, client.publish("s", FRAME, wait="sleep") as publisher:
         while sending.wait():
             publisher.acquire().send()
             time.sleep(0.00045)
@@ -116,7 +123,8 @@ def main() -> None:
             return False
 
         opened = stack.enter_context(session("listen", endpoint))
-        stack.enter_context(opened.declare_subscriber("s", copy_in))
+        handler = zenoh.handlers.Callback(copy_in, indirect=False)
+        stack.enter_context(opened.declare_subscriber("s", handler))
         routes = [
             (stack.enter_context(sender(publish, here)), receive_ours),
             (stack.enter_context(sender(send_bare, endpoint)), receive_bare),

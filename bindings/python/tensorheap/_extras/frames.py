@@ -21,6 +21,7 @@ from tensorheap._values import Origin
 MAX_HEADER_BYTES = 1 << 20
 _FENCE_SECONDS = 5
 _SIZE = struct.Struct("<I")
+_JSON = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 #: tensorheapsink's metadata. If it is no longer than this, the caps follow a blob's used bytes.
 _GSTREAMER_MAGIC, _GSTREAMER_HEADER, _GSTREAMER_CAPS = b"GST1", 32, 65537
 
@@ -63,20 +64,26 @@ def _arrays(view: Any) -> list[NDArray[Any]]:
     return list(view) if isinstance(view, tuple) else [view]
 
 
+def _varies(bounds: Layout) -> bool:
+    if isinstance(bounds, Record):
+        return any(_varies(part) for _, part in bounds.items())
+    if isinstance(bounds, Image):
+        return UpTo in (type(bounds.width), type(bounds.height))
+    return isinstance(bounds, Tensor) and any(isinstance(n, UpTo) for n in bounds.shape)
+
+
 def _shapes(bounds: Layout, actual: Any) -> dict[str, list[int]]:
     """What resize() takes, by field, for those that vary."""
     if isinstance(bounds, Record):
         inner = {name: _shapes(part, actual[name]) for name, part in bounds.items()}
         return {name: shapes[""] for name, shapes in inner.items() if shapes}
-    if isinstance(bounds, Tensor) and any(isinstance(n, UpTo) for n in bounds.shape):
-        return {"": list(actual.shape)}
-    if isinstance(bounds, Image) and UpTo in (type(bounds.width), type(bounds.height)):
-        return {"": [actual.height, actual.width]}
-    return {}
+    if not _varies(bounds):
+        return {}
+    return {"": [actual.height, actual.width] if isinstance(bounds, Image) else list(actual.shape)}
 
 
 def header_bytes(header: Mapping[str, Any]) -> bytes:
-    text = json.dumps(header, separators=(",", ":")).encode()
+    text = _JSON.encode(header).encode()
     return _SIZE.pack(len(text)) + text
 
 
@@ -90,7 +97,7 @@ def encoded(frame: Frame, bounds: Layout, **more: Any) -> Iterator[list[Part]]:
         "origin": frame.origin,
         "used": None if frame.used == frame.size else frame.used,
         "metadata": metadata.hex(),
-        "shapes": _shapes(bounds, frame.layout),
+        "shapes": _shapes(bounds, frame.layout) if _varies(bounds) else {},
     }
     with frame.read(timeout=_FENCE_SECONDS) as view:
         arrays = _arrays(view)

@@ -33,8 +33,9 @@ class _Direct:
         self._times = (0, 0)
 
     def _write(self, *parts: Part) -> None:
+        written = os.writev(self._file.fileno(), parts)
         for part in parts:
-            rest = memoryview(part)
+            rest, written = memoryview(part)[written:], max(written - len(part), 0)
             while rest:
                 rest = rest[self._file.write(rest) :]
             self._size += len(part)

@@ -8,9 +8,11 @@ import tensorheap as th
 from tensorheap._extras.frames import encoded
 from tensorheap._extras.mcap_writer import RecordingWriter
 from tensorheap._extras.support import Options, file_error, readings, say, warn
+from tensorheap._layout import Layout
 
 _DEPTH = 16
 _LOOK_SECONDS = 0.1
+_REMEMBERED_BUFFERS = 4096
 
 
 class Recorder:
@@ -31,6 +33,7 @@ class Recorder:
         self.stopping = False
         #: Names may overlap, so a stream belongs to the subscriber that first had a frame of it.
         self._readers: dict[str, th.Subscriber] = {}
+        self._described: dict[tuple[str, int], tuple[Layout, int]] = {}
 
     def run(self, writer: RecordingWriter, most: int | None, duration_ns: int | None) -> None:
         end = None if duration_ns is None else time.monotonic_ns() + duration_ns
@@ -51,6 +54,15 @@ class Recorder:
                         key.data.close()
                         self._readers = {s: r for s, r in self._readers.items() if r in live}
 
+    def _describe(self, frame: th.Frame, writer: RecordingWriter) -> tuple[Layout, int]:
+        """Its bounds and its channel, which take a tenth of a millisecond to work out."""
+        key = frame.stream, frame.id
+        if key not in self._described:
+            if len(self._described) == _REMEMBERED_BUFFERS:
+                self._described.clear()
+            self._described[key] = frame.bounds, writer.channel(frame.stream, frame.bounds)
+        return self._described[key]
+
     def _take(self, subscriber: th.Subscriber, writer: RecordingWriter) -> bool:
         """False once its stream has ended."""
         try:
@@ -67,10 +79,9 @@ class Recorder:
         with frame:
             if self._readers.setdefault(frame.stream, subscriber) is not subscriber:
                 return True
-            bounds = frame.bounds
+            bounds, channel = self._describe(frame, writer)
             try:
                 with encoded(frame, bounds) as parts:
-                    channel = writer.channel(frame.stream, bounds)
                     writer.add(channel, parts, frame.sequence, frame.timestamp, now)
                 self.frames += 1
             except (th.Timeout, th.SystemFailure) as error:
