@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bench.report import HEADINGS, ROOT, Report
+from bench.report import HEADINGS, ROOT, Report, Row
 
 PAGE = ROOT / "docs" / "performance.md"
 PLOT = ROOT / "docs" / "performance.svg"
@@ -15,8 +15,8 @@ INTRODUCTION = """\
 <!-- Written by `./dev bench --write-docs`. Edit bench/<name>/run.py, not this page. -->
 
 `./dev bench` measures all of this on your machine, and `./dev bench NAME` one section. A ratio is
-our figure divided by the peer's, both from one run. Trust ratios over times: on a shared or virtual
-machine even the bare floors move severalfold from run to run.
+our figure divided by the peer's, both from one run. A figure in brackets is the p99, after the p50.
+Trust ratios over times: on a virtual machine even the bare floors move severalfold between runs.
 """
 
 
@@ -25,8 +25,30 @@ def recorded() -> list[Report]:
     return sorted(reports, key=lambda r: (*LEADING, r.name).index(r.name))
 
 
+def with_tails(rows: list[Row]) -> list[tuple[str, ...]]:
+    """The rows' cells, with each p99 in brackets after the p50 of the same route and peer."""
+
+    def route(row: Row) -> tuple[str, str]:
+        return row.what.rpartition(", p")[0], row.peer.rpartition(":")[0]
+
+    tails = {route(row): row for row in rows if row.what.endswith(", p99") and not row.target}
+    medians = {route(row) for row in rows if row.what.endswith(", p50")}
+    table = []
+    for row in rows:
+        cells = list(row.cells())
+        if route(row) in medians and (tail := tails.get(route(row))):
+            if row is tail:
+                continue
+            if row.what.endswith(", p50"):
+                cells[0] = route(row)[0]
+                cells[1] += f" ({tail.ours.split()[0]})"
+                cells[2] += f" ({tail.peer.split()[-2]})" if tail.peer else ""
+        table.append(tuple(cells))
+    return table
+
+
 def section(report: Report, show_machine: bool) -> str:
-    table = [HEADINGS, *(row.cells() for row in report.rows)]
+    table = [HEADINGS, *with_tails(report.rows)]
     filled = [column for column in zip(*table, strict=True) if any(column[1:])]
     lines = [
         "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"

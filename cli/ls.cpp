@@ -54,7 +54,7 @@ class Ls : public Command {
         ->transform(one_of({"id", "size", "age", "name", "heap", "owner"}));
     app.add_flag("-r,--reverse", reverse_, "Reverse the order");
     add_number(app, "-n,--limit", limit_, "Print only the first N");
-    app.add_option("-b,--bytes", bytes_, "Print sizes in bytes");
+    app.add_flag("-b,--bytes", bytes_, "Print sizes in bytes");
     add_json(app, json_);
   }
 

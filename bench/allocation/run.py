@@ -10,30 +10,15 @@ from bench.harness import collect, percentiles, pin_daemon, private_daemon, proc
 
 STARTS = 200
 METHOD = f"""
-A "fresh buffer" is allocated with the reuse cache off, written to on each page, shared, opened by
-another process, read on each page and released by both. The bare memfd is passed by `SCM_RIGHTS`.
-A 1080p buffer is NV12, 3.1 MB: one [huge page](heaps.md#huge-pages), and a third in plain pages.
-"CPU" counts every process, the daemon's two included. The routes take turns in batches, and the
-row is the one of {fresh.ROUNDS} rounds whose ratio is the median. A "lone" allocation follows a
-pause of 1 ms, whose own cost is in both CPU figures.
+A fresh buffer is allocated with the cache off, written on each page, shared, read on each page by
+another process, and released; the bare memfd goes by `SCM_RIGHTS`. 1080p is NV12. CPU counts every
+process. A row is the median by ratio of {fresh.ROUNDS} interleaved rounds. A lone allocation
+follows a pause of 1 ms.
 
-"Steady state" allocates an NV12 1920x1080 frame, writes one byte to each page and frees it, so the
-client's reuse cache serves it. A memfd that is kept mapped is the floor for that, and a fresh one
-is what a program without any cache pays. They take turns in batches of 10, 1,000 samples each.
-
-"First allocation" runs from the request to the first byte written, with the cache off. The bare
-broker is a process that answers a size with a new memfd over `SCM_RIGHTS`, and keeps no record.
-They take turns in batches of 20, 4,000 samples each. "Pinned" puts the client on one core, and the
-daemon and the broker on another.
-
-The request goes on `fd.sock`, past gRPC, and the client spins for up to 150 us before it sleeps.
-Beyond the broker's work, the daemon seals the memfd, checks quotas and saves the change before it
-replies, and the client checks and commits the memory. Within a batch the daemon polls for the next
-request, for up to 100 us, while the broker sleeps and must be woken. A lone allocation wakes the
-daemon too, and is slower than this. Streams and the reuse cache do not pay this cost.
-
-The library's rows come from {STARTS} starts of a program that links `libtensorheap.so`, connects
-and writes to one 4 KiB buffer. Added RSS is the median, over a C++ program that does not.
+Steady state allocates from the cache, touches each page and frees, 1,000 times. A first allocation
+runs to its first byte, 4,000 times, beside a process that only answers with a new memfd. Pinned
+puts client and daemon on different cores. The library's rows come from {STARTS} starts of a
+program, and added RSS is over a C++ program that does not link it.
 """
 
 

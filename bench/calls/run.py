@@ -13,30 +13,14 @@ from bench.harness import Samples, collect, parse_samples, percentiles, private_
 
 RUNS = 8
 METHOD = f"""
-**Calls in C++.** A call is a whole round trip: `call` with a buffer or a received frame, and in the
-worker `receive`, `acquire_reply`, `release` and `send` of a 64-byte reply. Calls alternate between
-two arguments. The hand-off beside it goes one way, so two of them are the least that a call could
-cost. The routes take turns in two pinned processes as in `./dev bench handoff`, and {RUNS} runs are
-pooled. "Asleep" is `Wait::sleep` on both sides, beside a round trip of the bare futex floor. A side
-whose answer comes before it has fallen asleep saves a wake-up, which the context switches show.
-Mallocs and system calls are counted over all the polled routes, with `submit` and `result`, while
-one thread under `strace` plays both sides. A side that has spun in vain for 30 us yields its core.
+A call is a whole round trip with a 64-byte reply, measured as the hand-offs are, over {RUNS} runs;
+the hand-off beside it goes one way. Mallocs and system calls are counted with one thread on both
+sides. Python's calls write a byte of 3.1 MB and read it back, in {in_python.ROUNDS} interleaved
+batches of {in_python.BATCH}.
 
-**Calls in Python.** Two pinned processes poll. The caller writes one byte of a 3.1 MB request, the
-worker copies it into a 64-byte reply, and the caller reads that. There are {in_python.ROUNDS}
-interleaved batches of {in_python.BATCH} calls. tensorheap uses its `with` scopes and
-`reply(array)`. iceoryx2, with room for one client and one server, is measured with ctypes
-structures, and with slices that NumPy views through `payload()`. "Raw address" skips that method,
-with cached ctypes array types.
-
-**Workers** are Python processes that sleep for each 1080p frame, with the default depth and hold.
-A publisher sends as fast as the group allows, or an asyncio caller keeps {workers.IN_FLIGHT} calls
-in flight, for {workers.SECONDS} s. The time runs until the last frame is done, so what waits for
-the slow worker counts. A fast and a slow worker are measured alone in the same way. The row is the
-median of {workers.ROUNDS} rounds.
-
-**Patterns.** Each of two processes publishes 64 streams, and reads the other's by a pattern.
-Every stream carries one frame, and then one in each direction carries the round trips.
+Workers sleep for each 1080p frame. They are fed as fast as they go, or with {workers.IN_FLIGHT}
+calls in flight, for {workers.SECONDS} s; the row is the median of {workers.ROUNDS} rounds. For
+patterns, two processes each read the other's 64 streams, of which one carries the round trips.
 """
 
 

@@ -27,36 +27,15 @@ size = 128
 count = 1000
 """
 METHOD = f"""
-A hand-off is acquire, send, receive and release between two processes pinned to different cores,
-taken as half a round trip, less the cost of reading the clock. Frames are 64 bytes, with the
-default policy, depth and hold, unless the row says otherwise; each is stamped with the time, which
-iceoryx does not do. All routes take turns in the same two processes, in batches of 250 round trips
-(50 when asleep), 20 times over. The samples of {RUNS} such runs, each with new rings, are pooled.
+A hand-off is acquire, send, receive and release of 64 bytes, between two processes pinned to
+different cores: half a round trip, less the cost of reading the clock. Routes take turns in batches
+of 250 round trips (50 asleep), 20 times, and {RUNS} such runs are pooled. The peer is iceoryx
+2.0.3's untyped API, which does not stamp the time as ours does. The floors are one shared word, by
+spinning or by futex. The streams that compare sizes have a depth and hold of 1.
 
-The peer is iceoryx 2.0.3 through its untyped API. It is not iceoryx2, the faster successor, which
-is measured here only from Python. The floors are one word of shared memory that the two sides count
-up in turn, by spinning or by `FUTEX_WAKE` and `FUTEX_WAIT`. "Asleep" is `Wait::sleep`, which never
-spins. The two streams that compare sizes have a depth and hold of 1.
-
-Most of a polled hand-off is work on the core, of which reading the clock is the largest part. So
-its ratio to the cache line depends on how near the two cores are. A virtual machine's host moves
-them, and that floor then ranges from 35 to 240 ns.
-
-Asleep, a frame costs the futex wake, that same work, and about 0.1 us for the timer behind its
-timeout. The floor also sleeps less often, since its answer can come before it does. So the ratio
-is within 1.1 only on a host whose wake-ups are slow, at 10 us or more.
-
-**At 30 frames/s** a frame goes one way, with 8 bytes written and read, and finds the receiver
-asleep and the caches cold. There are 100 frames for each route, in batches of 10. The CPU time is
-that of the sender's calls, the receiver and our daemon, with the default wait's spinning.
-
-**One send** is acquire, write 8 bytes and send. The subscribers are all in one process on the other
-core, which polls, reads and releases on each in turn. "All read" runs until it has done that. The
-next frame waits for it, so each send also takes back what all the subscribers released.
-
-**A fence** is a new eventfd for each frame, which is signalled just after the send and which the
-reader waits for. iceoryx carries no descriptors. The floor passes one by `SCM_RIGHTS`, announces it
-in the polled word, and waits for it with `poll`.
+At 30 frames/s, 100 frames go one way; CPU is that of sender, receiver and daemon. One send is
+acquire, write and send, to subscribers in one polling process. A fence is a new eventfd for each
+frame, and its floor passes one by `SCM_RIGHTS`.
 """
 
 

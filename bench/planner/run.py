@@ -27,8 +27,7 @@ generated ones come from `bench/planner/instances.py`.
 
 Models: the planning alone, checker included, best of five; the row is the corpus's slowest model.
 100,000 buffers: CPU time of the whole command at its default budget, with one buffer born at each
-step and random sizes up to 64 KiB. The densest is one first-fit pass that mostly waits for cache
-misses, and takes from 1.6 s on a quiet host to over 3 s on a busy one.
+step and random sizes up to 64 KiB.
 
 TFLite Micro (PyPI `tflite-micro`): the whole arena that the real interpreter uses for the model
 that `plan --in-place -o` wrote, beside the original. Outputs must be identical. Rows that need

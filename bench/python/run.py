@@ -156,12 +156,9 @@ def main() -> None:
         ]
     ]
     method = f"""
-Half a round trip between two pinned, polling Python processes. Each side acquires a 3.1 MB frame,
-writes one byte through a NumPy view and sends it; the other receives it, reads that byte through a
-NumPy view and releases it. {ROUNDS} batches of {BATCH} round trips for each library, interleaved.
-tensorheap's views are the usual `with` scopes. iceoryx2 has no NumPy view of its own, so it is
-measured twice: `numpy.frombuffer` on its `payload()`, and on a cached ctypes array type at the
-sample's raw address, which skips its Python layer.
+Half a round trip between two pinned, polling processes, which write and read one byte of a
+3.1 MB frame through NumPy, in {ROUNDS} interleaved batches of {BATCH}. iceoryx2 is measured
+with `numpy.frombuffer` on `payload()`, and on the raw address, which skips its Python layer.
 """
     report.publish("python", rows, title="Hand-off in Python", method=method)
 

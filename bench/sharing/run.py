@@ -5,19 +5,11 @@ from bench.harness import compare_cpu, private_daemon
 from bench.sharing import loader, queues
 
 METHOD = f"""
-Each figure is CPU time, of all the processes that take part and of the daemon. The routes take
-turns in the same processes, and a row is the round whose ratio is the median.
-
-**Through a `Queue`.** One Python process fills a 3.1 MB frame and puts it in a
-`multiprocessing.Queue` of {queues.DEPTH}. Another reads every byte. Ours allocates and releases a
-buffer for each frame. The ring is a `multiprocessing.shared_memory` block that is made once, and
-only a slot's number is queued. PyTorch's tensor is made in shared memory, so it is not copied.
-There are {queues.ROUNDS} rounds of {queues.BATCH} frames.
-
-**A `DataLoader`** with {loader.WORKERS} persistent workers stacks ready-made float32 images and
-their labels, and the main process reads every byte. The figure is for one batch, over
-{loader.ROUNDS} epochs of {loader.BATCHES}.
-Ours is [`tensorheap.torch.collate`](pytorch.md#dataloader).
+CPU time of all processes and the daemon; a row is the round whose ratio is the median. Through a
+`Queue` of {queues.DEPTH}, one process fills 3.1 MB and another reads it all, in {queues.ROUNDS}
+rounds of {queues.BATCH}. Ours allocates each frame; the ring is made once, and PyTorch's tensor is
+made in shared memory. The `DataLoader` has {loader.WORKERS} persistent workers and ready-made
+images, over {loader.ROUNDS} epochs of {loader.BATCHES} batches.
 """
 
 

@@ -173,9 +173,6 @@ SIGKILL at a random moment (seed {options.seed}) and is started again. A sample 
 kill; the rows compare the median of the last fifth of the samples with that of the first fifth.
 Private memory is `RssAnon`. A result is wrong if it differs in any bit from its picture's first.
 All samples go to `build/bench/soak.csv`.
-
-The daemon's fds move within a range of four, so their medians can differ with no leak. A crash
-closes each client's connection to `api.sock`, and a stage opens one only when it next makes a call.
 """
     report.publish("soak", rows_of(record), title="Soak, with random kills", method=method)
     with (report.RESULTS / "soak.csv").open("w", newline="") as table:

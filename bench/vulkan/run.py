@@ -6,8 +6,7 @@ from bench.harness import collect, private_daemon
 METHOD = """
 From a received frame until a shader that reads 256 bytes of it has finished, on the loader's first
 device. The peer copies the frame into a mapped buffer and from there into device-local memory, with
-all its objects made once. The two take turns for 1,000 frames each. Without a GPU this is lavapipe,
-where both copies are the CPU's, and ours is mostly the waking of the driver's threads.
+all its objects made once. The two take turns for 1,000 frames each. Without a GPU this is lavapipe.
 """
 
 

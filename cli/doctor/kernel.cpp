@@ -1,4 +1,4 @@
-// docs/operations.md lists what each version of Linux adds.
+// docs/board.md lists what each version of Linux adds.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>

@@ -186,7 +186,8 @@ void add_times(const Ledger& ledger, std::span<const Link* const> links,
     add_queue_times(ledger, *link, samples, now, queued);
     const SampleCopy& first = samples.front();
     const SampleCopy& last = samples.back();
-    missed += static_cast<double>(std::max(last.detail / 2, first.detail / 2) - first.detail / 2);
+    const std::uint64_t since = std::max(last.detail / 2, first.detail / 2) - first.detail / 2;
+    missed += static_cast<double>(since);
     received += static_cast<double>(last.count - first.count);
     rate += rate_of(samples, now);
     last_ns = std::max(last_ns, last.time_ns);

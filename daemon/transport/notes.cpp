@@ -135,8 +135,11 @@ bool apply_note(Ledger& ledger, Client& client, const v1::Note& note, std::vecto
 
 void undo_last_call(Ledger& ledger, Client& client) {
   state::LastCall& last = *ledger.edit(client).mutable_last_call();
-  // The client does not know of this hold, and so would never declare anything.
-  if (client.seen.contains(last.made())) spoil(ledger, ledger.buffer(last.made()));
+  // The client does not know of this hold, and so would never declare anything. One that has
+  // released the buffer did know, and an idle buffer must not be spoiled behind the ledger's back.
+  if (client.holds.contains(last.made()) && client.seen.contains(last.made())) {
+    spoil(ledger, ledger.buffer(last.made()));
+  }
   // It may try again, as when it has emptied its caches to have room for the fds.
   if (last.has_ended_keep() && client.holds.contains(last.made())) {
     ledger.add_keep(ledger.buffer(last.made()), last.ended_keep().serial(),

@@ -156,6 +156,16 @@ Result<std::vector<Value>> Inference::infer(onnx::NodeProto node,
   return outputs;
 }
 
+bool Inference::hides_tensors(const onnx::NodeProto& node) const {
+  if (!calls_function(node)) return false;
+  const onnx::FunctionProto& function = *functions_.at(node.domain() + ':' + node.op_type());
+  if (function.node_size() != 1) return true;
+  const onnx::NodeProto& only = function.node(0);
+  const auto has_graph = [](const onnx::AttributeProto& attribute) { return attribute.has_g(); };
+  return only.output_size() != node.output_size() || calls_function(only) ||
+         std::ranges::any_of(only.attribute(), has_graph);
+}
+
 void Inference::load_operators() { onnx::OpSchemaRegistry::Schema("Add"); }
 
 }  // namespace tensorheap::planner

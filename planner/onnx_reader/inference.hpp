@@ -26,6 +26,8 @@ class Inference {
   [[nodiscard]] bool has_unknown_opset() const { return has_unknown_opset_; }
   /// Of the standard operators.
   [[nodiscard]] int opset() const { return opsets_.at(""); }
+  /// Whether the node calls a function of the model that has tensors of its own.
+  [[nodiscard]] bool hides_tensors(const onnx::NodeProto& node) const;
   /// Whether the model itself defines the node's operator.
   [[nodiscard]] bool calls_function(const onnx::NodeProto& node) const {
     return functions_.contains(node.domain() + ':' + node.op_type());

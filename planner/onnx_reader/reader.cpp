@@ -173,7 +173,7 @@ class OnnxReader {
       }
       return std::move(followed.outputs);
     }
-    if (inference_.calls_function(node)) {
+    if (inference_.hides_tensors(node)) {
       leave_out(concat("the plan leaves out the tensors within functions, such as that of ",
                        describe(node), ". Inline them with onnx.inliner"));
     }

@@ -7,6 +7,7 @@ say when that is, but two things prove it: the queue is empty, or nothing refers
 
 import contextlib
 import gc
+import inspect
 import os
 import queue
 import resource
@@ -15,7 +16,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from types import FrameType
 from typing import Any, TypeAlias
 
 from tensorheap import _native
@@ -66,8 +66,8 @@ def _open(directory: str, token: str) -> _native.Buffer:
 
 
 def _called_by_a_pool() -> bool:
-    frame: FrameType | None = sys._getframe(2)
-    while frame and frame.f_globals.get("__name__") in _CARRIERS:
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") in (__name__, *_CARRIERS):
         frame = frame.f_back
     return frame is not None and frame.f_globals.get("__name__") == "multiprocessing.pool"
 
@@ -81,12 +81,12 @@ class _Unopened:
     """Stands for a Buffer, which it opens on first use. Until then, its token keeps that."""
 
     def __init__(self, directory: str, token: str) -> None:
-        vars(self).update(_where=(directory, token), _buffer=None)
+        vars(self).update(where=(directory, token), buffer=None)
 
     def _opened(self) -> Any:
-        if vars(self)["_buffer"] is None:
-            vars(self)["_buffer"] = _open(*vars(self)["_where"])
-        return vars(self)["_buffer"]
+        if vars(self)["buffer"] is None:
+            vars(self)["buffer"] = _open(*vars(self)["where"])
+        return vars(self)["buffer"]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._opened(), name)
@@ -101,8 +101,8 @@ class _Unopened:
         self._opened().release()
 
     def __reduce_ex__(self, protocol: object) -> Any:
-        opened = vars(self)["_buffer"]
-        return (reopen, vars(self)["_where"]) if opened is None else opened.__reduce__()
+        opened = vars(self)["buffer"]
+        return (reopen, vars(self)["where"]) if opened is None else opened.__reduce__()
 
     def __array__(self, *given: Any, **named: Any) -> Any:
         return self._opened().__array__(*given, **named)

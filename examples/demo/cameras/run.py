@@ -67,9 +67,12 @@ def run_cameras(options: argparse.Namespace, labels: dict[int, str] | None) -> N
             flush=True,
         )
         processes.start("classifier", stages.classifier, classifier)
-        recorder = processes.start("recorder", stages.recorder, recording)
+        recorder = processes.start("recorder", stages.recorder, recording, processes.joined)
+        for index, stream in enumerate(scenes):
+            processes.start(f"tracker-{index}", stages.tracker, stream, processes.joined)
+        # A camera cannot wait for its subscribers, since one might be `tensorheap record`.
+        processes.wait_until_joined(1 + len(scenes), pool=detectors)
         for index, (stream, scene) in enumerate(scenes.items()):
-            processes.start(f"tracker-{index}", stages.tracker, stream)
             processes.start(f"camera-{index}", stages.camera, stream, scene)
         processes.wait_for(recorder, pool=detectors)
     for name, each in models.items():

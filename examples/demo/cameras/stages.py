@@ -7,6 +7,8 @@ camera --cam/1--> tracker --+--results--> recorder
   detector, detector   classifier
 """
 
+from collections.abc import Callable
+
 import numpy
 from examples.demo.cameras import HEIGHT, MAX_OBJECTS, WIDTH
 from examples.demo.cameras.classifier import Classifier
@@ -31,7 +33,6 @@ RESULT = th.Record(
 
 def camera(client: th.Client, name: str, scene: Scene) -> None:
     frames = client.publish(name, th.Image("RGB", scene.width, scene.height))
-    frames.wait_for_subscribers()
     for pixels in scene.film():
         frames.send(pixels)
     frames.finish()
@@ -53,14 +54,15 @@ def classifier(client: th.Client, model: Classifier) -> None:
             request.reply(model.classify(crop))
 
 
-def tracker(client: th.Client, camera_name: str) -> None:
+def tracker(client: th.Client, camera_name: str, joined: Callable[[], None]) -> None:
     """Follows one camera's objects from frame to frame, and has each new one classified."""
     detect = client.caller("detect", in_flight=1)
     classify = client.caller("classify", in_flight=1)
     results = client.publish("results", RESULT, shared=True)
-    results.wait_for_subscribers()
+    frames = client.subscribe(camera_name, policy="lossless", depth=1)
+    joined()
     tracks = Tracks()
-    for frame in client.subscribe(camera_name, policy="lossless", depth=1):
+    for frame in frames:
         with frame, frame.read() as pixels:
             with detect.call(frame) as reply, reply.read() as detections:
                 new_tracks = tracks.update(detections)
@@ -72,9 +74,11 @@ def tracker(client: th.Client, camera_name: str) -> None:
     results.finish()
 
 
-def recorder(client: th.Client, recording: Recording) -> None:
+def recorder(client: th.Client, recording: Recording, joined: Callable[[], None]) -> None:
     """It ends when the last tracker has finished."""
-    for result in client.subscribe("results", policy="lossless", depth=2):
+    results = client.subscribe("results", policy="lossless", depth=2)
+    joined()
+    for result in results:
         with result, result.read() as fields:
             recording.add(result.origin, result.timestamp, fields)
     recording.finish()

@@ -116,7 +116,7 @@ def test_this_kernel_serves_and_the_manual_gives_the_same_oldest_one(tmp_path):
     assert check["status"] == "ok"
     assert platform.release() in check["detail"]
     oldest = check["detail"].split("the oldest that serves is ")[1]
-    assert f"needs {oldest} or later" in (ROOT / "docs" / "operations.md").read_text()
+    assert f"needs {oldest} or later" in (ROOT / "docs" / "board.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import re
 import numpy
 import pytest
 from integration.cli.stage import AWKWARD_NAME, NOBODY, STEERING, needs_root, run_as
+from integration.faults.probes import timeless
 from support.daemon import wait_until
 
 import tensorheap as th
@@ -211,7 +212,7 @@ def test_calls_in_flight_are_counted_with_a_worker_and_without(daemon, client):
     pending = [caller.submit(picture) for _ in range(3)]
     [service] = daemon.json("streams")["services"]
     assert (service["reply"], service["workers"], service["in_flight"]) == (None, [], 3)
-    assert row(daemon.run("streams").stdout, "detect").endswith("3/4 0 waiting for a worker")
+    assert row(daemon.run("streams").stdout, "detect").endswith("3/4 0 0% - waiting for a worker")
     warning = row(daemon.run("doctor").stdout, "warning", "service detect")
     assert warning.endswith("no worker for 1 caller, with 3 calls waiting")
 
@@ -234,10 +235,10 @@ def test_the_lists_are_the_same_after_a_restart(daemon, client, stage):
         client.subscribe(pattern="cam/*", group="crew"),
         client.publish("cam/a", RESULT, shared=True, retain=1),
     ]
-    before = daemon.json("streams")
+    before = timeless(daemon.json("streams"))
     assert before.keys() == {"streams", "patterns", "services"}
     daemon.crash()
-    assert daemon.json("streams") == before
+    assert timeless(daemon.json("streams")) == before
 
 
 def test_doctor_warns_of_a_pattern_that_matches_nothing(daemon, client):

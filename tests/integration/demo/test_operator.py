@@ -123,7 +123,7 @@ def test_a_recorded_run_gives_fresh_stages_the_same_results(
     calls = [
         f"detector(client, OnnxDetector({model}, None, Scaling(None, None, False)))",
         f"classifier(client, Classifier({classifier}))",
-        *(f"tracker(client, 'cam/{camera}')" for camera in range(3)),
+        *(f"tracker(client, 'cam/{camera}', lambda: None)" for camera in range(3)),
     ]
     with contextlib.ExitStack() as stack, recording(second, "results"):
         for call in calls:

@@ -118,7 +118,7 @@ def test_times_are_reported(daemon, port):
             subscriber.receive().release()
         found = samples(port)
     stream, reader = '{stream="camera"}', '{stream="camera",subscriber="detector"}'
-    assert 100 <= found[f"subscriber_age_p50_seconds{reader}"]
+    assert found[f"subscriber_age_p50_seconds{reader}"] >= 100
     assert found[f"subscriber_age_p99_seconds{reader}"] < 130
     assert 0 < found[f"subscriber_held_p50_seconds{reader}"] < 30
     assert found[f"subscriber_stale_ratio{reader}"] == 1
@@ -235,6 +235,7 @@ def test_a_taken_port_is_named_and_does_not_stop_the_daemon(start_daemon):
 def test_the_docs_list_every_metric_and_the_rules_use_no_other(daemon, port):
     with th.connect(name=AWKWARD_NAME) as client, busy_pipeline(client, AWKWARD_NAME)[0]:
         held = *busy_pipeline(client, "camera"), every_feature(client, AWKWARD_NAME)
+        held[1].receive().release()
         text = scrape(port)
         held[2].release()
     assert not set(STEERING) & set(text)

@@ -117,7 +117,7 @@ PICTURE = th.Image("RGB", th.UpTo(4), th.UpTo(4))
     [
         (BOXES, boxes(3).astype("float64"), th.LayoutMismatch, "given float64.*to float32"),
         (BOXES, boxes(3).view("int32"), th.LayoutMismatch, "given int32"),
-        (BOXES, boxes(3).astype(">f4"), th.LayoutMismatch, "given >f4"),
+        (BOXES, boxes(3).astype(">f4"), th.LayoutMismatch, r"byte order \(>f4\)"),
         (BOXES, OnlyDlpack(boxes(3).view("int32")), th.LayoutMismatch, "given int32"),
         (BOXES, boxes(3).tobytes(), th.LayoutMismatch, "given uint8"),
         (BOXES, boxes(3).ravel(), th.LayoutMismatch, r"shape \(18\)"),

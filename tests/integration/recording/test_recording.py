@@ -220,7 +220,7 @@ def test_fuzzed_files_are_played_or_refused(client, path):
     outcomes = set()
     for _ in range(150):
         damaged = bytearray(data)
-        for at in chance.sample(marks, 2) + [chance.randrange(len(data))]:
+        for at in [*chance.sample(marks, 2), chance.randrange(len(data))]:
             damaged[at] = chance.choice(b'0159-e.[]{}":,n\xff\0')
         path.write_bytes(damaged)
         try:

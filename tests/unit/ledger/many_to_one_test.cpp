@@ -243,7 +243,8 @@ TEST_F(Patterns, TakeAsManyStreamsAsThereAreDescriptorsFor) {
   RigClient& source = connect();
   for (int count = 0; count < 8; ++count) publish(source, concat("cam/", count));
   RigClient& sink = connect();
-  state_budget(sink, 2 + 5 * 8);
+  // Beside its links, a pattern has room for the buffers of one that has ended.
+  state_budget(sink, 2 + 5 * 8 + 6);
   const Id reader = subscribe(sink, "cam/*", {.pattern = true});
   EXPECT_EQ(live_links(reader), 5);
   EXPECT_EQ(known(reader).refusals.size(), 1);
@@ -258,7 +259,7 @@ TEST_F(Patterns, AWideOneThatFitsInPartGetsEveryStreamThatFits) {
   }
   reconfigure([](daemon::Config& now) { now.per_client.bytes = 1000 * page_size(); });
   RigClient& sink = connect();
-  state_budget(sink, 2 + 30 * 4);
+  state_budget(sink, 2 + 30 * 4 + 2);
   const std::int64_t joined_ns = monotonic_ns();
   const Id reader = subscribe(sink, "cam/*", {.depth = 1, .hold = 1, .pattern = true});
   EXPECT_EQ(live_links(reader), 30);

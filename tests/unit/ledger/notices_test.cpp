@@ -105,7 +105,7 @@ class FatalHeap : public heaps::Heap {
 
   [[nodiscard]] const heaps::HeapInfo& info() const override { return host_->info(); }
   Result<heaps::Allocation> allocate(const heaps::Request& request) override {
-    if (request.name.ends_with("poison")) throw Death();
+    if (request.name.find("poison") != std::string::npos) throw Death();
     return host_->allocate(request);
   }
 

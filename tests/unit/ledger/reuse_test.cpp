@@ -63,6 +63,15 @@ TEST_F(Reuse, AReleaseAloneIsNotCleanUntilItIsDeclared) {
   EXPECT_EQ(make(*maker).number(), buffer.number());
 }
 
+TEST_F(Reuse, AbandoningAnOpenAfterItsReleaseStrandsNothing) {
+  const Got buffer = shared();
+  leave(*maker, buffer.number());
+  notify(*reader, Notice::release, buffer.number());
+  notify(*reader, Notice::abandon, reader->last_request);
+  notify(*reader, Notice::clean, buffer.number());
+  EXPECT_TRUE(make(*maker).reply.reused());
+}
+
 TEST_F(Reuse, NobodyCanDeclareForAnother) {
   const Got buffer = shared();
   leave(*maker, buffer.number());

@@ -39,7 +39,9 @@ def test_lifetimes_from_the_models_agree_with_their_files(corpus):
         assert [{key: str(buffer[key]) for key in columns} for buffer in result["buffers"]] == rows(
             path
         )
-        assert result["optimal"]
+        # Two have placeholders for shapes.
+        placeholders = path.stem in ("ultraface_rfb_320", "automl_video_traffic")
+        assert (result["optimal"], result["incomplete"]) == (not placeholders, placeholders), path
 
 
 def test_every_onnx_model_is_sized_in_full(corpus):

@@ -43,7 +43,7 @@ def to_json(layout: Layout) -> dict[str, Any]:
 
 
 def from_json(described: Any) -> Layout:
-    """Checked. Strides stay only if they are not the usual ones, which subscribers' needs may set."""
+    """Checked. The usual strides are left out, so that subscribers' needs may set others."""
     layout = _read(described)
     layout.complete()
     return packed(layout) if packed(layout) == layout else layout

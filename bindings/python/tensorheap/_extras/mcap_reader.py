@@ -88,7 +88,7 @@ class RecordingReader:
                 summary = SeekingReader(cast(Any, _WholeReads(self._file))).get_summary()
                 if summary and summary.channels:
                     return list(summary.channels.values())
-        found = []
+        found: list[Any] = []
         # Damage is reported when the replay gets there.
         with contextlib.suppress(BadFile):
             found += (record for record in self._records() if isinstance(record, records.Channel))

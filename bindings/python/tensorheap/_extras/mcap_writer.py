@@ -114,7 +114,7 @@ class RecordingWriter:
     """Whatever it has been given is in the file, but for a chunk that is not yet compressed."""
 
     def __init__(self, path: str, compression: str, clock_offset: int) -> None:
-        """`clock_offset` turns CLOCK_MONOTONIC into the time since 1970, which MCAP's tools show."""
+        """`clock_offset` turns CLOCK_MONOTONIC into the time since 1970, for MCAP's tools."""
         # Only for its owner, since it may hold another user's frames.
         self._file = io.FileIO(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600))
         self._writer = (

@@ -11,6 +11,7 @@ from tensorheap._extras.support import Options, file_error, readings, say, warn
 from tensorheap._layout import Layout
 
 _DEPTH = 16
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _LOOK_SECONDS = 0.1
 _REMEMBERED_BUFFERS = 4096
 
@@ -33,7 +34,7 @@ class Recorder:
         self.stopping = False
         #: Names may overlap, so a stream belongs to the subscriber that first had a frame of it.
         self._readers: dict[str, th.Subscriber] = {}
-        self._described: dict[tuple[str, int], tuple[Layout, int]] = {}
+        self._described: dict[tuple[str, str], tuple[Layout, int]] = {}
 
     def run(self, writer: RecordingWriter, most: int | None, duration_ns: int | None) -> None:
         end = None if duration_ns is None else time.monotonic_ns() + duration_ns
@@ -95,7 +96,7 @@ def run(options: Options) -> None:
     with th.connect(name="record", dir=options.text("dir")) as client:
         recorder = Recorder(client, options)
         # Not in the middle of a frame.
-        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        for number in _INTERRUPTS:
             signal.signal(number, lambda *_: setattr(recorder, "stopping", True))
         try:
             clock_offset = time.time_ns() - time.monotonic_ns()
@@ -113,6 +114,9 @@ def run(options: Options) -> None:
                 recorder.frames
             )
             raise file_error(error, f"cannot write {path}{after}") from None
+        # The file is whole, so one that comes while Python exits is no failure.
+        for number in _INTERRUPTS:
+            signal.signal(number, signal.SIG_IGN)
         missed = recorder.unread + sum(subscriber.dropped for subscriber in recorder.subscribers)
         advice = f", and missed {missed}. See --lossless and --depth" if missed else ""
         say(f"wrote {recorder.frames} frames to {path}{advice}")
