@@ -42,7 +42,7 @@ std::string signature(const CLI::Option& option) {
   if (option.get_positional()) {
     return option.get_name() + (option.get_items_expected_max() > 1 ? "..." : "");
   }
-  const std::string names = join(split(option.get_name(false, true), ','));
+  std::string names = join(split(option.get_name(false, true), ','));
   if (option.get_items_expected_max() == 0) return names;
   return concat(names, ' ', option.get_type_name());
 }

@@ -191,6 +191,14 @@ Folded fold_exactly(const onnx::NodeProto& node, const Arguments& arguments, con
     for (const double factor : *first.numbers) product *= factor;
     return Numbers{product};
   }
+  if (type == "Range" && arguments.size() == 3 && arguments[2] != nullptr &&
+      first.numbers->size() == 1 && arguments[2]->numbers->size() == 1) {
+    return generate(shape, [&](const Index& index) -> std::optional<double> {
+      if (index.size() != 1) return std::nullopt;
+      return first.numbers->front() +
+             static_cast<double>(index[0]) * arguments[2]->numbers->front();
+    });
+  }
   if (type == "ConstantOfShape") {
     const auto* filler = attribute(node, "value");
     const Folded one = filler != nullptr ? numbers_of(filler->t(), 1) : Numbers{0};

@@ -37,6 +37,28 @@ void downgrade_node(onnx::NodeProto& node, const Arguments& arguments) {
   }
 }
 
+/// The output of a Pad that names its axes, as it may from opset 18.
+Result<std::vector<Value>> pad_on_axes(const Arguments& arguments) {
+  if (arguments[0] == nullptr || arguments[1] == nullptr || !arguments[1]->numbers ||
+      !arguments[3]->numbers) {
+    return fail(Code::unsupported, "its shape depends on the data");
+  }
+  const Numbers& pads = *arguments[1]->numbers;
+  const Numbers& axes = *arguments[3]->numbers;
+  if (pads.size() != 2 * axes.size())
+    return fail(Code::bad_file, "it needs two pads for each axis");
+  Shape shape = *arguments[0]->shape;
+  for (std::size_t index = 0; index < axes.size(); ++index) {
+    const std::int64_t axis = to_integer(axes[index]) + (axes[index] < 0 ? std::ssize(shape) : 0);
+    if (axis < 0 || axis >= std::ssize(shape))
+      return fail(Code::bad_file, "an axis is out of range");
+    std::int64_t& length = shape[axis];
+    length = to_integer(static_cast<double>(length) + pads[index] + pads[index + axes.size()]);
+    if (length < 0) return fail(Code::bad_file, "it crops more than there is");
+  }
+  return std::vector{Value{.type = arguments[0]->type, .shape = std::move(shape)}};
+}
+
 /// Later versions of libonnx also take options, which the context keeps a reference to.
 template <typename Context = onnx::shape_inference::InferenceContextImpl>
 Context make_context(onnx::NodeProto& node, const auto& types, const auto& constants) {
@@ -111,6 +133,10 @@ Result<std::vector<Value>> Inference::infer(onnx::NodeProto node,
     if (is_among(node.op_type(), later_shape_preserving_ops) && node.output_size() == 1 &&
         !types.empty()) {
       return std::vector{value_of(types.front(), {})};
+    }
+    if (node.op_type() == "Pad" && arguments.size() == 4) {
+      if (arguments[3] != nullptr) return pad_on_axes(arguments);
+      node.mutable_input()->RemoveLast();
     }
     downgrade_node(node, arguments);
   }

@@ -123,6 +123,18 @@ def test_later_opsets_and_the_models_own_functions(path):
     }
 
 
+def test_axes_that_are_inputs_or_are_computed(path):
+    nodes = [
+        node("Pad", ["x", "pads", "", "last"], ["p"]),
+        node("Range", ["zero", "two", "one"], ["axes"]),
+        node("ReduceMean", ["p", "axes"], ["y"]),
+    ]
+    main = graph(
+        nodes, [value("x", [2, 3, 4])], ["y"], pads=[1, 2], last=[-1], zero=0, one=1, two=2
+    )
+    assert shapes(plan(save(path, main, 18))) == {"x": [2, 3, 4], "p": [2, 3, 7], "y": [1, 1, 7]}
+
+
 def test_a_size_that_only_a_run_can_tell_is_left_out_with_a_warning(path):
     main = graph([node("Magic", ["x"], ["y"], "spell", domain="custom")], [value("x", [4])], ["y"])
     result = plan(save(path, main))
