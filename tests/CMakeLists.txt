@@ -9,16 +9,17 @@ set_property(DIRECTORY PROPERTY EXCLUDE_FROM_ALL ${CMAKE_CROSSCOMPILING})
 
 add_custom_target(fuzzers)
 
-# tensorheap_test(NAME SOURCES ... [LIBRARIES ...] [LABEL label])
+# tensorheap_test(NAME SOURCES ... [LIBRARIES ...] [LABEL label] [ONLY_IN_VM pattern])
 # The label is "quick" unless given; "full" runs under `./dev test --full`, "vm" in the VM.
 function(tensorheap_test name)
-  cmake_parse_arguments(arg "" "LABEL" "SOURCES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(arg "" "LABEL;ONLY_IN_VM" "SOURCES;LIBRARIES" ${ARGN})
   if(NOT arg_LABEL)
     set(arg_LABEL quick)
   endif()
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock_main)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                       TEST_FILTER "*-${arg_ONLY_IN_VM}"
                        PROPERTIES LABELS ${arg_LABEL} TIMEOUT 300)
 endfunction()
 

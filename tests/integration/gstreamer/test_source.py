@@ -97,14 +97,14 @@ def test_with_ignore_eos_it_outlasts_the_end_of_each_publisher(launch, client):
 
 
 def test_a_clips_rotation_crosses(launch):
-    receiver = launch(f"{SOURCE} ! videoflip method=automatic ! fakesink", verbose=True)
+    receiver = launch(f"{SOURCE} ! fakesink silent=false", verbose=True)
     sender = launch(
         "videotestsrc num-buffers=3 ! video/x-raw,format=GRAY8,width=64,height=48 "
         f"! taginject tags=image-orientation=rotate-90 ! {SINK}"
     )
     sender.finish()
-    sizes = re.findall(r"GstFakeSink.*width=\(int\)(\d+), height=\(int\)(\d+)", receiver.finish())
-    assert sizes[-1] == ("48", "64")
+    before_the_first_frame, chain, _ = receiver.finish().partition("last-message = chain")
+    assert chain and re.search(r"type: tag.*image-orientation.*rotate-90", before_the_first_frame)
 
 
 def test_gaps_in_a_cameras_offsets_count_as_skipped_frames(launch, daemon, client):
