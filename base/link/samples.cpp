@@ -3,11 +3,18 @@
 #include "os/deadline.hpp"
 
 namespace tensorheap {
+namespace {
+
+abi::Sample& slot_of(const SampleRing& ring, std::uint64_t index) {
+  return ring.slots[static_cast<std::size_t>(index % ring.slots.size())];
+}
+
+}  // namespace
 
 std::uint64_t SampleWriter::add(const SampleCopy& sample) {
   // With this order, a reader that sees any of these also sees that the slot was being reused.
   constexpr auto release = std::memory_order_release;
-  abi::Sample& slot = ring_.slots[written_ % ring_.slots.size()];
+  abi::Sample& slot = slot_of(ring_, written_);
   slot.count.store(sample.count, release);
   slot.sequence.store(sample.sequence, release);
   slot.timestamp.store(sample.timestamp, release);
@@ -22,7 +29,7 @@ std::uint64_t SampleWriter::add(const SampleCopy& sample) {
 
 void SampleWriter::end_span(std::uint64_t number) const {
   if (written_ - number >= ring_.slots.size()) return;
-  abi::Sample& slot = ring_.slots[(number - 1) % ring_.slots.size()];
+  abi::Sample& slot = slot_of(ring_, number - 1);
   const std::uint64_t span = monotonic_ns() - slot.time_ns.load(std::memory_order_relaxed);
   slot.span_ns.store(std::max<std::uint64_t>(span, 1), std::memory_order_relaxed);
 }
@@ -37,7 +44,7 @@ std::vector<SampleCopy> read_samples(SampleRing ring, std::int64_t now_ns) {
   const std::uint64_t whole = ring.slots.size() - 1;
   const std::uint64_t end = *ring.written;
   for (std::uint64_t next = end - std::min(end, whole); next < end; ++next) {
-    const abi::Sample& slot = ring.slots[next % ring.slots.size()];
+    const abi::Sample& slot = slot_of(ring, next);
     samples.push_back({next + 1, slot.count, slot.sequence,
                        static_cast<std::int64_t>(slot.timestamp.load()), as_time(slot.time_ns),
                        as_time(slot.span_ns), slot.origin_epoch, slot.origin_sequence,

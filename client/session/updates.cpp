@@ -144,13 +144,16 @@ std::vector<std::uint64_t> UpdateQueue::add_without_fds(const wire::PublisherUpd
 }
 
 void UpdateQueue::add(const wire::SubscriberUpdate& update, std::span<UniqueFd> fds) {
-  // A new link settles an earlier refusal, unless there may be other publishers.
-  if (update.n_new_links > 0 && update.new_links[0]->shared == 0) merged_.error.reset();
+  const auto report = [this](Error error) {
+    merged_.error = std::move(error);
+    merged_.linked_since_error = false;
+  };
+  if (update.n_new_links > 0 && update.new_links[0]->shared == 0) merged_.linked_since_error = true;
   for (const wire::Link* link : std::span(update.new_links, update.n_new_links)) {
-    if (const auto added = add_link(*link, fds); !added) merged_.error = added.error();
+    if (const auto added = add_link(*link, fds); !added) report(added.error());
     if (!merged_.links.empty()) close_missed_links(merged_.links.back());
   }
-  if (update.refusal != nullptr) merged_.error = wire::read(*update.refusal);
+  if (update.refusal != nullptr) report(wire::read(*update.refusal));
   skipped_by_daemon_ = update.skipped_frames;
 }
 

@@ -91,6 +91,8 @@ struct EndpointUpdate {
   std::deque<LinkEnd> links;
   /// To report once.
   std::optional<Error> error;
+  /// A link to a stream's only publisher came after `error`.
+  bool linked_since_error = false;
   /// Why its next update is stuck in the socket. It holds for as long as its cause does.
   std::optional<Error> stuck;
 

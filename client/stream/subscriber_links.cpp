@@ -59,7 +59,8 @@ SubscriberState::SubscriberState(Place place, const SubscribeOptions& options)
   choose_path();
   for (const std::uint64_t link : update.missed_links) session_->notify(abi::Notice::drained, link);
   skipped_ = update.skipped;
-  if (update.error) {
+  // A new link settles an earlier refusal, but a pattern's may be about another stream.
+  if (update.error && (is_pattern_ || !update.linked_since_error)) {
     refusal_ = update.error->message;
     refusal_code_ = update.error->code;
     // One publisher that cannot serve it must not end its loop over the others. But a lossless

@@ -65,7 +65,7 @@ class Daemon:
         )
         if done.returncode != 0:
             raise Fault("the daemon does not answer", done.stderr.strip())
-        return json.loads(done.stdout)[key]
+        return json.loads(done.stdout).get(key, [])
 
     def open_files(self):
         targets = []
