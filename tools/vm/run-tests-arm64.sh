@@ -8,5 +8,5 @@ heaps_test --gtest_color=no || status=1
 vm_test --gtest_color=no --gtest_filter='Capture.*-*SystemHeap*' || status=1
 sum=$(tensorheap run -- sh -c 'consumer_pipeline send & consumer_pipeline receive && wait $!')
 echo "a pipeline of two processes: $sum"
-[ "$sum" = "sum 5050" ] || status=1
+[ "$sum" = "sum 5050, doubled 10100" ] || status=1
 exit "$status"

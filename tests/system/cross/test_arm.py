@@ -51,7 +51,7 @@ def test_one_command_makes_the_arm64_packages(tmp_path):
         return {entry.split()[0] for entry in entries}
 
     runtimes = {"libc6", "libgcc-s1", "libstdc++6"}
-    assert depends("libtensorheap1") == {*runtimes, "libnghttp2-14", "libprotobuf-c1"}
+    assert depends("libtensorheap1") == {*runtimes, "libnghttp2-14", "libprotobuf-c1", "libcsv3"}
     assert any(name.startswith("libgrpc++") for name in depends("tensorheap"))
     assert "AArch64" in run("readelf", "-h", tmp_path / "usr/lib/libtensorheap.so.1")
     assert list(tmp_path.glob("usr/share/man/man1/tensorheap-ls.1*"))

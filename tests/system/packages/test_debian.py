@@ -61,7 +61,7 @@ def test_each_package_has_its_files_and_the_library_depends_on_little(packages):
             assert any(entry.endswith(f"/{file}") for entry in listing), f"{name} lacks {file}"
     assert "onnx" not in run("dpkg-deb", "--field", packages["tensorheap"], "Depends")
     depends = run("dpkg-deb", "--field", packages["libtensorheap1"], "Depends").split(", ")
-    allowed = {"libc6", "libgcc-s1", "libstdc++6", "libnghttp2-14", "libprotobuf-c1"}
+    allowed = {"libc6", "libgcc-s1", "libstdc++6", "libnghttp2-14", "libprotobuf-c1", "libcsv3"}
     assert {entry.split()[0] for entry in depends} == allowed
 
 

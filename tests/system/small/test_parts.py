@@ -11,7 +11,7 @@ from support.daemon import ROOT
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1800)]
 
 EXTRAS = ["TESTS", "BENCH", "EXAMPLES", "PYTHON"]
-PARTS = ["PLANNER", "METRICS", "DRM", "CAPTURE", "VULKAN"]
+PARTS = ["PLANNER", "METRICS", "DRM", "CAPTURE", "VULKAN", "SYSTEMD"]
 
 
 def off(*names):
