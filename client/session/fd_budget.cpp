@@ -19,6 +19,7 @@ struct FdCounts {
   std::atomic<std::int64_t> of_streams = 0;
   std::atomic<std::int64_t> spare = 0;
   std::atomic<std::int64_t> promised = 0;
+  std::atomic<std::int64_t> fences = 0;
   /// As of the last count: all that is not open for something other than streams.
   std::atomic<std::int64_t> left = 0;
   std::atomic<bool> unread_refused = false;
@@ -31,6 +32,7 @@ FdCounts& fd_counts() {
     counts.of_streams = 0;
     counts.spare = 0;
     counts.promised = 0;
+    counts.fences = 0;
     counts.pid = self;
   }
   return counts;
@@ -66,6 +68,14 @@ StreamFds::StreamFds(std::int64_t count) : count_(count) {
 StreamFds::~StreamFds() {
   if (count_ != 0) fd_counts().of_streams -= count_;
 }
+
+FenceFd::FenceFd() { ++fd_counts().fences; }
+
+FenceFd::~FenceFd() {
+  if (counted_.count() != 0) --fd_counts().fences;
+}
+
+bool many_fences_are_open() { return fd_counts().fences > 4; }
 
 // A quarter of what is left, so that later links get some too.
 SpareFds::SpareFds() : count_(buffers((fd_counts().left / 16 - fd_counts().spare) / 4)) {

@@ -20,10 +20,27 @@ class StreamFds {
     return *this;
   }
   ~StreamFds();
+  [[nodiscard]] std::int64_t count() const { return count_; }
 
  private:
   std::int64_t count_ = 0;
 };
+
+/// Counts one fence that a publisher keeps open, for as long as it lives.
+class FenceFd {
+ public:
+  FenceFd();
+  FenceFd(FenceFd&& other) noexcept = default;
+  FenceFd& operator=(FenceFd&& other) noexcept = default;
+  ~FenceFd();
+
+ private:
+  StreamFds counted_{1};
+};
+
+/// Fences may have what the daemon takes to be free, and give it back when they signal. This says
+/// whether there are enough of them for that to be why a link did not fit.
+[[nodiscard]] bool many_fences_are_open();
 
 /// A link's part of the descriptors that are set aside for buffers which are not on loan. Keeping
 /// those saves passing and mapping them again.

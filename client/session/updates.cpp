@@ -130,6 +130,7 @@ std::vector<std::uint64_t> UpdateQueue::add_without_fds(const wire::PublisherUpd
   for (const wire::Link* link : std::span(update.new_links, update.n_new_links)) {
     if (!remember_link(link->id)) continue;
     lost.push_back(link->id);
+    merged_.lost_link = true;
     if (std::bit_cast<Policy>(link->policy) == Policy::lossless) {
       merged_.lost_lossless_link = true;
       merged_.error =

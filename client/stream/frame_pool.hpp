@@ -170,7 +170,7 @@ class FramePool {
     std::optional<std::uint64_t> sequence;
     /// It has signalled a failure, which whoever gets the frame must see.
     bool failed = false;
-    StreamFds counted{1};
+    FenceFd counted{};
   };
 
   [[nodiscard]] std::optional<std::uint32_t> vacant_slot();

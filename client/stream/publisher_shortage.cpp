@@ -16,6 +16,7 @@ Timeout left_of(Timeout patience, std::int64_t since_ns) {
 
 // Linked streams must flow on if the daemon is down, so it gets only this long.
 Timeout PublisherState::patience_for_links() const {
+  if (link_waits_for_fences_) return 2s;
   return left_of(2s, std::max(links_late_since_ns_, link_lost_ns_));
 }
 Timeout PublisherState::patience_for_buffers() const {
@@ -109,6 +110,8 @@ bool PublisherState::shed_unread(const LinkSender& except) {
                   " frames, which is its hold. Send or release one, or publish with a larger hold");
   }
   if (patience_for_links() > Timeout::zero()) {
+    if (link_waits_for_fences_)
+      return "a subscriber waits for the descriptors of fences (ulimit -n)";
     if (link_lost_ns_ != 0) return "a lossless subscriber waits for descriptors (ulimit -n)";
     return "subscribers have joined, and the daemon has yet to send their links. Is it stopped? "
            "See `tensorheap doctor`";

@@ -66,7 +66,7 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   // publisher.cpp
   /// Fails if the publisher is closed, and takes in the daemon's updates.
   [[nodiscard]] Result<> catch_up() {
-    if (closed_ || has_updates()) return apply_updates();
+    if (closed_ || has_updates() || link_waits_for_fences_) return apply_updates();
     return {};
   }
   [[nodiscard]] Result<OutgoingFrame> acquire_locked(Lock& lock, Timeout timeout);
@@ -202,6 +202,9 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   std::int64_t buffers_late_since_ns_ = 0;
   /// When a lossless link could not be received, or 0.
   std::int64_t link_lost_ns_ = 0;
+  /// Fences have the descriptors that a link was admitted for. So it is no error, and no frame is
+  /// sent until they have signalled and the link has come again.
+  bool link_waits_for_fences_ = false;
   std::deque<LateLinks> late_links_;
   /// The pool lacks buffers because the process had no room for their descriptors.
   bool short_of_fds_ = false;

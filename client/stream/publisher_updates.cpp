@@ -71,6 +71,7 @@ PublisherState::PublisherState(const Place& place, Layout layout, const PublishO
     // In this order: the daemon sends, says what it has held back, and then counts.
     mark_updates_seen();
     const std::uint64_t unsent = counters_->unsent_link;
+    if (link_waits_for_fences_) collect_all();
     EndpointUpdate update = take_update();
     const bool links_came = !update.links.empty();
     add_links(std::move(update.links));
@@ -80,7 +81,11 @@ PublisherState::PublisherState(const Place& place, Layout layout, const PublishO
     if (links_came || update.short_of_fds || update.more) close_retiring(!links_came);
     // That subscriber is owed every frame, so the program gets a while to make room for it.
     if (links_came || patience_for_links() == Timeout::zero()) link_lost_ns_ = 0;
-    if (update.lost_lossless_link) link_lost_ns_ = monotonic_ns();
+    const bool waited = link_waits_for_fences_ && !links_came;
+    link_waits_for_fences_ = (waited || update.lost_link) && many_fences_are_open();
+    if (link_waits_for_fences_ && update.lost_lossless_link) update.error.reset();
+    if (update.lost_lossless_link || link_waits_for_fences_ || waited)
+      link_lost_ns_ = monotonic_ns();
     note_late_links(session_->lost() ? 0 : unsent, update.newest_link, links_came);
     short_of_fds_ = (short_of_fds_ || update.short_of_fds) && !pool_.complete();
     if (update.error) pending_error_ = update.error;

@@ -11,8 +11,9 @@ constexpr std::size_t few_links = 8;
 
 [[gnu::noinline]] Result<Loan*> SubscriberState::take_from_any_link(bool would_wait) {
   if (closed_) return fail(Code::closed, "the subscriber is closed");
-  if (held_ >= hold_ && awaits_calls()) return nullptr;
-  if (would_wait && held_ >= hold_) return fail_at_hold_limit();
+  // A frame waits for those calls to end, but the end of the stream and errors need no room.
+  const bool waits_for_calls = held_ >= hold_ && awaits_calls();
+  if (would_wait && held_ >= hold_ && !waits_for_calls) return fail_at_hold_limit();
   // Frames that are here already come before the failure to receive another link.
   const Result<> updated = has_updates() ? apply_updates() : Result<>();
   collect_fences();
@@ -20,6 +21,7 @@ constexpr std::size_t few_links = 8;
   for (int tries = 0; tries < 8; ++tries) {
     const auto found = find_frame();
     if (!found) break;
+    if (waits_for_calls && held_ >= hold_) return nullptr;
     if (held_ >= hold_) return fail_at_hold_limit();
     auto taken = take_from(links_[*found]);
     const bool left =
