@@ -34,7 +34,7 @@ class PerfettoWriter {
     packet.set_sequence_id(1);
     perfetto::Trace trace;
     *trace.add_packet() = std::move(packet);
-    trace.AppendToString(&bytes);
+    bytes += trace.SerializeAsString();
   }
 
   std::uint64_t add_track(const v1::Track& about) {
