@@ -65,6 +65,17 @@ bool Group::hand_over(Member& member, const FrameHeader& frame, const FrameBody&
 void Group::note_queued(const LinkSender& link, const FrameCopy& frame) {
   members_.find(link)->next_sequence = frame.sequence + 1;
   if (link.lent(frame.slot) > 0) remember(link, frame, frame.body());
+  for (const Member& member : members_.all()) {
+    if (member.link != &link) superseded_.emplace_back(member.link, frame.sequence);
+  }
+  const auto waiting = std::ranges::find(waiting_, frame.sequence, &FrameCopy::sequence);
+  if (waiting == waiting_.end()) return;
+  pool_.release(waiting->slot);
+  waiting_.erase(waiting);
+}
+
+bool Group::is_superseded(const LinkSender& link, const FrameCopy& frame) const {
+  return std::ranges::count(superseded_, std::pair(&link, frame.sequence)) != 0;
 }
 
 void Group::remember(const LinkSender& link, const FrameHeader& frame, const FrameBody& body) {
@@ -136,7 +147,9 @@ std::optional<FrameCopy> Group::take_back(LinkSender& link) {
   }
   std::vector<FrameCopy>& frames = sent_[&link][frame->slot];
   frames.erase(frames.begin() + (oldest - frames.data()));
-  return frame;
+  if (!is_superseded(link, *frame)) return frame;
+  pool_.release(frame->slot);
+  return std::nullopt;
 }
 
 void Group::wait_for_member(const FrameCopy& frame) {
@@ -158,7 +171,11 @@ void Group::remove(LinkSender& link) {
   const Sent sent = std::move(sent_[&link]);
   sent_.erase(&link);
   members_.remove(link);
+  const auto forget = [&] {
+    std::erase_if(superseded_, [&](const auto& one) { return one.first == &link; });
+  };
   if (!lossless) {
+    forget();
     for (std::uint64_t count = 0; count < left_in_queue; ++count) count_dropped();
     return;
   }
@@ -166,6 +183,7 @@ void Group::remove(LinkSender& link) {
   for (std::uint32_t slot = 0; slot < sent.size(); ++slot) {
     const std::size_t held = std::min<std::size_t>(link.lent(slot), sent[slot].size());
     for (FrameCopy frame : std::span(sent[slot]).last(held)) {
+      if (is_superseded(link, frame)) continue;
       if (died && (std::exchange(frame.marks, abi::redelivered) & abi::redelivered) != 0) {
         count_dropped();
       } else {
@@ -174,6 +192,7 @@ void Group::remove(LinkSender& link) {
       }
     }
   }
+  forget();
 }
 
 void Group::serve() {

@@ -66,6 +66,7 @@ class Group {
   void move_to_free_members();
   void wait_for_member(const FrameCopy& frame);
   void count_dropped();
+  [[nodiscard]] bool is_superseded(const LinkSender& link, const FrameCopy& frame) const;
 
   FramePool& pool_;
   abi::Word64& lost_;
@@ -73,6 +74,9 @@ class Group {
   std::unordered_map<const LinkSender*, Sent> sent_;
   /// Frames of a lossless group that no member has, by sequence. Each has a reference to its slot.
   std::deque<FrameCopy> waiting_;
+  /// Members, each with the sequence of a frame that a later one has started with as retained. To
+  /// the daemon the group had emptied by then, but here they have yet to be removed.
+  std::vector<std::pair<const LinkSender*, std::uint64_t>> superseded_;
   std::int64_t looked_ns_ = 0;
   /// Since when every member that holds a frame has wanted more, or 0.
   std::int64_t idle_since_ns_ = 0;
