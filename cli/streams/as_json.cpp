@@ -15,7 +15,7 @@ void write_time_fields(Json& json, const v1::SubscriberTimes& times) {
 
 void write_time_fields(Json& json, const v1::PublisherEntry& entry) {
   const v1::PublisherTimes& times = entry.times();
-  json.seconds("idle", times.idle_ns(), entry.has_times());
+  json.seconds("idle_seconds", times.idle_ns(), entry.has_times());
   json.seconds("blocked_seconds", times.blocked_ns(), entry.has_times());
   json.field("blocked", times.blocked()).field("skipped", times.skipped());
 }
@@ -75,7 +75,7 @@ void write_stream(Json& json, const v1::StreamEntry& stream) {
   const auto idle_ns = idle_ns_of(stream);
   std::uint64_t skipped = 0;
   for (const v1::PublisherEntry& entry : stream.publishers()) skipped += entry.times().skipped();
-  json.seconds("idle", idle_ns.value_or(0), idle_ns.has_value()).field("skipped", skipped);
+  json.seconds("idle_seconds", idle_ns.value_or(0), idle_ns.has_value()).field("skipped", skipped);
   json.list("subscribers", stream.subscribers(), write_subscriber);
   json.field("shared", stream.shared()).list("publishers", stream.publishers(), write_publisher);
   json.list("groups", groups_of(stream), write_group).field("lost", stream.lost()).end_object();

@@ -74,7 +74,7 @@ def test_ages_are_those_that_the_program_sees(daemon, client):
     assert after["age_p50"] == pytest.approx(sorted(ages)[9], rel=0.01)
     assert after["age_p99"] == pytest.approx(max(ages), rel=0.01)
     assert 0.005 <= after["held_p50"] <= after["held_p99"] <= max(holds)
-    assert 0.005 <= listed["idle"] <= time.monotonic() - sent + max(holds) + 0.1
+    assert 0.005 <= listed["idle_seconds"] <= time.monotonic() - sent + max(holds) + 0.1
     assert "10.0s/30.0s" in daemon.run("streams").stdout
     assert " 10.0s " in daemon.run("top", "-n", 1).stdout
 

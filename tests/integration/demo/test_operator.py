@@ -66,7 +66,7 @@ def test_a_hung_camera_is_named_with_the_time_since_its_last_frame(running):
     assert bottleneck(running.daemon, "silent")["bottleneck"]["pid"] == camera
     before = time.monotonic_ns()
     streams = running.daemon.json("streams")["streams"]
-    (idle,) = (each["idle"] for each in streams if each["name"] == "cam/2")
+    (idle,) = (each["idle_seconds"] for each in streams if each["name"] == "cam/2")
     assert 0.9 * (before - last) <= idle * 1e9 <= 1.1 * (time.monotonic_ns() - last)
 
 

@@ -88,7 +88,7 @@ def timeless(value):
     if isinstance(value, list):
         return [timeless(each) for each in value]
     if isinstance(value, dict):
-        changing = re.compile(r"(^|_)(age|rate|ns|seconds|idle|blocked|p50|p99)($|_)")
+        changing = re.compile(r"(^|_)(age|rate|ns|seconds|blocked|p50|p99)($|_)")
         return {key: timeless(each) for key, each in value.items() if not changing.search(key)}
     return value
 

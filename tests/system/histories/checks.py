@@ -56,7 +56,7 @@ def times_make_sense(world):
     for stream in world.daemon.list("streams", "streams"):
         uptime = time.monotonic()
         for each in stream.get("publishers", ()):
-            times = (each.get("idle") or 0, each.get("blocked_seconds") or 0)
+            times = (each.get("idle_seconds") or 0, each.get("blocked_seconds") or 0)
             if not (max(times) <= uptime and 0 <= each.get("blocked", 0) <= 1):
                 raise Fault("a publisher's times are impossible", str(each))
         for each in stream["subscribers"]:

@@ -89,6 +89,11 @@ CHANGED = [
         "client",
         "It looks for today's options in the release's manual.",
     ),
+    Changed(
+        "tests/metrics/test_metrics.py::test_the_docs_list_every_metric_and_the_rules_use_no_other",
+        "daemon",
+        "It looks for today's metrics in the release's manual.",
+    ),
 ]
 
 
