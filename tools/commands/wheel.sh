@@ -49,6 +49,12 @@ debian=$work/debian
 mkdir -p "$debian"/{include,lib}
 cp -a /usr/lib/x86_64-linux-gnu/libcsv.so* "$debian/lib"
 cp /usr/include/csv.h "$debian/include"
+# Of libsystemd, conda-forge has the library but no headers.
+cp -r /usr/include/systemd "$debian/include"
+ln -sf "$libraries/lib/libsystemd.so.0" "$debian/lib/libsystemd.so"
+printf '%s\n' "Name: libsystemd" "Description:" "Version: 0" "Cflags: -I$debian/include" \
+  "Libs: -L$debian/lib -lsystemd" > "$debian/libsystemd.pc"
+PKG_CONFIG_LIBDIR+=:$debian
 say "building the programs"
 logged cmake --fresh -S . -B "$work/programs" -DCMAKE_{C,CXX}_FLAGS_RELEASE="-O2 -DNDEBUG" \
   "${settings[@]}" -DTENSORHEAP_{CAPTURE,CSV,DRM,METRICS,PLAN,SYSTEMD,VULKAN}=ON \

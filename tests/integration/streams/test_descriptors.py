@@ -161,7 +161,8 @@ def test_pending_fences_make_a_publisher_wait_before_they_use_up_its_descriptors
 
 def test_an_idle_publisher_does_not_keep_the_descriptors_of_one_who_left(daemon, spawn):
     def fill_two_queues_in_turn():
-        limit_files(256)
+        # Beside those that it has inherited, which depend on the tests before.
+        limit_files(240 + len(os.listdir("/proc/self/fd")))
         publishers = []
         for name in ("first", "second"):
             client = th.connect()
