@@ -186,7 +186,9 @@ def losses_are_counted(world):
         if not _can_redeliver(model, publisher) or not publisher.open:
             continue
 
-        def complaint(publisher=publisher, members=members, lost=lost):
+        def complaint(publisher=publisher, members=members):
+            # One that two unseen deaths could explain may still have been on its way.
+            lost = undone(model, publisher, members)[1]
             counted = _listed_as_lost(world, publisher) + sum(
                 world.call(each.process, "tell", each.name, "dropped")
                 for each in members
