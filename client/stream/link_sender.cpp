@@ -43,7 +43,7 @@ void LinkSender::set_terms(Terms terms) {
   if (terms_.paused && !lossless()) drop_queue();
   // A stage's window shrinks when its viewers leave, and its process may need the descriptors.
   if (introduced_.size() > window()) {
-    forget_least_used({});
+    forget_least_used(introduced_.size() - window(), {});
     std::ignore = send_mail({}, -1);
   }
 }

@@ -292,7 +292,7 @@ class LinkSender {
   /// How many buffers the subscriber has descriptors for.
   [[nodiscard]] std::size_t window() const;
   [[nodiscard]] std::vector<std::uint32_t> with_likely_next(std::uint32_t slot);
-  void forget_least_used(std::span<const std::uint32_t> except);
+  void forget_least_used(std::size_t most, std::span<const std::uint32_t> except);
   void forget(std::uint32_t slot);
 
   LinkEnd end_;

@@ -76,7 +76,7 @@ void LinkSender::retire(std::span<const std::uint32_t> slots) {
   }
 }
 
-void LinkSender::forget_least_used(std::span<const std::uint32_t> except) {
+void LinkSender::forget_least_used(std::size_t most, std::span<const std::uint32_t> except) {
   std::vector<std::uint32_t> idle;
   for (const std::uint32_t slot : introduced_) {
     const Place& place = places_[slot];
@@ -84,8 +84,7 @@ void LinkSender::forget_least_used(std::span<const std::uint32_t> except) {
       idle.push_back(slot);
     }
   }
-  const auto excess = static_cast<std::ptrdiff_t>(
-      std::min(idle.size(), introduced_.size() + except.size() - window()));
+  const auto excess = static_cast<std::ptrdiff_t>(std::min(idle.size(), most));
   std::ranges::nth_element(idle, idle.begin() + excess, {},
                            [&](std::uint32_t slot) { return places_[slot].last_used; });
   for (const std::uint32_t slot : std::span(idle).first(excess)) forget(slot);
@@ -130,7 +129,11 @@ Result<bool> LinkSender::try_send_mail(std::span<const std::uint32_t> slots, int
     bytes += protobuf_c_message_get_packed_size(&entry.base);
     added.push_back(slot);
   }
-  if (introduced_.size() + added.size() > window()) forget_least_used(added);
+  // The window may have shrunk. Those of `slots` that are known already must stay so, since a frame
+  // is about to be sent in one.
+  if (const std::size_t wanted = introduced_.size() + added.size(); wanted > window()) {
+    forget_least_used(wanted - window(), slots);
+  }
 
   auto mail = wire::blank<wire::Mail>();
   draft.list(mail.n_buffers, mail.buffers, entries);
@@ -231,7 +234,7 @@ std::vector<std::uint32_t> LinkSender::with_likely_next(std::uint32_t slot) {
   }
   if (lossless()) {
     // Only retirements are left to send, and they can wait.
-    std::ignore = send_mail({}, -1);
+    std::ignore = send_mail({&slot, 1}, -1);
   } else {
     mail_.refresh();
     const std::size_t cost = cost_of(slot, fence >= 0);
