@@ -4,6 +4,8 @@ import contextlib
 import queue
 import threading
 import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import zenoh
 
@@ -62,10 +64,27 @@ class StreamExport(Task):
                     self.complain(f"cannot export {self._name!r}", error)
                     self.stopping.wait(_RETRY_SECONDS)
 
+    @contextlib.contextmanager
+    def _sending_behind(self) -> Iterator[Callable[[bytes], None]]:
+        """Sends on another thread, so that the network is busy while the next frame is encoded."""
+        last: Future[None] | None = None
+
+        def send(data: bytes) -> None:
+            nonlocal last
+            if last is not None:
+                last.result()
+            last = thread.submit(self._sender.put, data)
+
+        with ThreadPoolExecutor(1) as thread:
+            yield send
+
     def _carry(self) -> None:
         fitting = _QUEUE_BYTES // max(self.offer.layout.nbytes, 1)
         depth = max(2, self.offer.retain, min(fitting, _QUEUE_FRAMES))
-        with self._client.subscribe(self._name, depth=depth, hold=1, wait="sleep") as subscriber:
+        with (
+            self._client.subscribe(self._name, depth=depth, hold=1, wait="sleep") as subscriber,
+            self._sending_behind() as send,
+        ):
             ended = False
             # A shared stream has a sequence for each publisher, so its frames are counted here.
             count = 0 if self._previous is None else self._previous + 1
@@ -76,7 +95,7 @@ class StreamExport(Task):
                     continue
                 except th.EndOfStream:
                     if not ended:
-                        self._sender.put(header_bytes({"end": True}))
+                        send(header_bytes({"end": True}))
                     ended = True
                     time.sleep(LOOK_SECONDS / 10)
                     continue
@@ -87,7 +106,7 @@ class StreamExport(Task):
                 more = {"position": position, "previous": self._previous}
                 with frame, encoded(frame, bounds, layout=layouts.to_json(bounds), **more) as parts:
                     data = b"".join(parts)
-                self._sender.put(data)
+                send(data)
                 self._previous = position
 
 
