@@ -72,6 +72,8 @@ PublisherState::PublisherState(const Place& place, Layout layout, const PublishO
     mark_updates_seen();
     const std::uint64_t unsent = counters_->unsent_link;
     if (link_waits_for_fences_) collect_all();
+    // Now, since applying the update closes those that have signalled.
+    const bool many_fences = many_fences_are_open();
     EndpointUpdate update = take_update();
     const bool links_came = !update.links.empty();
     add_links(std::move(update.links));
@@ -82,7 +84,7 @@ PublisherState::PublisherState(const Place& place, Layout layout, const PublishO
     // That subscriber is owed every frame, so the program gets a while to make room for it.
     if (links_came || patience_for_links() == Timeout::zero()) link_lost_ns_ = 0;
     const bool waited = link_waits_for_fences_ && !links_came;
-    link_waits_for_fences_ = (waited || update.lost_link) && many_fences_are_open();
+    link_waits_for_fences_ = (waited || update.lost_link) && many_fences;
     if (link_waits_for_fences_ && update.lost_lossless_link) update.error.reset();
     if (update.lost_lossless_link || link_waits_for_fences_ || waited)
       link_lost_ns_ = monotonic_ns();
