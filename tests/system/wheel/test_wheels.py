@@ -29,7 +29,13 @@ THEIR_FILES = [
     "examples/python",
 ]
 #: They check the sources, or need other packages, which the newest Python may lack.
-LEFT_OUT = ["test_public_apis.py", "test_openvino.py", "test_onnxruntime.py", "test_opencv.py"]
+LEFT_OUT = [
+    "test_public_apis.py",
+    "test_wrong_values.py",
+    "test_openvino.py",
+    "test_onnxruntime.py",
+    "test_opencv.py",
+]
 HERE = Path(__file__).parent
 GLIBC = {"ld-linux-x86-64", "libc", "libdl", "libm", "libpthread", "libresolv", "librt", "libutil"}
 
