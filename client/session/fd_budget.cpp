@@ -14,12 +14,15 @@
 namespace tensorheap::detail {
 namespace {
 
+/// How many fences anyone may keep open, however short the process is of descriptors.
+constexpr std::size_t a_few_fences = 2;
+
 struct FdCounts {
   std::atomic<pid_t> pid = 0;
   std::atomic<std::int64_t> of_streams = 0;
   std::atomic<std::int64_t> spare = 0;
   std::atomic<std::int64_t> promised = 0;
-  std::atomic<std::int64_t> fences = 0;
+  std::atomic<std::int64_t> borrowed_by_fences = 0;
   /// As of the last count: all that is not open for something other than streams.
   std::atomic<std::int64_t> left = 0;
   std::atomic<bool> unread_refused = false;
@@ -32,7 +35,7 @@ FdCounts& fd_counts() {
     counts.of_streams = 0;
     counts.spare = 0;
     counts.promised = 0;
-    counts.fences = 0;
+    counts.borrowed_by_fences = 0;
     counts.pid = self;
   }
   return counts;
@@ -69,13 +72,15 @@ StreamFds::~StreamFds() {
   if (count_ != 0) fd_counts().of_streams -= count_;
 }
 
-FenceFd::FenceFd() { ++fd_counts().fences; }
-
-FenceFd::~FenceFd() {
-  if (counted_.count() != 0) --fd_counts().fences;
+FenceFd::FenceFd(std::size_t pending) : borrowed_(pending >= a_few_fences) {
+  if (borrowed_) ++fd_counts().borrowed_by_fences;
 }
 
-bool many_fences_are_open() { return fd_counts().fences > 4; }
+FenceFd::~FenceFd() {
+  if (borrowed_) --fd_counts().borrowed_by_fences;
+}
+
+bool fences_have_borrowed_fds() { return fd_counts().borrowed_by_fences > 0; }
 
 // A quarter of what is left, so that later links get some too.
 SpareFds::SpareFds() : count_(buffers((fd_counts().left / 16 - fd_counts().spare) / 4)) {
@@ -88,8 +93,7 @@ PromisedFds::PromisedFds(std::uint32_t count) : count_(count) { fd_counts().prom
 PromisedFds::~PromisedFds() { fd_counts().promised -= count_; }
 
 bool has_room_for_fence(std::size_t pending) {
-  constexpr std::size_t a_few = 2;
-  if (pending < a_few) return true;
+  if (pending < a_few_fences) return true;
   const FdCounts& counts = fd_counts();
   return counts.of_streams + counts.promised < counts.left - counts.left / 16;
 }

@@ -20,27 +20,32 @@ class StreamFds {
     return *this;
   }
   ~StreamFds();
-  [[nodiscard]] std::int64_t count() const { return count_; }
 
  private:
   std::int64_t count_ = 0;
 };
 
-/// Counts one fence that a publisher keeps open, for as long as it lives.
+/// Counts one fence that a publisher keeps open beside `pending` others, for as long as it lives.
 class FenceFd {
  public:
-  FenceFd();
-  FenceFd(FenceFd&& other) noexcept = default;
-  FenceFd& operator=(FenceFd&& other) noexcept = default;
+  explicit FenceFd(std::size_t pending);
+  FenceFd(FenceFd&& other) noexcept
+      : counted_(std::move(other.counted_)), borrowed_(std::exchange(other.borrowed_, false)) {}
+  FenceFd& operator=(FenceFd&& other) noexcept {
+    counted_ = std::move(other.counted_);
+    std::swap(borrowed_, other.borrowed_);
+    return *this;
+  }
   ~FenceFd();
 
  private:
   StreamFds counted_{1};
+  bool borrowed_;
 };
 
-/// Fences may have what the daemon takes to be free, and give it back when they signal. This says
-/// whether there are enough of them for that to be why a link did not fit.
-[[nodiscard]] bool many_fences_are_open();
+/// Whether any fence has a descriptor that the daemon takes to be free. Each publisher's first few
+/// do not count: new ones replace those without end, so nobody can wait for them.
+[[nodiscard]] bool fences_have_borrowed_fds();
 
 /// A link's part of the descriptors that are set aside for buffers which are not on loan. Keeping
 /// those saves passing and mapping them again.
@@ -57,7 +62,7 @@ class SpareFds {
 };
 
 /// Keeps fences from taking descriptors that are in the budget but not open yet: those of a
-/// subscriber's window, or of a pool that is on its way.
+/// subscriber's window, or of a pool or link that is on its way.
 class PromisedFds {
  public:
   explicit PromisedFds(std::uint32_t count);

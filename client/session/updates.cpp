@@ -130,8 +130,10 @@ std::vector<std::uint64_t> UpdateQueue::add_without_fds(const wire::PublisherUpd
   for (const wire::Link* link : std::span(update.new_links, update.n_new_links)) {
     if (!remember_link(link->id)) continue;
     lost.push_back(link->id);
-    merged_.lost_link = true;
-    if (std::bit_cast<Policy>(link->policy) == Policy::lossless) {
+    const bool lossless = std::bit_cast<Policy>(link->policy) == Policy::lossless;
+    // Its memory and its socket, and for a `latest` one the pair that Mail goes on.
+    merged_.fds_of_lost_links += lossless ? 2 : 4;
+    if (lossless) {
       merged_.lost_lossless_link = true;
       merged_.error =
           fail_with_errno(EMFILE, concat("cannot take on the lossless subscriber ", link->peer))

@@ -106,8 +106,8 @@ struct EndpointUpdate {
   /// Links or buffers have been refused, for want of room for their descriptors.
   bool short_of_fds = false;
   bool lost_lossless_link = false;
-  /// As that, for a link of either policy.
-  bool lost_link = false;
+  /// What the refused links of either policy would have taken.
+  std::uint32_t fds_of_lost_links = 0;
   /// Applying this may make room for the next, so ask again afterwards.
   bool more = false;
 

@@ -164,7 +164,7 @@ void FramePool::reported() {
 
 void FramePool::hold_until(std::uint32_t slot, Fence fence, std::optional<std::uint64_t> sequence) {
   retain(slot);
-  fences_.push_back({slot, std::move(fence), sequence});
+  fences_.push_back({slot, std::move(fence), sequence, FenceFd(fences_.size())});
 }
 
 int FramePool::fence_of(std::uint64_t sequence) const {

@@ -168,9 +168,9 @@ class FramePool {
     std::uint32_t slot = 0;
     Fence fence;
     std::optional<std::uint64_t> sequence;
+    FenceFd counted;
     /// It has signalled a failure, which whoever gets the frame must see.
     bool failed = false;
-    FenceFd counted{};
   };
 
   [[nodiscard]] std::optional<std::uint32_t> vacant_slot();

@@ -115,6 +115,7 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   [[nodiscard]] Result<> apply_updates() override;
   void add_links(std::deque<LinkEnd> links);
   void apply(Membership& now, BuffersById& fresh);
+  void note_lost_links(EndpointUpdate& update, bool any_came, bool fences_borrowed);
   void note_late_links(std::uint64_t unsent, std::uint64_t newest_seen, bool any_came);
   void close_retiring(bool even_if_queued);
   void drop_links(const std::function<bool(const LinkSender&)>& gone);
@@ -203,8 +204,8 @@ class PublisherState : public Endpoint, public std::enable_shared_from_this<Publ
   /// When a lossless link could not be received, or 0.
   std::int64_t link_lost_ns_ = 0;
   /// Fences have the descriptors that a link was admitted for. So it is no error, and no frame is
-  /// sent until they have signalled and the link has come again.
-  bool link_waits_for_fences_ = false;
+  /// sent until they have signalled and the link has come again. No new fence takes their place.
+  std::optional<PromisedFds> link_waits_for_fences_;
   std::deque<LateLinks> late_links_;
   /// The pool lacks buffers because the process had no room for their descriptors.
   bool short_of_fds_ = false;

@@ -73,7 +73,7 @@ PublisherState::PublisherState(const Place& place, Layout layout, const PublishO
     const std::uint64_t unsent = counters_->unsent_link;
     if (link_waits_for_fences_) collect_all();
     // Now, since applying the update closes those that have signalled.
-    const bool many_fences = many_fences_are_open();
+    const bool borrowed = fences_have_borrowed_fds();
     EndpointUpdate update = take_update();
     const bool links_came = !update.links.empty();
     add_links(std::move(update.links));
@@ -81,13 +81,7 @@ PublisherState::PublisherState(const Place& place, Layout layout, const PublishO
     pool_.add_outdated(std::move(update.outdated));
     if (update.short_of_fds || update.more) pool_.drop_outdated();
     if (links_came || update.short_of_fds || update.more) close_retiring(!links_came);
-    // That subscriber is owed every frame, so the program gets a while to make room for it.
-    if (links_came || patience_for_links() == Timeout::zero()) link_lost_ns_ = 0;
-    const bool waited = link_waits_for_fences_ && !links_came;
-    link_waits_for_fences_ = (waited || update.lost_link) && many_fences;
-    if (link_waits_for_fences_ && update.lost_lossless_link) update.error.reset();
-    if (update.lost_lossless_link || link_waits_for_fences_ || waited)
-      link_lost_ns_ = monotonic_ns();
+    note_lost_links(update, links_came, borrowed);
     note_late_links(session_->lost() ? 0 : unsent, update.newest_link, links_came);
     short_of_fds_ = (short_of_fds_ || update.short_of_fds) && !pool_.complete();
     if (update.error) pending_error_ = update.error;
@@ -109,6 +103,18 @@ void PublisherState::add_links(std::deque<LinkEnd> links) {
       link->count_missed(sequence_ - late->sequence);
     }
   }
+}
+
+void PublisherState::note_lost_links(EndpointUpdate& update, bool any_came, bool fences_borrowed) {
+  if (any_came || patience_for_links() == Timeout::zero()) link_lost_ns_ = 0;
+  const bool waited = link_waits_for_fences_ && !any_came;
+  if (any_came || !fences_borrowed) link_waits_for_fences_.reset();
+  if (fences_borrowed && update.fds_of_lost_links > 0) {
+    link_waits_for_fences_.emplace(update.fds_of_lost_links);
+  }
+  if (link_waits_for_fences_ && update.lost_lossless_link) update.error.reset();
+  // A lossless subscriber is owed every frame, so the program gets a while to make room for it.
+  if (update.lost_lossless_link || link_waits_for_fences_ || waited) link_lost_ns_ = monotonic_ns();
 }
 
 void PublisherState::note_late_links(std::uint64_t unsent, std::uint64_t newest_seen,

@@ -159,6 +159,28 @@ def test_pending_fences_make_a_publisher_wait_before_they_use_up_its_descriptors
     assert last >= 2 and len(drain(subscriber)) == last + 1
 
 
+def test_a_latest_join_does_not_make_a_publisher_wait_for_the_usual_few_fences(connect, spawn):
+    def publish():
+        limit_files(256)
+        client = th.connect()
+        publisher = client.publish("camera", NUMBER)
+        fence = os.eventfd(0)
+        others = [client.publish(f"other-{number}", NUMBER, hold=3) for number in range(4)]
+        for other in others * 2:
+            other.acquire(timeout=30).send(fence=fence)
+        yield
+        files = []
+        with contextlib.suppress(OSError):
+            while True:
+                files.append(os.dup(fence))
+        yield publisher.acquire(timeout=10).send()
+
+    camera = spawn(publish)
+    camera.result()
+    with connect("viewer").subscribe("camera", depth=1):
+        assert camera.step() == 0
+
+
 def test_an_idle_publisher_does_not_keep_the_descriptors_of_one_who_left(daemon, spawn):
     def fill_two_queues_in_turn():
         # Beside those that it has inherited, which depend on the tests before.
