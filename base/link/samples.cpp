@@ -37,18 +37,15 @@ void SampleWriter::end_span(std::uint64_t number) const {
 std::vector<SampleCopy> read_samples(SampleRing ring, std::int64_t now_ns) {
   std::vector<SampleCopy> samples;
   if (ring.written == nullptr) return samples;
-  const auto as_time = [now_ns](const abi::Word64& word) {
-    return static_cast<std::int64_t>(std::min<std::uint64_t>(word, now_ns));
-  };
   // The slot of the oldest is the one that is written next.
   const std::uint64_t whole = ring.slots.size() - 1;
   const std::uint64_t end = *ring.written;
   for (std::uint64_t next = end - std::min(end, whole); next < end; ++next) {
     const abi::Sample& slot = slot_of(ring, next);
     samples.push_back({next + 1, slot.count, slot.sequence,
-                       static_cast<std::int64_t>(slot.timestamp.load()), as_time(slot.time_ns),
-                       as_time(slot.span_ns), slot.origin_epoch, slot.origin_sequence,
-                       slot.detail});
+                       static_cast<std::int64_t>(slot.timestamp.load()),
+                       bounded_time(slot.time_ns, now_ns), bounded_time(slot.span_ns, now_ns),
+                       slot.origin_epoch, slot.origin_sequence, slot.detail});
   }
   const std::uint64_t later = *ring.written;
   std::erase_if(samples, [&](const SampleCopy& one) { return later - one.number >= whole; });

@@ -68,6 +68,11 @@ class SampleWriter {
   std::uint64_t written_ = 0;
 };
 
+/// A time or a span that a peer wrote, which may be any number, as one from 0 to `now_ns`.
+[[nodiscard]] inline std::int64_t bounded_time(const abi::Word64& word, std::int64_t now_ns) {
+  return static_cast<std::int64_t>(std::min<std::uint64_t>(word, now_ns));
+}
+
 /// Oldest first. Times and spans are never negative, and no time is later than `now_ns`.
 [[nodiscard]] std::vector<SampleCopy> read_samples(SampleRing ring, std::int64_t now_ns);
 

@@ -134,19 +134,16 @@ void add_times(const Ledger& ledger, const Endpoint& publisher, v1::PublisherEnt
   if (shared == nullptr || shared->last_sent_ns == 0) return;
   const std::int64_t now = monotonic_ns();
   const SampleList all = sent_by(ledger, publisher, now);
-  const auto as_time = [now](const abi::Word64& word) {
-    return static_cast<std::int64_t>(std::min<std::uint64_t>(word, now));
-  };
   // In this order, a wait that ends meanwhile is not counted twice.
-  std::int64_t blocked_ns = as_time(shared->blocked_ns);
-  const std::int64_t waits_since = as_time(shared->blocked_since_ns);
+  std::int64_t blocked_ns = bounded_time(shared->blocked_ns, now);
+  const std::int64_t waits_since = bounded_time(shared->blocked_since_ns, now);
   if (waits_since != 0 && !publisher.record.publisher().finished()) blocked_ns += now - waits_since;
 
   v1::PublisherTimes& times = *entry.mutable_times();
-  times.set_idle_ns(now - as_time(shared->last_sent_ns));
+  times.set_idle_ns(now - bounded_time(shared->last_sent_ns, now));
   times.set_blocked_ns(blocked_ns);
   times.set_skipped(shared->skipped);
-  SampleCopy from{.time_ns = as_time(shared->last_sent_ns)};
+  SampleCopy from{.time_ns = bounded_time(shared->last_sent_ns, now)};
   for (std::size_t index = all.size(); index-- > 0;) {
     if (index + 1 == all.size() || now - all[index].time_ns <= window_ns) from = all[index];
     if (index == 0) continue;
