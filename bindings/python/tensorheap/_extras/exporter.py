@@ -10,8 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import zenoh
 
 import tensorheap as th
-from tensorheap._extras import layouts
-from tensorheap._extras.frames import Decoded, encoded, header_bytes, split
+from tensorheap._extras.frames import Decoded, header_bytes, split, with_layout
 from tensorheap._extras.network import (
     LEASE_SECONDS,
     LOOK_SECONDS,
@@ -102,10 +101,10 @@ class StreamExport(Task):
                 ended = False
                 position = count + subscriber.dropped if self.offer.shared else frame.sequence
                 count += 1
-                bounds = frame.bounds
-                more = {"position": position, "previous": self._previous}
-                with frame, encoded(frame, bounds, layout=layouts.to_json(bounds), **more) as parts:
-                    data = b"".join(parts)
+                with frame:
+                    data = with_layout(
+                        frame, frame.bounds, position=position, previous=self._previous
+                    )
                 send(data)
                 self._previous = position
 
@@ -162,9 +161,8 @@ class ServiceExport(Task):
             options = request.options(0, buffer.size)
             with caller.submit(buffer, timeout=LEASE_SECONDS, **options) as pending:
                 reply = self._await(pending)
-            bounds = reply.bounds
-            with reply, encoded(reply, bounds, layout=layouts.to_json(bounds)) as parts:
-                return b"".join(parts)
+            with reply:
+                return with_layout(reply, reply.bounds)
 
     def _await(self, pending: th.PendingCall) -> th.Frame:
         while True:

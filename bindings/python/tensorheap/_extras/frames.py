@@ -14,6 +14,7 @@ import numpy
 from numpy.typing import NDArray
 
 from tensorheap._errors import Error, ProtocolError
+from tensorheap._extras import layouts
 from tensorheap._layout import Blob, Image, Layout, Record, Tensor, UpTo
 from tensorheap._native import MAX_METADATA_SIZE, Buffer, Frame, OutgoingFrame
 from tensorheap._values import Origin
@@ -112,6 +113,12 @@ def encoded(frame: Frame, bounds: Layout, **more: Any) -> Iterator[list[Part]]:
     finally:
         # They would keep the frame on loan.
         parts.clear()
+
+
+def with_layout(frame: Frame, bounds: Layout, **more: Any) -> bytes:
+    """A copy of the frame for another machine, which has no other way to learn its layout."""
+    with encoded(frame, bounds, layout=layouts.to_json(bounds), **more) as parts:
+        return b"".join(parts)
 
 
 def split(data: bytes) -> tuple[dict[str, Any], memoryview]:

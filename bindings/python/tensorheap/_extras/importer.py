@@ -88,11 +88,11 @@ class Importer:
         now = time.monotonic()
         for bridge, peer in list(self._peers.items()):
             # On a full link, frames can come while answers are held up behind them.
-            heard = max([peer.heard, *(getattr(task, "heard", 0) for task in peer.tasks.values())])
+            heard = max([peer.heard, *(task.heard for task in peer.tasks.values())])
             silent = now - heard > LEASE_SECONDS
             for item, task in list(peer.tasks.items()):
                 # A stream's last frames may be on their way.
-                withdrawn = peer.heard - max(peer.last_offered[item], getattr(task, "heard", 0))
+                withdrawn = peer.heard - max(peer.last_offered[item], task.heard)
                 if silent or withdrawn > (LEASE_SECONDS if item[0] == "frames" else 0):
                     task.stopping.set()
                 if task.ended:

@@ -106,6 +106,8 @@ class Task:
     def __init__(self) -> None:
         self.stopping = threading.Event()
         self.daemon_lost = False
+        #: When a frame last came from the network, if any has.
+        self.heard = 0.0
         self._threads: list[threading.Thread] = []
 
     def complain(self, what: str, error: Error) -> None:

@@ -38,22 +38,23 @@ class Recorder:
 
     def run(self, writer: RecordingWriter, most: int | None, duration_ns: int | None) -> None:
         end = None if duration_ns is None else time.monotonic_ns() + duration_ns
-        live = set(self.subscribers)
         with selectors.DefaultSelector() as selector:
             for subscriber in self.subscribers:
                 selector.register(subscriber, selectors.EVENT_READ, subscriber)
-            while live and not self.stopping and self.frames != most:
+            while self.subscribers and not self.stopping and self.frames != most:
                 if end is not None and time.monotonic_ns() >= end:
                     break
                 for key, _ in selector.select(_LOOK_SECONDS):
                     if self.frames != most and not self._take(key.data, writer):
                         # Its fd would stay readable.
                         selector.unregister(key.data)
-                        live.remove(key.data)
-                        self.unread += key.data.dropped
-                        self.subscribers.remove(key.data)
-                        key.data.close()
-                        self._readers = {s: r for s, r in self._readers.items() if r in live}
+                        self._close(key.data)
+
+    def _close(self, ended: th.Subscriber) -> None:
+        self.unread += ended.dropped
+        self.subscribers.remove(ended)
+        ended.close()
+        self._readers = {name: one for name, one in self._readers.items() if one is not ended}
 
     def _describe(self, frame: th.Frame, writer: RecordingWriter) -> tuple[Layout, int]:
         """Its bounds and its channel, which take a tenth of a millisecond to work out."""

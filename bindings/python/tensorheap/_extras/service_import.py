@@ -9,7 +9,7 @@ import zenoh
 import tensorheap as th
 from tensorheap._extras import layouts
 from tensorheap._extras.clock import RemoteClock
-from tensorheap._extras.frames import Decoded, encoded, shifted, split
+from tensorheap._extras.frames import Decoded, shifted, split, with_layout
 from tensorheap._extras.network import (
     LOOK_SECONDS,
     MAX_FRAME_BYTES,
@@ -62,11 +62,9 @@ class ServiceImport(Task):
     def _answer(self, request: th.Request) -> None:
         if request.size > MAX_FRAME_BYTES:
             raise th.TooLarge(f"a bridge carries at most {MAX_FRAME_BYTES} bytes a request")
-        shift, layout = self._clock.shift, request.layout
-        there = {"layout": layouts.to_json(layout), "timestamp": shifted(request.timestamp, -shift)}
-        with encoded(request, layout, **there) as parts:
-            data = b"".join(parts)
-        answer = self._ask(data)
+        shift = self._clock.shift
+        there = shifted(request.timestamp, -shift)
+        answer = self._ask(with_layout(request, request.layout, timestamp=there))
         if answer is None:
             # Or it would fail every call at once, and so be the worker that is always free.
             self.stopping.set()

@@ -60,8 +60,6 @@ class StreamImport(Task):
         self._clock, self._progress = clock, progress
         self.offer = offer
         self.is_offered = True
-        #: When a frame last came.
-        self.heard = 0.0
         self._arrived: deque[zenoh.ZBytes] = deque()
         self._arrival = threading.Condition()
         self._receiver: zenoh.Subscriber[Any] | None = None
