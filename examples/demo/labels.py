@@ -1,6 +1,5 @@
 """From a model's scores to the name of a class."""
 
-import codecs
 import csv
 import json
 import re
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy
+from bs4.dammit import UnicodeDammit
 from examples.demo import DemoError, hub
 from numpy.typing import NDArray
 
@@ -23,7 +23,7 @@ def read_labels(path: Path) -> dict[int, str]:
         content = file.read(_MAX_FILE_SIZE + 1)
     if len(content) > _MAX_FILE_SIZE:
         raise DemoError(f"{path} is too large for a list of labels; the limit is 16 MiB")
-    text = _decode(content).strip()
+    text = (UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or "").strip()
     if not text:
         raise DemoError(f"{path} has no labels")
     if text.startswith(("[", "{")):
@@ -55,15 +55,6 @@ def _read_table(lines: list[str]) -> dict[int, str]:
         return {}
     names = next((key for key in texts if re.search("name|label", key, re.IGNORECASE)), texts[0])
     return dict(zip(map(int, columns[numbers[0]]), columns[names], strict=True))
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
 
 
 def labels_for(classes: int, given: dict[int, str] | None) -> dict[int, str]:
