@@ -3,6 +3,8 @@
 #include <bit>
 #include <unordered_set>
 
+#include "link/retained.hpp"
+
 namespace tensorheap::detail {
 
 Result<std::shared_ptr<StreamBuffer>> StreamBuffer::receive(const wire::Buffer* message,
@@ -108,8 +110,22 @@ void UpdateQueue::set_membership(const wire::PublisherUpdate& update) {
     return !pool.contains(entry.first);
   });
   if (merged_.buffers.size() == pool.size()) merged_.outdated.clear();
-  std::erase_if(merged_.links,
-                [&](const LinkEnd& link) { return !now.subscribers.contains(link.id); });
+  close_links_that_have_gone(now);
+}
+
+void UpdateQueue::close_links_that_have_gone(const Membership& now) {
+  const auto has_gone = [&](const LinkEnd& link) { return !now.subscribers.contains(link.id); };
+  // Its socket has a fence that the publisher must wait for.
+  const auto has_fence = [&](const LinkEnd& link) {
+    return has_gone(link) && link.starts_with_retained &&
+           returned_retained_with_fence(link.shared());
+  };
+  // Only the newest stay, or an idle publisher would use up the process's descriptors.
+  constexpr std::ptrdiff_t most_kept = 16;
+  auto excess = std::ranges::count_if(merged_.links, has_fence) - most_kept;
+  std::erase_if(merged_.links, [&](const LinkEnd& link) {
+    return has_gone(link) && (!has_fence(link) || excess-- > 0);
+  });
 }
 
 void UpdateQueue::add(const wire::PublisherUpdate& update, std::span<UniqueFd> fds) {
@@ -130,6 +146,7 @@ std::vector<std::uint64_t> UpdateQueue::add_without_fds(const wire::PublisherUpd
   for (const wire::Link* link : std::span(update.new_links, update.n_new_links)) {
     if (!remember_link(link->id)) continue;
     lost.push_back(link->id);
+    if (link->starts_with_retained != 0) merged_.lost_late_link = true;
     const bool lossless = std::bit_cast<Policy>(link->policy) == Policy::lossless;
     // Its memory and its socket, and for a `latest` one the pair that Mail goes on.
     merged_.fds_of_lost_links += lossless ? 2 : 4;

@@ -106,6 +106,8 @@ struct EndpointUpdate {
   /// Links or buffers have been refused, for want of room for their descriptors.
   bool short_of_fds = false;
   bool lost_lossless_link = false;
+  /// One of the refused links starts with retained frames, which its subscriber may have.
+  bool lost_late_link = false;
   /// What the refused links of either policy would have taken.
   std::uint32_t fds_of_lost_links = 0;
   /// Applying this may make room for the next, so ask again afterwards.
@@ -139,6 +141,7 @@ class UpdateQueue {
   /// False if it has come before: a restarted daemon may send a link again.
   bool remember_link(std::uint64_t id);
   void set_membership(const wire::PublisherUpdate& update);
+  void close_links_that_have_gone(const Membership& now);
   void close_missed_links(const LinkEnd& newest);
 
   EndpointUpdate merged_;

@@ -10,6 +10,15 @@ namespace {
 /// More than a socket holds, and a bound on a publisher that never stops.
 constexpr int max_packets_at_once = 4096;
 
+/// As the publisher does when it meets the link. If it has done so meanwhile, its word stands.
+void name_in_driver_loans(abi::DriverLoans& table, const RetainedFrame& one) {
+  const std::uint32_t slot = one.frame.slot;
+  std::uint64_t unnamed = 0;
+  table.buffer_ids[slot].compare_exchange_strong(unnamed, one.buffer->description().number);
+  std::uint32_t slots = table.slots;
+  if (slots <= slot) table.slots.compare_exchange_strong(slots, slot + 1);
+}
+
 }  // namespace
 
 LinkReceiver::LinkReceiver(LinkEnd link, std::uint32_t& changes)
@@ -64,6 +73,7 @@ void LinkReceiver::accept_retained() {
   for (RetainedFrame& one : frames) {
     one.frame.position = position++;
     if (!set_sizes(*one.buffer, one.frame)) return;
+    if (one.given) name_in_driver_loans(end.driver_loans(), one);
   }
   abi::Link& link = ring.link();
   std::uint64_t zero = 0;

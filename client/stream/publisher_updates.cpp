@@ -106,6 +106,7 @@ void PublisherState::add_links(std::deque<LinkEnd> links) {
 }
 
 void PublisherState::note_lost_links(EndpointUpdate& update, bool any_came, bool fences_borrowed) {
+  if (update.lost_late_link && retainer_) retainer_->spoil_all();
   if (any_came || patience_for_links() == Timeout::zero()) link_lost_ns_ = 0;
   const bool waited = link_waits_for_fences_ && !any_came;
   if (any_came || !fences_borrowed) link_waits_for_fences_.reset();

@@ -21,9 +21,17 @@ void Retainer::add(const FrameHeader& frame, const FrameBody& body) {
 
 void Retainer::trim(bool links_unseen) {
   if (frames_.size() <= count_) return;
+  // The bound is against a daemon that never stops.
+  int warnings = 0;
+  while (warnings < 1024 && discard_packet(writing_end_.get())) ++warnings;
+  if (warnings > 0) spoil_all();
   if (links_unseen) pool_.spoil(frames_.front().slot);
   pool_.release(frames_.front().slot);
   frames_.pop_front();
+}
+
+void Retainer::spoil_all() {
+  for (const FrameCopy& frame : frames_) pool_.spoil(frame.slot);
 }
 
 std::vector<const FrameCopy*> Retainer::start(LinkSender& link) {

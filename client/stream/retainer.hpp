@@ -3,7 +3,8 @@
 //
 // The daemon first tells the publisher of a link, and then peeks at the socket. The publisher first
 // replaces the packet, then looks for new links, and only then lets go of the oldest frame. So
-// whatever the subscriber was given is still retained when the publisher meets its link.
+// whatever the subscriber was given is still retained when the publisher meets its link. If
+// the link ends first, and someone may be reading still, the daemon sends a warning the other way.
 #pragma once
 
 #include "stream/link_sender.hpp"
@@ -26,6 +27,8 @@ class Retainer {
   void add(const FrameHeader& frame, const FrameBody& body);
   /// `links_unseen` if the daemon has made links that the publisher does not have yet.
   void trim(bool links_unseen);
+  /// Someone out of sight may have any of the frames.
+  void spoil_all();
 
   /// Starts the queue of a new link, and gives the frames that are in it.
   [[nodiscard]] std::vector<const FrameCopy*> start(LinkSender& link);

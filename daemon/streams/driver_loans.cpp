@@ -1,5 +1,6 @@
 #include "streams/driver_loans.hpp"
 
+#include "link/retained.hpp"
 #include "streams/links.hpp"
 #include "streams/topology.hpp"
 
@@ -19,6 +20,16 @@ class LoanReader {
   void for_each_queued(Visit visit) const {
     const auto* entries = reinterpret_cast<abi::Entry*>(link_.mapping.data() + sizeof(abi::Link));
     const std::uint64_t head = link_.shared().head;
+    // The subscriber has named these buffers, but only the publisher writes entries, and it may not
+    // have met the link in time. So any buffer that is named may be one of them.
+    const std::uint32_t retained = retained_from_daemon(link_.shared());
+    if (head < retained &&
+        (entries[head % capacity_].ticket == 0 ||
+         static_cast<std::uint16_t>(entries[head % capacity_].packed) == abi::max_slots - 1)) {
+      for (std::uint32_t slot = 0; slot < slots(); ++slot) {
+        if (const auto* given = in_slot(slot)) visit(retained - 1, *given);
+      }
+    }
     for (std::uint64_t position = head; position - head < capacity_; ++position) {
       const abi::Entry& entry = entries[position % capacity_];
       // A larger ticket is of a frame that has been sent since `head` was read.
@@ -35,8 +46,7 @@ class LoanReader {
     const auto add = [&](const state::Link::Given& given) { found[given.id()] = given.inode(); };
     // The queue first: the subscriber counts a loan before it takes the frame from there.
     for_each_queued([&](std::uint64_t /*position*/, const auto& given) { add(given); });
-    const std::uint32_t slots = std::min(table().slots.load(), abi::max_slots);
-    for (std::uint32_t slot = 0; slot < slots; ++slot) {
+    for (std::uint32_t slot = 0; slot < slots(); ++slot) {
       if (table().loans[slot] == 0) continue;
       if (const auto* given = in_slot(slot)) add(*given);
     }
@@ -46,6 +56,10 @@ class LoanReader {
  private:
   [[nodiscard]] const abi::DriverLoans& table() const {
     return *reinterpret_cast<abi::DriverLoans*>(link_.mapping.data() + abi::link_size(capacity_));
+  }
+
+  [[nodiscard]] std::uint32_t slots() const {
+    return std::min(table().slots.load(), abi::max_slots);
   }
 
   [[nodiscard]] const state::Link::Given* in_slot(std::uint32_t slot) const {
@@ -126,7 +140,7 @@ void drop_queued(const Link& link, const BufferSet& wanted) {
   std::uint64_t head = link.shared().head;
   std::uint64_t end = head;
   LoanReader(link).for_each_queued([&](std::uint64_t position, const auto& given) {
-    if (wanted.has(given.id(), given.inode())) end = position + 1;
+    if (wanted.has(given.id(), given.inode())) end = std::max(end, position + 1);
   });
   // If the subscriber is quicker, it is reading, and the next look will do.
   if (end != head) link.shared().head.compare_exchange_strong(head, end);
@@ -141,7 +155,10 @@ void release_withheld_from(Ledger& ledger, Endpoint& publisher) {
   BufferSet in_use;
   std::vector<Id> ended;
   for (const auto& [id, link] : ledger.links()) {
-    if (link.record.given().empty() || link.record.publisher() == publisher.id()) continue;
+    // The publisher knows what its own links have, but for retained frames that it met too late.
+    const bool known =
+        link.record.publisher() == publisher.id() && retained_from_daemon(link.shared()) == 0;
+    if (link.record.given().empty() || known) continue;
     if (link.ended()) ended.push_back(id);
     if (link.ended() && may_skip_frames(ledger.endpoint(link.record.subscriber()))) {
       drop_queued(link, wanted);

@@ -6,6 +6,7 @@
 #include "streams/links.hpp"
 #include "streams/pool.hpp"
 #include "streams/refusals.hpp"
+#include "streams/retaining.hpp"
 #include "streams/retry.hpp"
 #include "streams/routing.hpp"
 #include "streams/services.hpp"
@@ -96,7 +97,11 @@ void close_publisher(Ledger& ledger, Endpoint& publisher, abi::PublisherStatus s
 void close_subscriber(Ledger& ledger, Endpoint& subscriber) {
   const Topology topology(ledger);
   const Endpoints sources = topology.with_upstream(topology.sources_of(subscriber));
-  while (!subscriber.links.empty()) ledger.erase(ledger.link(*subscriber.links.begin()));
+  while (!subscriber.links.empty()) {
+    Link& link = ledger.link(*subscriber.links.begin());
+    warn_of_unmet_link(ledger, link, false);
+    ledger.erase(link);
+  }
   shrink_pools(ledger, sources);
 }
 

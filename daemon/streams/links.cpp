@@ -12,6 +12,7 @@
 #include "proto/convert.hpp"
 #include "streams/demand.hpp"
 #include "streams/driver_loans.hpp"
+#include "streams/retaining.hpp"
 #include "transport/stray_fds.hpp"
 
 namespace tensorheap::daemon {
@@ -187,8 +188,11 @@ void check_claim(Ledger& ledger, Id id) {
 
 void end_link(Ledger& ledger, Link& link, abi::PublisherStatus status) {
   set_status(link, status);
-  // A link that its publisher never had carries nothing, unless it is the end of the stream.
-  if (link.record.publisher_unsent() && status != abi::finished) return ledger.erase(link);
+  warn_of_unmet_link(ledger, link, true);
+  // A link that its publisher never had carries only retained frames, or the end of the stream.
+  if (link.record.publisher_unsent() && status != abi::finished && !has_given_buffers(link)) {
+    return ledger.erase(link);
+  }
   ledger.close_end(link, FdKey::publisher_end);
   const Endpoint* publisher = ledger.find_endpoint(link.record.publisher());
   if (publisher != nullptr && link.record.revision() >= 1 &&

@@ -4,6 +4,8 @@
 #include <sys/un.h>
 
 #include "error/fail.hpp"
+#include "link/retained.hpp"
+#include "link/ring.hpp"
 #include "proto/convert.hpp"
 #include "streams/demand.hpp"
 #include "streams/events.hpp"
@@ -130,6 +132,19 @@ Result<std::optional<Packet>> peek_retained(const Ledger& ledger, const Link& li
   const Needs needs = needs_of(ledger.endpoint(link.record.subscriber()));
   TH_ASSIGN(const bool usable, prepare_frames(publisher, needs, packet));
   return usable ? std::move(*peeked) : std::nullopt;
+}
+
+void warn_of_unmet_link(const Ledger& ledger, const Link& link, bool cut) {
+  if (!link.record.starts_with_retained() || link.ended()) return;
+  const abi::Link& shared = link.shared();
+  const auto* first = reinterpret_cast<abi::Entry*>(link.mapping.data() + sizeof(abi::Link));
+  if (first->ticket != 0 || shared.retained == abi::by_publisher) return;
+  const bool passed_on =
+      retained_from_daemon(shared) > 0 && shared.subscriber_forwards == abi::forwards_mark;
+  if (!cut && !passed_on && !returned_retained_with_fence(shared)) return;
+  // If the socket is full, it is of such warnings.
+  if (const UniqueFd& socket = ledger.endpoint(link.record.publisher()).retained)
+    ping(socket.get());
 }
 
 }  // namespace tensorheap::daemon

@@ -22,4 +22,8 @@ bool finish_retaining(Ledger& ledger, Client& client, Id publisher);
 /// that its subscriber could use. It fails only for want of descriptors.
 [[nodiscard]] Result<std::optional<Packet>> peek_retained(const Ledger& ledger, const Link& link);
 
+/// For a live link that is about to go, or to be `cut` while its subscriber stays. If the publisher
+/// has not met it, this warns it that its retained frames may be in use.
+void warn_of_unmet_link(const Ledger& ledger, const Link& link, bool cut);
+
 }  // namespace tensorheap::daemon

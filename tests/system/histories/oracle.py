@@ -151,6 +151,14 @@ def calls_must_end(model, caller):
     servers = model.servers_of(caller.stream)
     if any(each.open and not serves(each) and may_sit_on_a_call(each, caller) for each in servers):
         return False
+    # A call stays with an idle worker if its buffer does not meet the needs of those that serve.
+    met = (
+        1 if any(each.lends_frame for each in caller.under_way) else caller.options.get("align", 1)
+    )
+    suitable = [each for each in servers if each.open and each.options.get("align", 1) <= met]
+    idle = any(each.open and not serves(each) for each in servers)
+    if idle and not any(map(serves, suitable)):
+        return False
     if not model.daemon_serves:
         # The daemon has no part in a call whose buffer the workers know.
         known = all(each.open and each.name in caller.answered_by for each in servers)
