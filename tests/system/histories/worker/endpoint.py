@@ -22,7 +22,9 @@ class Endpoint:
         self.name, self.handle = name, None
         self.way, self.thread_count = WAYS[way], threads
         self.changed = threading.Condition()
+        # The first is set before the handle is closed, and the second after.
         self.closed = False
+        self.has_closed = threading.Event()
         self.futures = []
         self._started = False
         self._last_error = None
@@ -83,6 +85,7 @@ class Endpoint:
     def close(self, how="close"):
         self.stop_threads()
         self.report.timed(f"{self.name}.{how}", 0, getattr(self.handle, how))
+        self.has_closed.set()
 
     def join_threads(self):
         for future in self.futures:

@@ -52,6 +52,9 @@ class Server(Receiver):
                 self._answer(request, label)
             except th.Error as error:
                 self.failed("reply", error)
+        if self.closed:
+            # To release it unanswered any sooner would fail the call.
+            self.has_closed.wait(30)
         request.release()
         if not self.closed:
             self.report("let_go", self.name, label.call)
