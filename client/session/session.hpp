@@ -85,6 +85,8 @@ class Session {
   [[nodiscard]] Result<> note_forward(std::uint64_t subscriber, std::uint64_t publisher);
   /// Gives the daemon the socket in which a publisher keeps its retained frames.
   [[nodiscard]] Result<> note_retained(std::uint64_t publisher, int socket);
+  /// Gives the daemon the release fence of a given buffer. It never waits.
+  [[nodiscard]] Result<> note_fence(std::uint64_t link, std::uint32_t slot, int fence);
   /// Tells the daemon how many descriptors the process has for streams.
   void state_fd_budget() const { page().stream_fds = fds_for_streams() + 1; }
 

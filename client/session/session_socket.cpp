@@ -85,6 +85,13 @@ Result<> Session::note_retained(std::uint64_t publisher, int socket) {
   return send_note(note, deadline(options_.call_timeout), {&socket, 1});
 }
 
+Result<> Session::note_fence(std::uint64_t link, std::uint32_t slot, int fence) {
+  auto note = wire::blank<wire::Note>();
+  note.fenced_link = link;
+  note.fenced_slot = slot;
+  return send_note(note, Deadline(0s), {&fence, 1});
+}
+
 Result<> Session::read_socket(SocketLock& lock, const Reading& how) {
   stuck_on_ = 0;
   while (!how.until_reply || !reply_by_note_) {

@@ -193,6 +193,7 @@ bool SubscriberState::ready() {
     for (const auto& each : links_) wake_futex_sleepers(each->ring.link());
     return false;
   }
+  if (pending) leave_fence_with_daemon(loan);
   if (!loan.returned) {
     loan.spoiled = loan.spoiled || pending;
     link.give_back(loan);
@@ -202,11 +203,20 @@ bool SubscriberState::ready() {
   return true;
 }
 
+void SubscriberState::leave_fence_with_daemon(Loan& loan) {
+  // The loan stays counted until the link goes, which is after the daemon has read the note.
+  if (loan.given &&
+      session_->note_fence(loan.link->end.id, loan.frame.slot, loan.return_fence.fd())) {
+    loan.given = false;
+  }
+}
+
 void SubscriberState::collect_fences() {
   if (fenced_.empty()) return;
   std::erase_if(fenced_, [&](Loan* loan) {
     const bool signalled = loan->return_fence.signalled();
     if (!signalled && !closed_) return false;
+    if (!signalled) leave_fence_with_daemon(*loan);
     if (!loan->returned) {
       // A closed subscriber makes no more calls, so it cannot see the fence signal.
       const bool sent = !signalled && loan->link->send_return_fence(*loan);

@@ -122,6 +122,8 @@ class SubscriberState : public Endpoint, public std::enable_shared_from_this<Sub
   [[nodiscard]] std::string why_no_frame() const;
   /// False if the loan must be kept until its fence signals.
   [[nodiscard]] bool give_back_with_fence(Loan& loan);
+  /// For a closed subscriber, since a driver that restarts would know nothing of the fence.
+  void leave_fence_with_daemon(Loan& loan);
   void collect_fences();
   void choose_path() { one_plain_link_ = links_.size() == 1 && !end_untold_ && fenced_.empty(); }
 

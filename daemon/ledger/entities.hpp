@@ -51,6 +51,8 @@ struct Client {
   std::set<Id> endpoints;
   /// Those of them that publish requests to a service.
   std::set<Id> callers;
+  /// The descriptors of the record's `left_fences`, by role.
+  std::map<char, std::pair<UniqueFd, Charge>> left_fences;
 
   // The rest is not saved: a restart sends every update again, and the client repeats its call.
 
@@ -169,6 +171,8 @@ struct FdKey {
     subscriber_end = 'b',
     retained = 'r',
     journal = 'j',
+    first_fence = 'A',
+    last_fence = 'Z',
   };
   Id id = 0;
   char role = 0;

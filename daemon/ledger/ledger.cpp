@@ -12,6 +12,7 @@ namespace {
 std::string fd_roles(const Client& client) {
   std::string roles = {FdKey::socket, FdKey::shared};
   if (client.pidfd) roles.push_back(FdKey::pidfd);
+  for (const auto& entry : client.left_fences) roles.push_back(entry.first);
   return roles;
 }
 
@@ -228,6 +229,24 @@ void Ledger::erase(Endpoint& endpoint) {
 void Ledger::set_retained(Endpoint& publisher, UniqueFd socket) {
   publisher.retained = std::move(socket);
   note_fds(publisher.id(), {FdKey::retained}, true);
+}
+
+void Ledger::add_left_fence(Client& client, const state::Client::LeftFence& record,
+                            UniqueFd fence) {
+  const auto role = static_cast<char>(record.role());
+  client.left_fences.try_emplace(role, std::move(fence), book(client.payer(), {.fds = 1}));
+  *client.record.add_left_fences() = record;
+  note_fds(client.id(), {role}, true);
+  watchlists.fenced.insert(client.id());
+}
+
+void Ledger::erase_left_fence(Client& client, char role) {
+  auto& records = *client.record.mutable_left_fences();
+  records.erase(std::ranges::find(records, static_cast<std::uint32_t>(role),
+                                  &state::Client::LeftFence::role));
+  client.left_fences.erase(role);
+  note_fds(client.id(), {role}, false);
+  changes.worth_retrying = true;
 }
 
 Link& Ledger::add(Link link) {

@@ -43,6 +43,8 @@ struct Watchlists {
   std::set<Id> wanting;
   /// Publishers from whom buffers are withheld (streams/driver_loans.hpp).
   std::set<Id> withholding;
+  /// Clients whose closed subscribers have left fences (streams/driver_loans.hpp).
+  std::set<Id> fenced;
   /// Links that have been sent to their subscriber, and that it has not been seen to claim.
   std::set<Id> unclaimed;
 };
@@ -161,6 +163,9 @@ class Ledger {
   void close_end(Link& link, FdKey::Role role);
   /// Keeps a publisher's socket of retained frames. It must have none yet.
   void set_retained(Endpoint& publisher, UniqueFd socket);
+  /// The client must have no fence of that role yet.
+  void add_left_fence(Client& client, const state::Client::LeftFence& record, UniqueFd fence);
+  void erase_left_fence(Client& client, char role);
   /// Parts a link from its publisher.
   void detach(Link& link);
   void mark_due(const Endpoint& endpoint);

@@ -75,6 +75,9 @@ Result<> Archive::store_fd(Ledger& ledger, FdKey key) const {
   }
   if (const Client* client = ledger.find_client(key.id)) {
     if (key.role == FdKey::shared) return store_.store(name, client->page_fd.get());
+    if (const auto fence = client->left_fences.find(key.role); fence != client->left_fences.end()) {
+      return store_.store(name, fence->second.first.get());
+    }
     return store_.store(name, (key.role == FdKey::socket ? client->socket : client->pidfd).get());
   }
   if (const Endpoint* publisher = ledger.find_endpoint(key.id)) {

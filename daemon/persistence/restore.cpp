@@ -48,7 +48,15 @@ Result<> restore_one(Ledger& ledger, state::Client record, Claim& claim) {
                 .page_fd = claim.take(FdKey::shared)};
   if (!client.socket) return fail(Code::not_found);
   TH_TRY(map_page(client));
-  ledger.add(std::move(client));
+  const auto fences = std::exchange(*client.record.mutable_left_fences(), {});
+  Client& added = ledger.add(std::move(client));
+  for (const state::Client::LeftFence& left : fences) {
+    const auto role = static_cast<char>(left.role());
+    if (left.role() < FdKey::first_fence || left.role() > FdKey::last_fence ||
+        added.left_fences.contains(role))
+      continue;
+    if (UniqueFd fence = claim.take(role)) ledger.add_left_fence(added, left, std::move(fence));
+  }
   return {};
 }
 

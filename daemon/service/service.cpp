@@ -133,7 +133,8 @@ void Service::wake_by(std::int64_t time_ns) {
 }
 
 void Service::set_timer() {
-  if (withheld_check_ns_ == 0 && !ledger_.watchlists.withholding.empty()) {
+  const Watchlists& watched = ledger_.watchlists;
+  if (withheld_check_ns_ == 0 && !(watched.withholding.empty() && watched.fenced.empty())) {
     withheld_check_ns_ = monotonic_ns() + withheld_poll_ns;
   }
   const std::int64_t expiry_ns = ledger_.expiries().empty() ? 0 : ledger_.expiries().begin()->first;

@@ -1,5 +1,9 @@
 #include "streams/driver_loans.hpp"
 
+#include <filesystem>
+
+#include "error/fail.hpp"
+#include "fence/fence.hpp"
 #include "link/retained.hpp"
 #include "streams/links.hpp"
 #include "streams/topology.hpp"
@@ -53,15 +57,6 @@ class LoanReader {
     return found;
   }
 
- private:
-  [[nodiscard]] const abi::DriverLoans& table() const {
-    return *reinterpret_cast<abi::DriverLoans*>(link_.mapping.data() + abi::link_size(capacity_));
-  }
-
-  [[nodiscard]] std::uint32_t slots() const {
-    return std::min(table().slots.load(), abi::max_slots);
-  }
-
   [[nodiscard]] const state::Link::Given* in_slot(std::uint32_t slot) const {
     if (slot >= abi::max_slots) return nullptr;
     const Id id = table().buffer_ids[slot];
@@ -69,6 +64,15 @@ class LoanReader {
     const auto found = std::partition_point(given.begin(), given.end(),
                                             [&](const auto& one) { return one.id() < id; });
     return found != given.end() && found->id() == id ? &*found : nullptr;
+  }
+
+ private:
+  [[nodiscard]] const abi::DriverLoans& table() const {
+    return *reinterpret_cast<abi::DriverLoans*>(link_.mapping.data() + abi::link_size(capacity_));
+  }
+
+  [[nodiscard]] std::uint32_t slots() const {
+    return std::min(table().slots.load(), abi::max_slots);
   }
 
   const Link& link_;
@@ -146,6 +150,30 @@ void drop_queued(const Link& link, const BufferSet& wanted) {
   if (end != head) link.shared().head.compare_exchange_strong(head, end);
 }
 
+/// Polling a file, which may be of a client's own file system, could hang the daemon.
+bool is_safe_to_poll(const UniqueFd& fd) {
+  std::error_code ignored;
+  const std::string name =
+      std::filesystem::read_symlink(concat("/proc/self/fd/", fd.get()), ignored);
+  return name == "anon_inode:sync_file" || name == "anon_inode:[eventfd]" ||
+         name.starts_with("pipe:[");
+}
+
+bool is_pending(const Client& client, const state::Client::LeftFence& left) {
+  const UniqueFd& fence = client.left_fences.at(static_cast<char>(left.role())).first;
+  return !Fence::check(fence.get()).value_or(true);
+}
+
+void add_fenced(Ledger& ledger, BufferSet& in_use) {
+  for (const Id id : ledger.watchlists.fenced) {
+    const Client* client = ledger.find_client(id);
+    if (client == nullptr) continue;
+    for (const state::Client::LeftFence& left : client->record.left_fences()) {
+      if (is_pending(*client, left)) in_use.add(left.buffer(), left.inode());
+    }
+  }
+}
+
 void release_withheld_from(Ledger& ledger, Endpoint& publisher) {
   GivenBuffers withheld;
   BufferSet wanted;
@@ -165,6 +193,7 @@ void release_withheld_from(Ledger& ledger, Endpoint& publisher) {
     }
     for (const auto& [buffer, inode] : LoanReader(link).shown()) in_use.add(buffer, inode);
   }
+  add_fenced(ledger, in_use);
   for (const Id id : ended) erase_if_done(ledger, ledger.link(id));
   state::Publisher& role = *publisher.record.mutable_publisher();
   remove_ids(*role.mutable_withheld(), [&](Id id) {
@@ -194,6 +223,26 @@ void trace_given_buffers(Ledger& ledger, const Endpoint& publisher) {
 
 bool has_given_buffers(const Link& link) { return !LoanReader(link).shown().empty(); }
 
+bool keep_left_fence(Ledger& ledger, Client& client, Id link_id, std::uint32_t slot,
+                     UniqueFd fence) {
+  const Link* link = ledger.find_link(link_id);
+  if (link == nullptr || link->record.given().empty() ||
+      !client.endpoints.contains(link->record.subscriber())) {
+    return false;
+  }
+  const state::Link::Given* given = LoanReader(*link).in_slot(slot);
+  char role = FdKey::first_fence;
+  while (client.left_fences.contains(role)) ++role;
+  if (given == nullptr || role > FdKey::last_fence || !is_safe_to_poll(fence)) return false;
+  state::Client::LeftFence left;
+  left.set_role(role);
+  left.set_buffer(given->id());
+  left.set_inode(given->inode());
+  if (!ledger.charge(client.payer(), {.fds = 1})) return false;
+  ledger.add_left_fence(client, left, std::move(fence));
+  return true;
+}
+
 void send_when_free(Ledger& ledger, Endpoint& publisher, const IdList& buffers) {
   state::Publisher& role = *ledger.edit(publisher).mutable_publisher();
   ledger.mark_due(publisher);
@@ -205,6 +254,16 @@ void send_when_free(Ledger& ledger, Endpoint& publisher, const IdList& buffers) 
 }
 
 void release_withheld(Ledger& ledger) {
+  std::erase_if(ledger.watchlists.fenced, [&](Id id) {
+    Client* client = ledger.find_client(id);
+    if (client == nullptr) return true;
+    const auto fences = client->record.left_fences();
+    for (const state::Client::LeftFence& left : fences) {
+      if (!is_pending(*client, left))
+        ledger.erase_left_fence(*client, static_cast<char>(left.role()));
+    }
+    return client->left_fences.empty();
+  });
   std::erase_if(ledger.watchlists.withholding, [&](Id id) {
     Endpoint* publisher = ledger.find_endpoint(id);
     if (publisher != nullptr) release_withheld_from(ledger, *publisher);

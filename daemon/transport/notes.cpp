@@ -6,6 +6,7 @@
 #include "ledger/reuse.hpp"
 #include "os/deadline.hpp"
 #include "os/unix_socket.hpp"
+#include "streams/driver_loans.hpp"
 #include "streams/forwarding.hpp"
 #include "streams/leaving.hpp"
 #include "streams/links.hpp"
@@ -118,6 +119,9 @@ bool apply_note(Ledger& ledger, Client& client, const v1::Note& note, std::vecto
     client.import = take_for_import(ledger, client, note.import_request(), std::move(fds));
   } else if (note.retained_by() != 0) {
     changed |= keep_retained_socket(ledger, client, note.retained_by(), std::move(fds));
+  } else if (note.fenced_link() != 0 && fds.size() == 1) {
+    changed |=
+        keep_left_fence(ledger, client, note.fenced_link(), note.fenced_slot(), std::move(fds[0]));
   }
   if (!note.name().empty() && check_name(note.name(), "a client's name")) {
     ledger.edit(client).set_name(note.name());

@@ -48,7 +48,8 @@ def buffers_written(publisher):
     return ids
 
 
-@pytest.mark.parametrize(("crowd", "given"), [(0, False), (40, False), (0, True)])
+@crowds
+@pytest.mark.parametrize("given", [False, True])
 def test_its_release_fence_holds_after_it_has_left(daemon, connect, crowd, given):
     publisher, late, fence = retaining(connect("source"), given), connect("late"), os.eventfd(0)
     come_and_go(late, crowd)

@@ -1,5 +1,7 @@
 """How large pools are, who is in them, and who is served when memory is short."""
 
+import os
+
 import pytest
 from integration.faults.probes import MIB, put, receives, refused, send, settles
 from integration.streams.helpers import NUMBER, drain, stopped, value_of
@@ -74,6 +76,30 @@ def test_a_restarted_driver_does_not_refill_a_buffer_that_is_still_read(connect,
         with refused("timeout", "earlier publisher"):
             publisher.acquire(timeout=0.05)
         assert value_of(frame) == 1
+    assert publisher.acquire(timeout=30).index not in [each.index for each in others]
+
+
+@pytest.mark.parametrize("closes_first", [False, True])
+def test_a_restarted_driver_waits_for_the_fence_of_one_who_has_left(daemon, connect, closes_first):
+    client, fence = connect("camera"), os.eventfd(0)
+    pool = driver(client)
+    publisher = client.publish("camera", NUMBER, pool=pool)
+    subscriber = connect("npu").subscribe("camera")
+    send(publisher, 1)
+    frame = subscriber.receive(timeout=30)
+    steps = [lambda: frame.release(fence=fence), subscriber.close]
+    for step in reversed(steps) if closes_first else steps:
+        step()
+    publisher.close()
+    settles(lambda: daemon.json("streams")["streams"], [])
+    daemon.crash()
+
+    publisher = client.publish("camera", NUMBER, pool=pool)
+    others = [publisher.acquire(timeout=30) for _ in range(3)]
+    with refused("timeout", "earlier publisher"):
+        publisher.acquire(timeout=0.1)
+    os.eventfd_write(fence, 1)
+    os.close(fence)
     assert publisher.acquire(timeout=30).index not in [each.index for each in others]
 
 

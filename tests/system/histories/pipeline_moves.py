@@ -1,7 +1,7 @@
 """The ways in which a history can go on with origins, retained frames, groups and services."""
 
 from .draft import move
-from .model import SEND_FENCES
+from .model import RELEASE_FENCES, SEND_FENCES
 from .moves import kill, publish, release_later, send, subscribe, unsubscribe
 
 
@@ -29,6 +29,22 @@ def come_late(draft):
         if finishes:
             del draft.publishers[name]
             draft.later("leave", name)
+
+
+@move(2, "retain", "leaves", "fences", "holds")
+def pass_by(draft):
+    """Between two calls of the publisher, so that only the daemon knows of the subscriber."""
+    if name := draft.pick(draft.publishers):
+        draft.add("send", name)
+        options = {"holding": True, "paused": False, "stall": False}
+        passer = subscribe(draft, stream=draft.publishers[name][1], **options)
+        draft.add("sleep", ms=5)
+        unsubscribe(draft, passer)
+        fence = draft.pick(RELEASE_FENCES)
+        draft.add("release", passer, fence=fence)
+        draft.add("sleep", ms=5)
+        draft.add("send", name, count=6)
+        draft.later("signal", fence)
 
 
 @move(4, "shared")
