@@ -20,6 +20,7 @@ class StreamFds {
     return *this;
   }
   ~StreamFds();
+  [[nodiscard]] std::int64_t count() const { return count_; }
 
  private:
   std::int64_t count_ = 0;

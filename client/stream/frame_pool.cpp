@@ -18,7 +18,7 @@ void FramePool::update(const Membership& now, BuffersById& fresh, std::uint32_t 
     return true;
   });
   // The daemon has budgeted no descriptors for surplus buffers, so they make way for new ones.
-  drop_surplus(fresh.size());
+  retire_some(surplus_, fresh.size());
   if (replaced) {
     drop_outdated(surplus_.size());
     for (const std::uint32_t slot : std::exchange(surplus_, {})) {
@@ -43,7 +43,14 @@ void FramePool::update(const Membership& now, BuffersById& fresh, std::uint32_t 
   free_.reserve(slots_.size());
   promised_.emplace(static_cast<std::uint32_t>(2 * (listed_ - members_.size())));
   if (complete()) drop_outdated();
+  keep_surplus(surplus_.size());
   tidy_free();
+}
+
+void FramePool::keep_surplus(std::size_t count) {
+  retire_some(surplus_, surplus_.size() - std::min(count, surplus_.size()));
+  const auto fds = static_cast<std::int64_t>(2 * surplus_.size());
+  if (unbudgeted_.count() != -fds) unbudgeted_ = StreamFds(-fds);
 }
 
 std::optional<std::uint32_t> FramePool::vacant_slot() {
@@ -125,6 +132,7 @@ void FramePool::tidy_free() {
   if (entry.role > Role::outdated || (is_given() && !daemon_resends_)) return;
   if (entry.role != Role::member) {
     std::erase(entry.role == Role::surplus ? surplus_ : outdated_, slot);
+    keep_surplus(surplus_.size());
   } else {
     members_.erase(entry.id);
     // A given buffer comes back under the same slot, so it is reported once that is vacant.
@@ -260,6 +268,7 @@ void FramePool::sweep_forwarded() {
 
 void FramePool::close() {
   promised_.reset();
+  unbudgeted_ = StreamFds();
   fences_.clear();
   busy_.clear();
   free_.clear();

@@ -104,7 +104,8 @@ class FramePool {
   }
   [[nodiscard]] bool has_spoiled_members() const { return !spoiled_.empty(); }
   [[nodiscard]] bool has_surplus() const { return !surplus_.empty(); }
-  void drop_surplus(std::size_t count = abi::max_slots) { retire_some(surplus_, count); }
+  /// Retires all but `count` of them.
+  void keep_surplus(std::size_t count);
   /// Adds buffers that were outdated before they came, unless the pool is complete without them.
   void add_outdated(std::vector<std::shared_ptr<MappedBuffer>> buffers);
   /// Whether an outdated buffer is free. Unless `only_asking`, it is the next to be acquired.
@@ -192,6 +193,8 @@ class FramePool {
   /// Slots, by id.
   std::unordered_map<std::uint64_t, std::uint32_t> members_;
   std::vector<std::uint32_t> surplus_;
+  /// Their descriptors, which the daemon takes to be closed.
+  StreamFds unbudgeted_;
   std::vector<std::uint32_t> outdated_;
   /// Spoiled buffers that the daemon still lists.
   std::unordered_set<std::uint64_t> spoiled_;

@@ -182,9 +182,11 @@ void PublisherState::drop_links(const std::function<bool(const LinkSender&)>& go
 }
 
 [[gnu::noinline]] void PublisherState::report() {
-  if (pool_.has_surplus() && pool_.complete() &&
-      std::ranges::none_of(links_, &LinkSender::overdrawn)) {
-    pool_.drop_surplus();
+  if (pool_.has_surplus() && pool_.complete()) {
+    // They stand in for what the pool is no longer sized for, but has yet to get back.
+    std::size_t owed = 0;
+    for (const auto& link : links_) owed += link->overdrawn() ? link->lent() : 0;
+    pool_.keep_surplus(owed);
   }
   for (const auto& link : links_) link->retire(pool_.vacated());
   for (const std::uint64_t lost : pool_.lost()) session_->notify(abi::Notice::lost_buffer, lost);

@@ -202,6 +202,30 @@ def test_an_idle_publisher_does_not_keep_the_descriptors_of_one_who_left(daemon,
     assert child.step() == list(range(55))
 
 
+def test_a_stage_that_owes_one_frame_does_not_keep_a_whole_pool_open(daemon, connect):
+    def open_files():
+        publisher.acquire(timeout=30).release()
+        return len(os.listdir("/proc/self/fd"))
+
+    publisher, stage, viewer = (
+        connect("camera").publish("in", NUMBER),
+        connect("stage"),
+        connect("v"),
+    )
+    inlet = stage.subscribe("in", depth=1, hold=1)
+    outlet = stage.publish("out", NUMBER, forward_only=True)
+    before = open_files()
+    deep = viewer.subscribe("out", depth=100)
+    for number in range(3):
+        send(publisher, number)
+        outlet.forward(inlet.receive(timeout=30), timeout=30)
+    settles(lambda: open_files() > before + 200, True)
+    # The stage makes no more calls, so it does not return what the viewer had.
+    deep.close()
+    settles(lambda: len(daemon.buffers()) < 20, True)
+    settles(lambda: open_files() < before + 50, True)
+
+
 @pytest.mark.parametrize("cause", ["an earlier publisher", "another program"])
 def test_descriptors_left_unread_by_others_do_not_stop_a_publisher(daemon, spawn, cause):
     def run():
