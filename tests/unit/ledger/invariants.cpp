@@ -203,6 +203,8 @@ Result<> check_store(Rig& rig) {
   for (const auto& [id, client] : ledger.clients()) {
     keys.insert(keys.end(), {{id, FdKey::socket}, {id, FdKey::shared}});
     if (client.pidfd) keys.push_back({id, FdKey::pidfd});
+    TH_HOLDS(std::cmp_equal(client.left_fences.size(), client.record.left_fences_size()));
+    for (const auto& entry : client.left_fences) keys.push_back({id, entry.first});
   }
   for (const auto& [id, buffer] : ledger.buffers()) keys.push_back({id, FdKey::first_segment});
   for (const auto& [id, endpoint] : ledger.endpoints()) {

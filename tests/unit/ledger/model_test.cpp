@@ -301,7 +301,9 @@ TEST(Ledger, KeepsItsInvariantsThroughForwardingNotesImportsAndRestarts) {
 
 TEST(Ledger, KeepsItsInvariantsThroughShortagesPausesAndLosses) {
   std::set<std::string> states;
-  for (unsigned seed = 1; seed <= 12; ++seed) {
+  constexpr std::size_t all_states = 7;
+  // Some states are rare, and any change to the daemon moves them to other seeds.
+  for (unsigned seed = 1; seed <= 12 || (seed <= 100 && states.size() < all_states); ++seed) {
     Walk walk(true);
     const auto bytes = seeded_bytes(seed, 8000);
     const auto outcome =
@@ -309,7 +311,7 @@ TEST(Ledger, KeepsItsInvariantsThroughShortagesPausesAndLosses) {
     ASSERT_TRUE(outcome) << "seed " << seed << ": " << outcome.error().message;
     states.insert(walk.states().begin(), walk.states().end());
   }
-  EXPECT_EQ(states.size(), 6U) << join({states.begin(), states.end()});
+  EXPECT_EQ(states.size(), all_states) << join({states.begin(), states.end()});
 }
 
 TEST(Ledger, KeepsItsInvariantsThroughSharedStreamsPatternsGroupsAndServices) {

@@ -1,5 +1,7 @@
 #include "unit/ledger/walk.hpp"
 
+#include <sys/eventfd.h>
+
 #include <random>
 
 #include "fuzz/layouts.hpp"
@@ -250,6 +252,9 @@ void Walk::note_states() {
     note_if(endpoint.record.subscriber().leaving(), "leaving");
     note_if(!endpoint.record.publisher().withheld().empty(), "withheld");
   }
+  for (const auto& [id, client] : rig_.ledger().clients()) {
+    note_if(!client.left_fences.empty(), "fence left");
+  }
 }
 
 void Walk::import_memory(RigClient& client, FuzzInput& input) {
@@ -307,6 +312,18 @@ void Walk::write_shared_memory(const RigClient& client, FuzzInput& input) {
   }
 }
 
+void Walk::leave_fences(const RigClient& client, std::uint8_t choice) {
+  for (const auto& [id, link] : rig_.ledger().links()) {
+    if (link.record.given().empty()) continue;
+    v1::Note note;
+    note.set_fenced_link(id);
+    note.set_fenced_slot(choice % 4);
+    std::vector<UniqueFd> fence;
+    fence.emplace_back(eventfd(choice / 128, EFD_CLOEXEC));
+    std::ignore = send_packet(client.socket.get(), note.SerializeAsString(), fence);
+  }
+}
+
 void Walk::note(const RigClient& client, FuzzInput& input) {
   v1::Note note;
   const std::uint8_t parts = input.number();
@@ -326,6 +343,7 @@ void Walk::note(const RigClient& client, FuzzInput& input) {
   note.set_name(any_name(input));
   note.set_more(true);
   std::ignore = send_packet(client.socket.get(), note.SerializeAsString());
+  leave_fences(client, parts);
 }
 
 void Walk::plain_bytes(const RigClient& client, FuzzInput& input) {

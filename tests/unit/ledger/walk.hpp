@@ -39,6 +39,7 @@ class Walk {
   void join_service(RigClient& client, const std::string& name, FuzzInput& input);
   void note_states_of_many();
   void import_memory(RigClient& client, FuzzInput& input);
+  void leave_fences(const RigClient& client, std::uint8_t choice);
   void note(const RigClient& client, FuzzInput& input);
   void write_shared_memory(const RigClient& client, FuzzInput& input);
   void plain_bytes(const RigClient& client, FuzzInput& input);
