@@ -10,7 +10,8 @@ from pathlib import Path
 from bench import report
 
 ONLY_WHEN_NAMED = True
-PAIRS = int(os.environ.get("TENSORHEAP_PAIRS", "21"))
+#: With fewer, a virtual machine's noise alone can pass the 5% that is allowed.
+PAIRS = int(os.environ.get("TENSORHEAP_PAIRS", "81"))
 #: By benchmark of sample.py: its routes, and what each is called here.
 ROUTES = {
     "handoff": {
